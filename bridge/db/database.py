@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
 from bridge.db.engine import open_engine
+from bridge.db.sqlite_files import SqliteFiles
 from bridge.errors import BridgeError
 
 T = TypeVar("T")
@@ -34,6 +35,9 @@ class Database:
 
     def __init__(self, url: str, *, readers: int = 4, largest_group: int = 1000) -> None:
         self.engine = open_engine(url)
+        self._files = SqliteFiles(str(self.engine.url.database)) if self.engine.name == "sqlite" else None
+        if self._files:
+            event.listen(self.engine, "connect", self._files.note_opened)
         self._write_engine = self.engine.execution_options(writes=True)
         self._writer = ThreadPoolExecutor(1, "db-writer")
         self._readers = ThreadPoolExecutor(readers, "db-reader")
@@ -42,10 +46,10 @@ class Database:
         self._flushes: set[asyncio.Task[None]] = set()
 
     async def read(self, work: Callable[[Connection], T]) -> T:
-        return await asyncio.wrap_future(self._readers.submit(_transact, self.engine, work))
+        return await asyncio.wrap_future(self._readers.submit(self._run, self.engine, work))
 
     async def write(self, work: Callable[[Connection], T]) -> T:
-        return await asyncio.wrap_future(self._writer.submit(_transact, self._write_engine, work))
+        return await asyncio.wrap_future(self._writer.submit(self._run, self._write_engine, work))
 
     def write_grouped(
         self, work: Callable[[Connection, list[Item]], Sequence[T]], item: Item
@@ -64,6 +68,19 @@ class Database:
         self._writer.shutdown(wait=False, cancel_futures=True)
         self._readers.shutdown(wait=False, cancel_futures=True)
         self.engine.dispose()
+
+    def _run(self, engine: Engine, work: Callable[[Connection], T]) -> T:
+        self._expect_files()
+        result = _transact(engine, work)
+        self._expect_files()  # they may have gone during the commit
+        return result
+
+    def _expect_files(self) -> None:
+        if self._files and self._files.are_gone():
+            raise DatabaseUnavailable(
+                f"the database is unavailable: {self._files.path} or its -wal file was deleted or replaced "
+                "while in use; restart to use what is there now"
+            )
 
     async def _flush(self, work: GroupWork) -> None:
         waiting = self._waiting[work]

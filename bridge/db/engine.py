@@ -9,6 +9,9 @@ from pydantic import AfterValidator
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
+from bridge.db.sqlite_files import SqliteFiles
+from bridge.db.url_checks import check_postgresql, check_sqlite
+
 _SQLITE_WAIT_SECONDS = 30
 _POSTGRESQL_DEFAULTS = {
     "connect_timeout": "5",
@@ -37,7 +40,8 @@ def parse_url(text: str) -> URL:
 
 
 def _checked(text: str) -> str:
-    parse_url(text)
+    url = parse_url(text)
+    (check_sqlite if url.drivername == "sqlite" else check_postgresql)(url)
     return text
 
 
@@ -52,9 +56,9 @@ def open_engine(text: str) -> Engine:
         event.listen(engine, "connect", _prepare_postgresql)
         return engine
     Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
-    engine = create_engine(
-        url, hide_parameters=True, connect_args={"timeout": _SQLITE_WAIT_SECONDS, "isolation_level": None}
-    )
+    options = {"timeout": _SQLITE_WAIT_SECONDS, "isolation_level": None, "check_same_thread": False}
+    engine = create_engine(url, hide_parameters=True, connect_args=options)
+    event.listen(engine, "do_connect", SqliteFiles(str(url.database)).create_private)
     event.listen(engine, "connect", _prepare_sqlite)
     event.listen(engine, "begin", _begin_sqlite)
     return engine
@@ -79,6 +83,7 @@ def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
             time.sleep(0.02)
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA schema_version").close()  # the first read opens the write-ahead log
 
 
 def _begin_sqlite(connection: Connection) -> None:

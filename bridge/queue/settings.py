@@ -1,19 +1,28 @@
 """The queue service's settings."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from bridge.db.engine import DatabaseUrl
 from bridge.settings import CommaSeparated, Settings
 
 
+def _fits_a_header(token: str) -> str:
+    if not token.isprintable():
+        raise ValueError("a token must be printable text; separate tokens with commas")
+    return token
+
+
+Token = Annotated[str, AfterValidator(_fits_a_header)]
+
+
 class QueueSettings(Settings):
     database_url: DatabaseUrl = Field("sqlite:///.sbridge/queue.db", alias="QUEUE_DATABASE_URL", repr=False)
     require_database_url: bool = Field(False, alias="QUEUE_REQUIRE_DATABASE_URL")
-    submit_tokens: CommaSeparated[str] = Field((), alias="QUEUE_SUBMIT_TOKENS", repr=False)
-    worker_tokens: CommaSeparated[str] = Field((), alias="QUEUE_WORKER_TOKENS", repr=False)
-    admin_tokens: CommaSeparated[str] = Field((), alias="QUEUE_ADMIN_TOKENS", repr=False)
+    submit_tokens: CommaSeparated[Token] = Field((), alias="QUEUE_SUBMIT_TOKENS", repr=False)
+    worker_tokens: CommaSeparated[Token] = Field((), alias="QUEUE_WORKER_TOKENS", repr=False)
+    admin_tokens: CommaSeparated[Token] = Field((), alias="QUEUE_ADMIN_TOKENS", repr=False)
     requests_per_window: int = Field(2000, ge=0, alias="OPENAPI_RATE_LIMIT_REQUESTS_PER_WINDOW")
     window_seconds: float = Field(60, ge=0, alias="OPENAPI_RATE_LIMIT_WINDOW_SECONDS")
     retention_days: float = Field(7, gt=0, alias="QUEUE_RETENTION_DAYS")

@@ -1,4 +1,6 @@
 import asyncio
+import os
+import shutil
 from contextlib import closing
 
 import pytest
@@ -7,6 +9,8 @@ from sqlalchemy.exc import IntegrityError
 
 from bridge.db.database import Database, DatabaseUnavailable
 from bridge.db.engine import parse_url
+from bridge.queue.settings import QueueSettings
+from bridge.settings import SettingsError
 
 pytestmark = pytest.mark.anyio
 
@@ -54,3 +58,68 @@ async def test_an_outage_is_named_and_ends_unaided(own_postgres):
         own_postgres.start()
         await database.write_grouped(insert, 2)
         assert await database.read(stored) == [2]
+
+
+def replace(file):
+    shutil.copy(file, file.with_name("copy")).replace(file)
+
+
+@pytest.mark.parametrize(
+    ("harm", "name"), [(shutil.rmtree, ""), (os.remove, "a.db"), (os.remove, "a.db-wal"), (replace, "a.db")]
+)
+async def test_nothing_is_answered_from_a_file_that_is_gone(tmp_path, harm, name):
+    with await with_table(f"sqlite:///{tmp_path}/data/a.db") as database:
+        with pytest.raises(DatabaseUnavailable, match=r"a\.db.* deleted or replaced"):
+            await database.write(lambda c: (insert(c, [1]), harm(tmp_path / "data" / name)))
+        for later in (database.read(stored), database.write_grouped(insert, 2)):
+            with pytest.raises(DatabaseUnavailable, match="deleted or replaced"):
+                await later
+
+
+async def test_a_folder_that_is_moved_back_works_again(tmp_path):
+    with await with_table(f"sqlite:///{tmp_path}/data/a.db") as database:
+        moved = (tmp_path / "data").rename(tmp_path / "moved")
+        with pytest.raises(DatabaseUnavailable):
+            await database.write_grouped(insert, 1)
+        moved.rename(tmp_path / "data")
+        await database.write_grouped(insert, 2)
+        assert await database.read(stored) == [2]
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("postgresql://me:s3cret@127.0.0.1/jobs?ssl=true", "no option 'ssl'"),
+        ("postgresql://me@127.0.0.1/jobs?sslmode=s3cret", "sslmode"),
+        ("postgresql://me@127.0.0.1/jobs?sslmode=require&sslmode=disable", "twice"),
+        ("postgresql://me@127.0.0.1/jobs?target_session_attrs=s3cret", "target_session_attrs"),
+        ("postgresql://me@127.0.0.1/jobs?sslmode=verify-full&sslrootcert=s3cret", "sslrootcert"),
+        ("postgresql://me@127.0.0.1/jobs?connect_timeout=s3cret", "connect_timeout"),
+        ("postgresql://me@127.0.0.1/jobs?keepalives_idle=5s", "keepalives_idle"),
+        ("postgresql://me:s3cret@127.0.0.1:99999/jobs", "port"),
+        ("postgresql://me:s3cret@127.0.0.1:0/jobs", "port"),
+        ("postgresql://me@127.0.0.1/jobs?port=s3cret", "port"),
+        ("sqlite:///a.db?mode=ro", "no option 'mode'"),
+        ("sqlite:///a.db?timeout=s3cret", "options"),
+        ("sqlite://data/a.db", "sqlite:///"),
+        ("sqlite:///.", "folder"),
+        ("sqlite:///new/", "folder"),
+    ],
+)
+def test_a_url_that_can_never_work_is_a_bad_setting(url, words):
+    with pytest.raises(SettingsError, match=f"^QUEUE_DATABASE_URL: .*{words}") as raised:
+        QueueSettings.load(QUEUE_DATABASE_URL=url)
+    assert "s3cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me@127.0.0.1:5432/jobs?sslmode=verify-full&sslrootcert=system&connect_timeout=2.5",
+        "postgres://me@/jobs?host=127.0.0.1:5432&host=127.0.0.2:5433&target_session_attrs=read-write",
+        "postgresql:///jobs?host=/run/none&options=-csearch_path%3Dqueue&application_name=queue",
+        "sqlite:///new/a.db?timeout=5",
+    ],
+)
+def test_the_drivers_own_options_are_taken(url):
+    assert QueueSettings.load(QUEUE_DATABASE_URL=url).database_url == url

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -75,3 +77,33 @@ def test_an_image_can_insist_on_a_chosen_database():
     assert QueueSettings.load(
         QUEUE_REQUIRE_DATABASE_URL="true", QUEUE_DATABASE_URL="sqlite:////data/queue.db"
     )
+
+
+def test_a_server_that_cannot_meet_the_urls_options_is_no_outage(start, postgres):
+    with pytest.raises(BridgeError, match=r"QUEUE_DATABASE_URL.*SSL"):
+        start(f"{postgres.url()}?sslmode=require")
+
+
+def test_a_token_that_no_header_can_carry_stops_the_start():
+    with pytest.raises(BridgeError, match=r"^QUEUE_ADMIN_TOKENS: .*commas"):
+        QueueSettings.load(QUEUE_ADMIN_TOKENS="one\ntwo")
+
+
+def test_a_queue_whose_folder_is_deleted_is_not_ready_and_takes_no_job(start, tmp_path):
+    queue = start(f"sqlite:///{tmp_path}/data/queue.db")
+    queue.add()
+    shutil.rmtree(tmp_path / "data")
+    assert queue.expect(503, "GET", "/v1/ready") == queue.submit(code=503)
+    assert not (tmp_path / "data").exists()
+
+
+@pytest.mark.parametrize("left_by_a_crash", [False, True])
+def test_only_the_owner_can_read_the_files(start, tmp_path, request, left_by_a_crash):
+    usual = os.umask(0)
+    request.addfinalizer(lambda: os.umask(usual))
+    if left_by_a_crash:
+        start(f"sqlite:///{tmp_path}/old/queue.db").add()
+        shutil.copytree(tmp_path / "old", tmp_path / "data", copy_function=shutil.copyfile)
+    start(f"sqlite:///{tmp_path}/data/queue.db").add()
+    modes = {file.name: file.stat().st_mode & 0o777 for file in (tmp_path / "data").iterdir()}
+    assert modes == {f"queue.db{suffix}": 0o600 for suffix in ("", "-wal", "-shm", ".lock")}

@@ -12,9 +12,10 @@ from psycopg.conninfo import make_conninfo
 from sqlalchemy import event
 from sqlalchemy.exc import DBAPIError
 
-from bridge.db.database import Database, cause_of
+from bridge.db.database import Database, DatabaseUnavailable, cause_of
 from bridge.db.engine import parse_url
 from bridge.db.migrate import migrate
+from bridge.db.sqlite_files import make_private
 from bridge.errors import BridgeError
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
@@ -43,7 +44,10 @@ def why_away(url: str) -> str | None:
 
 
 def _takes_connections(options: Mapping[str, Any]) -> bool:
-    return pq.PGconn.ping(make_conninfo(**options).encode()) == pq.Ping.OK
+    """Asks without the URL's TLS options: a server that cannot meet them is up all the same."""
+    names = ("host", "hostaddr", "port", "service", "user", "dbname", "connect_timeout")
+    place = {name: options.get(name) for name in names}
+    return pq.PGconn.ping(make_conninfo("", **place).encode()) == pq.Ping.OK
 
 
 @asynccontextmanager
@@ -58,7 +62,7 @@ async def open_database(url: str) -> AsyncIterator[Database]:
         )
         try:
             await database.write(lambda connection: migrate(connection, _MIGRATIONS, "queue_version"))
-        except DBAPIError as error:
+        except (DBAPIError, DatabaseUnavailable) as error:
             raise BridgeError(
                 f"cannot set up the database of QUEUE_DATABASE_URL: {cause_of(error)}"
             ) from None
@@ -74,6 +78,7 @@ def _only_service(path: str) -> Iterator[None]:
     except OSError as error:
         raise BridgeError(f"cannot write beside {file}: {error.strerror}; set QUEUE_DATABASE_URL") from None
     with lock:
+        make_private(Path(lock.name))
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
