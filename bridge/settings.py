@@ -1,8 +1,13 @@
 """How every part reads its settings: from the environment, then `.env`."""
 
+import io
+import os
 import re
+from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
+from dotenv.main import resolve_variables
+from dotenv.parser import Binding, parse_stream
 from pydantic import BeforeValidator, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -13,6 +18,37 @@ T = TypeVar("T")
 
 class SettingsError(BridgeError):
     """A setting is missing or wrong."""
+
+
+def export_env_file() -> None:
+    """Puts `.env` into this process's environment, where jobs, libraries and child processes find it."""
+    os.environ.update(_env_file())
+
+
+def _env_file() -> dict[str, str]:
+    """The variables of `.env` that the environment lacks. As with settings and proxies, case is ignored."""
+    try:
+        text = Path(".env").read_text(encoding="utf-8-sig", errors="replace")
+    except (FileNotFoundError, IsADirectoryError):  # a virtual environment may have this name
+        return {}
+    except OSError as error:
+        raise SettingsError(f"cannot read .env: {error.strerror}") from None
+    lines = [_readable(line) for line in parse_stream(io.StringIO(text))]
+    values = resolve_variables([(line.key, line.value) for line in lines if line.key], override=False)
+    taken = {name.upper() for name in os.environ}
+    return {name: value or "" for name, value in values.items() if name.upper() not in taken}
+
+
+def _readable(line: Binding) -> Binding:
+    text = line.original.string
+    if "\0" in text or "\N{REPLACEMENT CHARACTER}" in text:
+        problem = "is not UTF-8 text; save the file as UTF-8"
+    elif line.error or (line.key and (line.value is None or not re.fullmatch(r"(?a)[\w.-]+", line.key))):
+        problem = "cannot be read; write NAME=value, and close any quote"
+    else:
+        return line
+    blank_lines = text.removesuffix(text.lstrip()).count("\n")  # the parser counts from the first of them
+    raise SettingsError(f".env line {line.original.line + blank_lines} {problem}")
 
 
 def _split(value: Any) -> Any:
@@ -30,9 +66,7 @@ CommaSeparated = Annotated[tuple[T, ...], NoDecode, BeforeValidator(_split)]
 class Settings(BaseSettings):
     """Each field names its variable with `Field(alias="NAME")`. An empty value unsets all but a list."""
 
-    model_config = SettingsConfigDict(
-        env_file=".env", env_file_encoding="utf-8-sig", extra="ignore", frozen=True, allow_inf_nan=False
-    )
+    model_config = SettingsConfigDict(extra="ignore", frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
@@ -44,10 +78,9 @@ class Settings(BaseSettings):
     @classmethod
     def load(cls, **overrides: Any) -> Self:
         """Overrides go by variable name. An error names the setting, never its value: it may be a secret."""
+        from_file: dict[str, Any] = {name.upper(): value for name, value in _env_file().items()}
         try:
-            return cls(**overrides)
-        except UnicodeDecodeError:
-            raise SettingsError(".env is not UTF-8 text; save it as UTF-8") from None
+            return cls(**from_file | overrides)
         except ValidationError as error:
             problems = (
                 ": ".join([*map(str, problem["loc"][:1]), problem["msg"].removeprefix("Value error, ")])

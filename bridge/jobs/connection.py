@@ -1,6 +1,7 @@
 """How workers, the client and the command line reach the queue, and read its refusals."""
 
 import json
+import re
 from typing import Any, TypeVar
 
 import httpx
@@ -29,6 +30,15 @@ class QueueError(BridgeError):
 class Connection(Settings):
     url: HttpUrl = Field(HttpUrl("http://127.0.0.1:8080"), alias="QUEUE_URL")
     token: SecretStr | None = Field(None, alias="QUEUE_TOKEN")
+
+    @field_validator("url")
+    @classmethod
+    def _is_the_queues_root(cls, url: HttpUrl) -> HttpUrl:
+        if url.port == 0 or not re.fullmatch(r"[\w.-]+|\[.+\]", url.host or ""):
+            raise ValueError("give one host and its port, as in http://host:8080")
+        if url.query is not None or url.fragment or re.search(r"(^/v1|/v1/jobs)/?$", url.path or ""):
+            raise ValueError("give the queue's address without /v1, ? or #, as in http://host:8080")
+        return url
 
     @field_validator("token")
     @classmethod

@@ -160,3 +160,12 @@ def test_jobs_are_found_by_their_function_or_correlation_id(client):
     first, second = (client.submit(report, {"day": "2030-01-01"}, correlation_id=each) for each in "ab")
     assert [each.job_id for each in client.jobs(kind=report)] == [second.job_id, first.job_id]
     assert [each.job_id for each in client.jobs(correlation_id="a")] == [first.job_id]
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["host:8080", "http://host:0", "http://a,b", "http://host/v1/", "http://host/v1/jobs", "http://host?a=1"],
+)
+def test_a_url_that_can_never_work_is_a_bad_setting(url):
+    with pytest.raises(BridgeError, match=r"^QUEUE_URL: "):
+        Client(url)
