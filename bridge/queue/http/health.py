@@ -45,14 +45,19 @@ class _Figures(Collector):
         jobs = GaugeMetricFamily("sbridge_queue_jobs", "Stored jobs.", labels=["queue", "status"])
         paused = GaugeMetricFamily("sbridge_queue_paused", "1 while a queue is paused.", labels=["queue"])
         for queue, counts in self.stats["queues"].items():
-            paused.add_metric([queue], queue in self.stats["paused"])
+            paused.add_metric([_label(queue)], queue in self.stats["paused"])
             for status, count in counts.items():
-                jobs.add_metric([queue, status], count)
+                jobs.add_metric([_label(queue), status], count)
         outcomes = CounterMetricFamily(
             "sbridge_queue_outcomes",
             "Submits coalesced, discarded or dropped, and jobs that succeeded, failed or were cancelled.",
             labels=["kind", "outcome"],
         )
         for kind, outcome, count in self.outcomes:
-            outcomes.add_metric([kind, outcome], int(count))
+            outcomes.add_metric([_label(kind), outcome], int(count))
         yield from (jobs, paused, outcomes)
+
+
+def _label(name: str) -> str:
+    """Spells out what a terminal would act on. The format itself escapes only line feeds."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in name)
