@@ -1,6 +1,7 @@
 """Checks a job's `args` against its function's signature, and makes keys of them."""
 
 import inspect
+import json
 import re
 import string
 from collections.abc import Callable, Mapping
@@ -18,6 +19,7 @@ from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict, get_type_hints
 
 from bridge.errors import BridgeError
+from bridge.jobs import decimals, exact
 
 Values = Mapping[str, Any]
 
@@ -56,15 +58,23 @@ class Arguments:
         shape = TypedDict("Arguments", hints)  # type: ignore[misc]
         config = ConfigDict(extra="allow" if self._takes_any else "forbid")
         try:
-            self._validator = TypeAdapter(with_config(config)(shape)).validator
+            adapter = TypeAdapter(with_config(config)(shape))
         except PydanticSchemaGenerationError:
             raise BridgeError(
                 "an argument has a type that JSON cannot give; use a model or a dataclass"
             ) from None
+        self._validator = adapter.validator
+        self.needs_exact_numbers = decimals.occur_in(adapter.core_schema)
+
+    def convert_json(self, raw: bytes) -> dict[str, Any]:
+        """`convert`, from the JSON text of `args`, so that a Decimal keeps the digits that were sent."""
+        return self.convert(exact.loads(raw) if self.needs_exact_numbers else json.loads(raw))
 
     def convert(self, args: Values) -> dict[str, Any]:
         """The keywords to call the function with: of the annotated types, with defaults."""
         try:
+            if self.needs_exact_numbers:
+                args = decimals.restore(args, self._validator.validate_python)
             values: dict[str, Any] = self._validator.validate_python(args)
         except ValidationError as error:
             raise InvalidJob(describe(error, "args")) from None

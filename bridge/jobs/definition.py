@@ -14,6 +14,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import ValidationError
 
 from bridge.errors import BridgeError
+from bridge.jobs import decorators, groups
 from bridge.jobs.arguments import Arguments, InvalidJob, Values
 from bridge.jobs.modules import import_from, locate
 from bridge.jobs.policies import MAX_KEY_LENGTH, Coalesce, Concurrency, RateLimit
@@ -51,6 +52,7 @@ class _DeclaredOptions(JobOptions, total=False):
 class _Declaration:
     function: Callable[..., Any]
     options: dict[str, Any]
+    sites: list[decorators.Site]
 
 
 # Checked only when loaded, since a function's annotations may name classes defined further down.
@@ -71,7 +73,8 @@ def job(function: Any = None, /, **options: Any) -> Any:
         return functools.partial(job, **options)
     if not callable(function):
         raise TypeError("@job takes its options by name, as in @job(queue='mail')")
-    _declarations.append(_Declaration(function, {"kind": function.__name__, **options}))
+    sites = decorators.sites_of(inspect.currentframe())
+    _declarations.append(_Declaration(function, {"kind": function.__name__, **options}, sites))
     setattr(function, _MARK, _declarations[-1])
     return function
 
@@ -98,22 +101,32 @@ class JobDefinition:
         self.is_async = inspect.iscoroutinefunction(function)
         self.arguments = Arguments(function)
         self.cron, self.timezone = cron, timezone
-        self._options = {
+        self.options = {
             name: getattr(declared, name) for name in options if name != "kind" and options[name] is not None
         }
         self._key_makers = {
-            name: self.arguments.key_maker(self._options[name].key)
+            name: self.arguments.key_maker(self.options[name].key)
             for name in _POLICIES
-            if name in self._options
+            if name in self.options
         }
+        self.limits = groups.limits_of(self.kind, self.options)
         self._check_schedule()
+
+    @property
+    def needs_queue(self) -> list[str]:
+        """The declared options that only a queue started with `--jobs` enforces."""
+        return sorted([*self._key_makers, *(["cron"] if self.cron else [])])
+
+    def call_through(self, wrapper: Callable[..., Any]) -> None:
+        """Workers call `wrapper`, with the arguments of the function that it wraps."""
+        self.function, self.is_async = wrapper, inspect.iscoroutinefunction(wrapper)
 
     def apply(self, request: JobRequest) -> JobRequest:
         """The request with the declared options filled in. Raises `InvalidJob`."""
         values = self.arguments.convert(request.args)
-        if not self._options:
+        if not self.options:
             return request
-        options = self._options | {name: self._policy(name, values) for name in self._key_makers}
+        options = self.options | {name: self._policy(name, values) for name in self._key_makers}
         for name in options.keys() & request.model_fields_set:
             if getattr(request, name) not in (None, options[name]):
                 raise InvalidJob(f"{name}: declared by the job, so a submit cannot change it")
@@ -130,7 +143,7 @@ class JobDefinition:
             raise InvalidJob(
                 f"{name}.key: args make it longer than {MAX_KEY_LENGTH} characters or put NUL in it"
             )
-        return self._options[name].model_copy(update={"key": key})
+        return self.options[name].model_copy(update={"key": key})
 
     def _check_schedule(self) -> None:
         try:
@@ -167,9 +180,20 @@ def load_jobs(source: str) -> dict[str, JobDefinition]:
             raise BridgeError(f"job {kind} is declared twice; rename one function, or give it @job(kind=...)")
         try:
             definitions[kind] = JobDefinition(each.function, **each.options)
+            definitions[kind].call_through(decorators.outermost(each.function, each.sites))
         except Exception as error:
             raise BridgeError(f"job {kind}: {_cause(error)}") from error
+    _check_groups([limit for each in definitions.values() for limit in each.limits])
     return definitions
+
+
+def _check_groups(limits: list[groups.Limit]) -> None:
+    for limit in limits:
+        if other := groups.contradicted(limit, limits):
+            raise BridgeError(
+                f"jobs {limit.kind} and {other.kind} declare different limits for the {limit.option} group "
+                f"{limit.group!r}; give them the same, or a group each"
+            )
 
 
 @functools.cache  # a module runs only once, so only its first import shows all that it declares

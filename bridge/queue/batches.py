@@ -50,6 +50,8 @@ def prepare(request: BatchRequest, definitions: Definitions, now: float) -> NewB
         receipt_id = digest("batch", request.idempotency_key)
         jobs = map(calls.fingerprint, [*request.jobs, *events.values()])
         fingerprint = digest(str(request.open), payloads.canonical(request.metadata).decode(), *events, *jobs)
+        args = [job.args for job in (*request.jobs, *events.values())]
+        fingerprint += payloads.exact_digest([request.metadata, *args])
     stored = orjson.dumps(callbacks).decode()
     return NewBatch(batch_id, request.open, members, stored, metadata, receipt_id, fingerprint)
 
@@ -67,7 +69,7 @@ def create(tx: Transaction, new: NewBatch) -> str:
     """All or nothing. Gives the batch's id."""
     tx.lock({new.receipt_id, *submit.names_to_lock(new.members)})
     tx.receipts.load([new.receipt_id])
-    if receipt := idempotency.recall(tx, new.receipt_id, new.fingerprint):
+    if receipt := submit.recall(tx, new.receipt_id, new.fingerprint):
         return receipt.subject
     idempotency.remember(tx, new.receipt_id, new.fingerprint, new.id)
     tx.batches.save(Batch(new.id, "open" if new.open else "running", tx.now, tx.now))
@@ -94,15 +96,15 @@ def doom(tx: Transaction, batch_id: str) -> None:
     _close(tx, batch, "cancelled")
 
 
-def expire_idle(tx: Transaction) -> bool:
+def expire_idle(tx: Transaction, now: float) -> bool:
     """Fail open batches in which nothing has been pending for a day. True if there may be more."""
     select = """SELECT id FROM queue_batches WHERE status = 'open' AND pending = 0 AND active_at <= :since
         LIMIT :limit"""
-    ids = tx.sql.column(select, since=tx.now - _IDLE_SECONDS, limit=MAX_JOBS)
+    ids = tx.sql.column(select, since=now - _IDLE_SECONDS, limit=MAX_JOBS)
     tx.lock(ids)
     tx.batches.load(ids)
     for batch in map(tx.batches.get, ids):
-        if batch and batch.status == "open" and batch.active_at <= tx.now - _IDLE_SECONDS:
+        if batch and batch.status == "open" and batch.active_at <= now - _IDLE_SECONDS:
             _close(tx, batch, "expired")
             tx.log("batch_expired", batch_id=batch.id)
     return len(ids) == MAX_JOBS

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from bridge.jobs import groups
 from bridge.jobs.definition import InvalidJob, JobDefinition
 from bridge.jobs.policies import MAX_KEY_LENGTH, MAX_SECONDS, Concurrency, RateLimit
 from bridge.jobs.wire import MAX_DEPTH, JobRequest, explain
@@ -51,7 +52,8 @@ def prepare(sent: JobRequest, definitions: Definitions) -> Call:
         raise Refusal(422, "run_at: more than 100 years ahead")
     call = assemble(sent if definitions is None else _declared(sent, definitions), args)
     if sent.idempotency_key:
-        call.receipt_id, call.fingerprint = digest("job", sent.idempotency_key), fingerprint(sent)
+        call.receipt_id = digest("job", sent.idempotency_key)
+        call.fingerprint = fingerprint(sent) + payloads.exact_digest(sent.args)
     return call
 
 
@@ -84,9 +86,23 @@ def _declared(sent: JobRequest, definitions: Mapping[str, JobDefinition]) -> Job
     if sent.kind not in definitions:
         raise Refusal(422, "kind: no such job is declared")
     try:
-        return definitions[sent.kind].apply(sent)
+        request = definitions[sent.kind].apply(sent)
     except InvalidJob as error:
         raise Refusal(422, str(error)) from None
+    if sent.concurrency or sent.rate_limit:
+        _check_groups(sent, definitions)
+    return request
+
+
+def _check_groups(sent: JobRequest, definitions: Mapping[str, JobDefinition]) -> None:
+    declared = [limit for each in definitions.values() for limit in each.limits]
+    inline = {name: value for name, value in sent if name not in definitions[sent.kind].options}
+    for limit in groups.limits_of(sent.kind, inline):
+        if other := groups.contradicted(limit, declared):
+            raise Refusal(
+                422,
+                f"{limit.option}: job {other.kind} declares this group's limit, so a submit cannot change it",
+            )
 
 
 def _grouped(policy: Grouped | None, kind: str) -> Grouped | None:

@@ -1,54 +1,24 @@
 """Reads and writes callers' JSON so that no number changes on the way."""
 
+import hashlib
 import json
-import math
+import sys
+from collections.abc import Callable
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from typing import Any
 
 import orjson
 
+from bridge.jobs import exact
 from bridge.jobs.wire import MAX_DEPTH
 from bridge.queue.refusal import Refusal
 
-_LONGEST_INTEGER = 4000  # digits; Python workers cannot read many more
-
-
-class _Decimal(float):
-    """A number that a float would not spell the same way."""
-
-    text: str
-
-
-class _LongInteger(int):
-    """Too long for orjson, which hands it to `_spell`."""
-
-
-class _OutOfRange:
-    """Left in place of a number, so that in a bulk submit only its own job is refused."""
-
-
-def _read_float(text: str) -> float | _OutOfRange:
-    number = float(text)
-    if not math.isfinite(number):
-        return _OutOfRange()
-    if repr(number) == text:
-        return number
-    exact = _Decimal(number)
-    exact.text = text
-    return exact
-
-
-def _read_integer(text: str) -> int | _OutOfRange:
-    if len(text) < 19:
-        return int(text)
-    return _LongInteger(text) if len(text) <= _LONGEST_INTEGER else _OutOfRange()
-
-
-_DECODER = json.JSONDecoder(parse_float=_read_float, parse_int=_read_integer, parse_constant=_read_float)
+_UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN, traps=[])
 
 
 def parse(body: bytes) -> Any:
     try:
-        return _DECODER.decode(body.decode("utf-8-sig"))
+        return exact.loads(body)
     except UnicodeDecodeError:
         raise Refusal(422, "body: not UTF-8 text") from None
     except json.JSONDecodeError as error:
@@ -58,9 +28,9 @@ def parse(body: bytes) -> Any:
 
 
 def _spell(number: Any) -> orjson.Fragment:
-    if isinstance(number, _OutOfRange):
+    if isinstance(number, exact.OutOfRange):
         raise TypeError
-    return orjson.Fragment(number.text if isinstance(number, _Decimal) else str(number))
+    return orjson.Fragment(number.text if isinstance(number, exact.ExactFloat) else str(number))
 
 
 def encode(value: Any, field: str, levels: int = MAX_DEPTH) -> str:
@@ -74,12 +44,33 @@ def encode(value: Any, field: str, levels: int = MAX_DEPTH) -> str:
 
 
 def canonical(value: Any) -> bytes:
-    """The same for values that are equal as JSON. Call `encode` first, to refuse what has no form."""
+    """The same for values that are equal once rounded to floats. Stored receipts depend on every byte.
+
+    Call `encode` first, to refuse what has no form.
+    """
+    return _sorted(value, float)
+
+
+def exact_digest(value: Any) -> str:
+    """Also tells apart numbers that round to one float, such as large amounts a cent apart."""
+    return hashlib.sha256(_sorted(value, _unrounded)).hexdigest()[:16]
+
+
+def _sorted(value: Any, form: Callable[[exact.ExactFloat], object]) -> bytes:
     return orjson.dumps(
         value,
-        lambda number: float(number) if isinstance(number, float) else _spell(number),
+        lambda number: form(number) if isinstance(number, exact.ExactFloat) else _spell(number),
         orjson.OPT_PASSTHROUGH_SUBCLASS | orjson.OPT_SORT_KEYS,
     )
+
+
+def _unrounded(number: exact.ExactFloat) -> float | orjson.Fragment:
+    """One form for all spellings of a value, such as 10.5 and 10.50."""
+    rounded = float(number)
+    if len(number.text) <= sys.float_info.dig and abs(rounded) >= sys.float_info.min:
+        return rounded
+    value = _UNROUNDED.normalize(_UNROUNDED.create_decimal(number.text))
+    return rounded if value == Decimal(repr(rounded)) else orjson.Fragment(str(value))
 
 
 def _deeper_than(value: Any, levels: int) -> bool:

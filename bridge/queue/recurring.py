@@ -32,8 +32,10 @@ def declared(definitions: Definitions) -> dict[str, Schedule]:
 
 
 def next_time(cron: str, timezone: str, after: float) -> float:
-    # In the hour that is repeated when the clocks go back, the first match may already be past.
-    times = (match.timestamp() for match in CronSim(cron, datetime.fromtimestamp(after, ZoneInfo(timezone))))
+    # cronsim follows Debian's rules for clock changes only with five fields, so seconds are added here.
+    start = datetime.fromtimestamp(after - 60, ZoneInfo(timezone))
+    minutes, seconds = CronSim(" ".join(cron.split()[-5:]), start), sorted(CronSim(cron, start).seconds)
+    times = (minute.timestamp() + second for minute in minutes for second in seconds)
     return next((time for time in times if time > after), _NEVER)
 
 
@@ -47,6 +49,20 @@ def register(tx: Transaction, schedules: dict[str, Schedule], definitions: Defin
         if known is None or (known.cron, known.timezone) != (schedule.cron, schedule.timezone):
             next_at = next_time(schedule.cron, schedule.timezone, tx.now)
             tx.recurring.save(Recurring(kind, schedule.cron, schedule.timezone, next_at))
+
+
+def rewind(tx: Transaction, schedules: dict[str, Schedule]) -> None:
+    """Brings back next times that were counted from a clock that was ahead.
+
+    One that skips only a single time stays, so a small step back does not repeat the run just made.
+    """
+    tx.lock(schedules)
+    tx.recurring.load(schedules)
+    for entry in filter(None, map(tx.recurring.get, schedules)):
+        next_at = next_time(entry.cron, entry.timezone, tx.now)
+        if entry.next_at > next_time(entry.cron, entry.timezone, next_at):
+            entry.next_at = next_at
+            tx.recurring.save(entry)
 
 
 def submit_due(tx: Transaction, schedules: dict[str, Schedule]) -> None:

@@ -12,16 +12,16 @@ _OLD_JOBS = f"""
     ORDER BY ended_at LIMIT :limit FOR UPDATE SKIP LOCKED"""
 
 
-def prune(tx: Transaction, kept_seconds: float) -> bool:
+def prune(tx: Transaction, kept_seconds: float, now: float) -> bool:
     """True if there may be more to delete."""
-    before, history = tx.now - kept_seconds, tx.now - _HISTORY_SECONDS
+    before, history = now - kept_seconds, now - _HISTORY_SECONDS
     jobs = tx.sql.column(_OLD_JOBS, before=before, limit=MAX_JOBS)
     delete_jobs(tx, jobs)
     batches = _delete_some(tx, "queue_batches", "ended_at < :time", before)
     tx.sql.run("DELETE FROM queue_batch_details WHERE id IN texts(:ids)", ids=batches)
     others = [
-        _delete_some(tx, "queue_receipts", "expires_at < :time", tx.now),
-        _delete_some(tx, "queue_rates", "offer_at IS NULL AND expires_at < :time", tx.now),
+        _delete_some(tx, "queue_receipts", "expires_at < :time", now),
+        _delete_some(tx, "queue_rates", "offer_at IS NULL AND expires_at < :time", now),
         _delete_some(tx, "queue_workers", "seen_at < :time", history),
         _delete_some(tx, "queue_recurring", "next_at < :time", min(before, history)),  # no longer declared
     ]

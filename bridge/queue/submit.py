@@ -9,7 +9,7 @@ from bridge.queue.calls import Call
 from bridge.queue.policies import coalescing, concurrency, rate_limit
 from bridge.queue.reading import statuses_of
 from bridge.queue.refusal import Refusal
-from bridge.queue.storage.records import Job, new_job_id, seq_of
+from bridge.queue.storage.records import Job, Policies, Receipt, new_job_id, seq_of
 from bridge.queue.storage.transaction import Transaction
 
 
@@ -33,6 +33,13 @@ def submit(tx: Transaction, calls: Sequence[Call]) -> list[Answer | Refusal]:
         except Refusal as refusal:
             answers.append(refusal)
     return answers
+
+
+def recall(tx: Transaction, receipt_id: str | None, fingerprint: str) -> Receipt | None:
+    """A receipt from version 0.1.0 lacks the exact digest that ends a fingerprint, and matches without it."""
+    if receipt_id and (stored := tx.receipts.get(receipt_id)):
+        fingerprint = fingerprint[: len(stored.fingerprint)]
+    return idempotency.recall(tx, receipt_id, fingerprint)
 
 
 def create(tx: Transaction, call: Call, callback_of: str | None = None) -> tuple[Job, Outcome]:
@@ -94,7 +101,7 @@ class _Intake:
 
     def take(self, call: Call) -> Answer:
         tx = self._tx
-        if receipt := idempotency.recall(tx, call.receipt_id, call.fingerprint):
+        if receipt := recall(tx, call.receipt_id, call.fingerprint):
             known = tx.jobs.get(seq_of(receipt.subject))
             status = (
                 known.status if known and known.id == receipt.subject else self._statuses.get(receipt.subject)
@@ -129,11 +136,36 @@ class _Intake:
         tx.news.ready.add((holder.queue, holder.kind))  # a claim may have skipped it while it was locked
         if holder.rate_key:
             rate_limit.follow(tx, holder)
-        if not coalescing.takes(holder, policy, call.args):
+        same_keys = call.slot in (None, holder.slot) and call.rate_key in (None, holder.rate_key)
+        if not coalescing.takes(holder, policy, call.args, same_keys):
             return None
-        coalescing.absorb(holder, policy, call.args, call.request.job_order)
+        replaced = coalescing.absorb(holder, policy, call.args, call.request.job_order)
         _note(tx, call, holder)
-        if (run_at := coalescing.start_time(holder, policy, tx.now)) > max(holder.run_at, tx.now):
+        run_at = coalescing.start_time(holder, policy, tx.now)
+        if replaced and not same_keys:
+            _take_keys(tx, holder, call)
+            lifecycle.start_at(tx, holder, run_at)
+        elif run_at > max(holder.run_at, tx.now):
             lifecycle.start_at(tx, holder, run_at)
         tx.outcomes[holder.kind, "coalesced"] += 1
         return holder
+
+
+def _take_keys(tx: Transaction, job: Job, call: Call) -> None:
+    """A job that runs with this call's arguments must run under its limits. It is left scheduled."""
+    lifecycle.start_at(tx, job, tx.now + 1)  # so it leaves its place in line under the old keys
+    job.policies = Policies(
+        concurrency=call.concurrency or job.policy.concurrency,
+        coalesce=job.policy.coalesce,
+        rate_limit=call.rate_limit or job.policy.rate_limit,
+    ).model_dump_json(exclude_defaults=True)
+    job.rate_key = call.rate_key or job.rate_key
+    if call.slot:
+        concurrency.move_scheduled(tx, job, call.slot)
+    tx.sql.run(
+        "UPDATE queue_jobs SET policies = :policies, slot = :slot, rate_key = :rate_key WHERE seq = :seq",
+        policies=job.policies,
+        slot=job.slot,
+        rate_key=job.rate_key,
+        seq=job.seq,
+    )

@@ -144,3 +144,12 @@ def test_declared_options_are_filled_in_and_others_stay_free():
 def test_a_declared_option_cannot_be_overridden(override):
     with pytest.raises(InvalidJob, match=f"^{min(override)}: "):
         apply({"product_id": 7}, override, queue="a", delay=5, concurrency=Concurrency(key="{product_id}"))
+
+
+def test_a_definition_tells_which_options_only_the_queue_enforces():
+    def define(**options):
+        return JobDefinition(lambda: None, kind="a", queue="mail", concurrency=None, **options)
+
+    assert (define().needs_queue, define().options) == ([], {"queue": "mail"})
+    everything = define(cron="* * * * *", rate_limit=RateLimit(limit=1), coalesce=Coalesce())
+    assert everything.needs_queue == ["coalesce", "cron", "rate_limit"]

@@ -98,3 +98,114 @@ def test_a_missing_module_is_named(source, words):
 def test_importing_bridge_loads_no_heavy_library():
     code = "import bridge, sys; print(*{'azure', 'fastapi', 'sqlalchemy', 'celery'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code]).split() == []
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "loads"),
+    [
+        ("limit=1", "group='a', limit=1", True),
+        ("limit=1", "group='a', limit=2", False),
+        ("group='db', key='{id}'", "group='db', key='x', limit=2", False),
+        ("group='db', key='x'", "group='db', key=lambda id: id, limit=2", False),
+        ("group='db', key='read'", "group='db', key='reads', limit=2", True),
+        ("group='db', key='read/{id}'", "group='db', key='write/{id}', limit=2", True),
+    ],
+)
+def test_two_kinds_must_agree_on_the_limit_of_keys_that_they_may_share(one, other, loads):
+    declare = "@job(concurrency=Concurrency({}))\ndef {}(id): ...\n".format
+    write("work.py", declare(one, "a") + declare(other, "b"))
+    if loads:
+        assert list(load_jobs("work.py")) == ["a", "b"]
+    else:
+        with pytest.raises(BridgeError, match="jobs a and b declare different limits"):
+            load_jobs("work.py")
+
+
+DECORATORS = """
+import contextlib, functools
+
+def bare(function):
+    return lambda **keywords: f"guarded {function(**keywords)}"
+
+def wrapping(function):
+    return functools.wraps(function)(bare(function))
+
+class Guard:
+    def __init__(self, function): self.function = function
+    def __call__(self, **keywords): return f"guarded {self.function(**keywords)}"
+
+def instance(function):
+    return functools.update_wrapper(Guard(function), function)
+
+def mail_job(function):
+    return job(queue="mail")(function)
+
+def own_job(function):
+    @job
+    @functools.wraps(function)
+    def run(**keywords): return function(**keywords)
+    return run
+
+def positional(function):
+    return lambda *arguments: function(*arguments)
+
+registry = []
+def register(function):
+    registry.append(function)
+    return function
+
+def hiding(function):
+    registry.append(function)
+    return lambda **keywords: registry[-1](**keywords)
+"""
+CHARGE = "def charge(n: int): return n\n"
+
+
+def load_decorated(text, source="work.py"):
+    write("guards.py", DECORATORS)
+    write("work.py", "from guards import *\n" + text)
+    write("importer.py", "import work")
+    return load_jobs(source)["charge"]
+
+
+@pytest.mark.parametrize("source", ["work.py", "importer.py"])
+@pytest.mark.parametrize(
+    ("text", "result"),
+    [
+        ("@wrapping\n@job\n" + CHARGE, "guarded 7"),
+        ("@bare\n@job(\n    queue='a',\n)\n" + CHARGE, "guarded 7"),
+        ("@instance\n@job\n" + CHARGE, "guarded 7"),
+        ("@mail_job\n@wrapping\n" + CHARGE, "guarded 7"),
+        ("@register\n@own_job\n" + CHARGE, 7),
+        ("@bare\n@wrapping\n@job\n@wrapping\n" + CHARGE, "guarded guarded guarded 7"),
+        ("@functools.cache\n@bare\n@job\n" + CHARGE, "guarded 7"),
+        ("@job\n" + CHARGE + "charge = bare(charge)", "guarded 7"),
+        ("def make():\n  @bare\n  @job\n  " + CHARGE + "make()", "guarded 7"),
+        ("class Shop:\n  @staticmethod\n  @bare\n  @job\n  " + CHARGE, "guarded 7"),
+        ("@register\n@job\n" + CHARGE, 7),
+        ("@job\n" + CHARGE + "@job(kind='other')\ndef charge(): ...", 7),
+    ],
+)
+def test_a_decorator_above_job_runs(text, result, source):
+    charge = load_decorated(text, source)
+    assert charge.function(**charge.arguments.convert({"n": "7"})) == result
+
+
+def test_an_async_decorator_above_job_makes_an_async_job():
+    text = "def later(f):\n  async def run(n): return f(n)\n  return run\n@later\n@job\n" + CHARGE
+    assert load_decorated(text).is_async
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"@{above}\n@job\n{CHARGE}" for above in ("Guard", "hiding", "positional", "registry.append")),
+        "@bare\n@mail_job\n" + CHARGE,
+        "@wrapping\n@own_job\n" + CHARGE,
+        "@job\n" + CHARGE + "charge = Guard(charge)",
+        "for kind in ('charge', 'other'):\n  @bare\n  @job(kind=kind)\n  " + CHARGE,
+    ],
+)
+def test_a_decorator_above_job_that_cannot_be_run_stops_the_start(text):
+    with pytest.raises(BridgeError, match=r"^job charge: .*decorator"):
+        load_decorated(text)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 PENDING = ("scheduled", "blocked", "ready")
+LIMITS = ("concurrency", "rate_limit")
 COMPLETED, FAILED = ("succeeded", "discarded"), ("failed", "cancelled")
 
 
@@ -68,7 +69,18 @@ class Model:
                 and holder.request["batch_id"] == request["batch_id"]
             )
             if holder.takes_calls and same:
+                other_keys = any(job.key(name) not in (None, holder.key(name)) for name in LIMITS)
+                if other_keys and policy["mode"] == "collect":
+                    holder.takes_calls = False
+                    continue
                 self._take_call(holder, request)
+                if other_keys and policy["mode"] == "replace":
+                    holder.request = holder.request | {
+                        name: request[name] for name in LIMITS if request[name]
+                    }
+                    holder.status = "scheduled"
+                    if holder.due <= now:
+                        self._fall_due(holder)
                 return holder, "coalesced"
         self.jobs.append(job)
         if batch:

@@ -73,3 +73,36 @@ def test_debounce_takes_a_due_job_back_and_frees_its_slot(queue):
     assert queue.statuses([debounced, other]) == ["scheduled", "ready"]
     queue.advance(5)
     assert queue.status(debounced) == "blocked"
+
+
+def test_replace_runs_under_the_concurrency_key_of_its_newest_call(queue):
+    def call(shop):
+        return {"coalesce": {"mode": "replace"}, "concurrency": {"key": shop}, "args": {"shop": shop}}
+
+    queue.add(concurrency={"key": "south"})
+    busy = queue.take()
+    moved = queue.add(**call("north"))
+    behind = queue.add(concurrency={"key": "north"})
+    assert queue.submit(**call("south"))["job_id"] == moved
+    assert queue.statuses([moved, behind]) == ["blocked", "ready"]
+    queue.finish(busy)
+    assert queue.run_next()["args"] == {"shop": "south"}
+    queue.run_next()
+    assert queue.sql("SELECT id FROM queue_slots") == []
+
+
+def test_replace_runs_under_the_rate_key_of_its_newest_call(queue):
+    south, north = ({"rate_limit": {"key": shop, "limit": 1, "per": 60}} for shop in ("south", "north"))
+    queue.add(**south)
+    queue.run_next()
+    moved = queue.add(coalesce={"mode": "replace"}, **north)
+    queue.submit(coalesce={"mode": "replace"}, **south)
+    assert queue.claim() == []
+    queue.advance(60)
+    assert ids(queue.claim()) == [moved]
+
+
+def test_collect_begins_a_new_job_for_a_call_under_another_key(queue):
+    shops = ["north", "north", "south", "south"]
+    queue.bulk({"coalesce": {"mode": "collect"}, "concurrency": {"key": s}, "args": {"s": s}} for s in shops)
+    assert [[call["s"] for call in job["calls"]] for job in queue.claim()] == [shops[:2], shops[2:]]

@@ -1,11 +1,12 @@
 """A service that was given a module of jobs: its checks, and its recurring jobs."""
 
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import pytest
 
 from bridge.jobs.definition import JobDefinition
-from bridge.jobs.policies import Coalesce, Concurrency
+from bridge.jobs.policies import Coalesce, Concurrency, RateLimit
 from bridge.queue.recurring import next_time
 from tests.support.queue import Clock
 
@@ -57,8 +58,53 @@ def test_a_recurring_job_runs_once_a_period_and_once_after_downtime(start, datab
         ("*/30 * * * *", "10-31 00:45", ["10-31 01:00", "10-31 01:30", "10-31 02:00"]),
     ],
 )
-def test_recurring_times_across_daylight_saving_changes(cron, after, expected):
+@pytest.mark.parametrize("seconds", ["", "0 "])
+def test_recurring_times_across_daylight_saving_changes(seconds, cron, after, expected):
     time = datetime.fromisoformat(f"2027-{after}Z").timestamp()
     for utc in expected:
-        time = next_time(cron, "Europe/Berlin", time)
+        time = next_time(seconds + cron, "Europe/Berlin", time)
         assert f"{datetime.fromtimestamp(time, UTC):%m-%d %H:%M}" == utc
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        ("03-28 00:59:59", ["03-28 01:00:10", "03-28 01:00:40", "03-29 00:30:10"]),
+        ("10-31 00:30:10", ["10-31 00:30:40", "11-01 01:30:10"]),
+    ],
+)
+def test_each_second_of_a_fixed_time_comes_once_over_a_clock_change(after, expected):
+    time = datetime.fromisoformat(f"2027-{after}Z").timestamp()
+    for utc in expected:
+        time = next_time("10,40 30 2 * * *", "Europe/Berlin", time)
+        assert f"{datetime.fromtimestamp(time, UTC):%m-%d %H:%M:%S}" == utc
+
+
+def test_another_kind_cannot_change_a_declared_groups_limit(start):
+    jobs = declare(concurrency=Concurrency(limit=2), rate_limit=RateLimit(group="api", limit=5, per=60))
+    queue = start(jobs=jobs | {"task": JobDefinition(reindex, kind="task")})
+    for option, policy in [
+        ("concurrency", {"group": "reindex", "limit": 100}),
+        ("concurrency", {"group": "reindex", "key": "other"}),
+        ("rate_limit", {"group": "api", "limit": 6, "per": 60}),
+        ("rate_limit", {"group": "api", "limit": 5}),
+    ]:
+        job = {"kind": "task", option: policy}
+        assert queue.submit(code=422, **job)["detail"].startswith(f"{option}: job reindex declares")
+        assert queue.bulk([job])[0]["code"] == 422
+        for batch in ({"jobs": [job]}, {"on_finish": job}):
+            queue.expect(422, "POST", "/v1/batches", batch)
+    queue.add(
+        concurrency={"group": "reindex", "limit": 2}, rate_limit={"group": "api", "limit": 5, "per": 60}
+    )
+    queue.add(concurrency={"group": "api", "limit": 100})
+
+
+def test_a_decimal_is_checked_and_keyed_by_all_its_digits(start):
+    def pay(total: Decimal): ...
+
+    queue = start(jobs={"pay": JobDefinition(pay, kind="pay", concurrency=Concurrency(key="{total}"))})
+    totals = ["10.50", "12345678901234567.88", "12345678901234567.89"]
+    for total in totals:
+        queue.expect(202, "POST", "/v1/jobs", b'{"kind": "pay", "args": {"total": %s}}' % total.encode())
+    assert sorted(key for (key,) in queue.sql('SELECT "key" FROM queue_slots')) == totals

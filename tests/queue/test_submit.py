@@ -201,3 +201,47 @@ def test_large_jobs_are_claimed_and_listed_a_few_at_a_time(any_queue):
     page = any_queue.read("/v1/jobs")
     assert (len(page["jobs"]), bool(page["next_cursor"])) == (2, True)
     assert [ids(any_queue.claim()) for _ in range(2)] == [jobs[:2], jobs[2:]]
+
+
+def test_escape_codes_in_a_name_are_spelt_out_in_the_metrics(any_queue):
+    any_queue.add(kind="a\x1b[2J\r", queue="größe\x9b\u202e\n")
+    any_queue.run_next()
+    text = any_queue.request("GET", "/metrics").text
+    assert text.replace("\n", "").isprintable()
+    assert r'kind="a\\x1b[2J\\r"' in text and r'queue="größe\\x9b\\u202e\n"' in text
+
+
+@pytest.mark.parametrize("path", ["/v1/jobs", "/v1/batches"])
+@pytest.mark.parametrize(
+    ("first", "again", "code"),
+    [
+        ("10.5", "1050e-2", 202),
+        ("0.0", "0.00", 202),
+        ("10.5", "10.5000000000000000000000", 202),
+        ("12345678901234567.89", "12345678901234567.890", 202),
+        ("12345678901234567.89", "12345678901234567.88", 422),
+        ("0.1", "0.1000000000000000000000000000000001", 422),
+        ("1e-99999999999999999999999", "1e-400", 422),
+    ],
+)
+def test_a_repeated_key_compares_numbers_by_their_exact_value(any_queue, path, first, again, code):
+    for number, expected in [(first, 202), (again, code)]:
+        any_queue.expect(expected, "POST", path, paying(path, number), {"Idempotency-Key": "k"})
+
+
+@pytest.mark.parametrize(
+    ("path", "stored"),
+    [("/v1/jobs", "fa862d02d554b5e6d44c5f3d8645ec73"), ("/v1/batches", "a5dbf8e9cf4fa9bec2d2b95a8d2b9bd0")],
+)
+def test_a_receipt_stored_by_the_first_release_still_matches(any_queue, path, stored):
+    body, key = paying(path, "12345678901234567.89"), {"Idempotency-Key": "k"}
+    first = any_queue.expect(202, "POST", path, body, key)
+    update = "UPDATE queue_receipts SET fingerprint = :stored"
+    any_queue.run(any_queue.service.store.write(lambda tx: tx.sql.run(update, stored=stored).close()))
+    assert any_queue.expect(202, "POST", path, body, key) == first
+    any_queue.expect(422, "POST", path, paying(path, "1.5"), key)
+
+
+def paying(path, number):
+    job = f'{{"kind": "pay", "args": {{"total": {number}}}}}'
+    return (job if path == "/v1/jobs" else f'{{"jobs": [{job}]}}').encode()

@@ -38,14 +38,18 @@ def begin(job: Job, policy: Coalesce, key: str | None) -> None:
         _count_call(job, policy)
 
 
-def takes(holder: Job, policy: Coalesce, args: str) -> bool:
-    """Whether it has room for this call. If not, it gives up its key."""
-    if _collects(holder, policy) and holder.size + len(args) > MAX_REQUEST_BYTES:
+def takes(holder: Job, policy: Coalesce, args: str, same_keys: bool) -> bool:
+    """Whether it can take this call. If not, it gives up its key.
+
+    Collected calls all run in one job, so they must have its concurrency and rate limit keys.
+    """
+    if _collects(holder, policy) and (not same_keys or holder.size + len(args) > MAX_REQUEST_BYTES):
         holder.coalesce_key = None
     return holder.coalesce_key is not None
 
 
-def absorb(holder: Job, policy: Coalesce, args: str, job_order: str | None) -> None:
+def absorb(holder: Job, policy: Coalesce, args: str, job_order: str | None) -> bool:
+    """True if the call's arguments replace the holder's."""
     if _collects(holder, policy):
         holder.later_calls = f"{holder.later_calls or ''},{args}"
         holder.size += len(args)
@@ -53,6 +57,8 @@ def absorb(holder: Job, policy: Coalesce, args: str, job_order: str | None) -> N
         _count_call(holder, policy)
     elif policy.mode == "replace" and not _older(job_order, holder.job_order):
         holder.args, holder.size, holder.job_order = args, len(args), job_order
+        return True
+    return False
 
 
 def start_time(holder: Job, policy: Coalesce, now: float) -> float:

@@ -64,6 +64,16 @@ def recount(tx: Transaction, job: Job, before: str) -> None:
     tx.slots.save(slot)
 
 
+def move_scheduled(tx: Transaction, job: Job, slot_id: str) -> None:
+    """Count a scheduled job under another key."""
+    if job.slot:
+        old = _slot_of(tx, job)
+        old.scheduled -= 1
+        tx.slots.save(old)
+    job.slot = slot_id
+    recount(tx, job, "")
+
+
 def can_unblock(tx: Transaction, job: Job) -> bool:
     slot = _slot_of(tx, job)
     return slot.blocked > 0 and slot.held < slot.limit

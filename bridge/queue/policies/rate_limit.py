@@ -138,7 +138,11 @@ def _new_rate(key: str, policy: RateLimit) -> Rate:
 
 
 def _recent(rate: Rate, now: float) -> list[tuple[float, int]]:
-    return [(at, count) for at, count in orjson.loads(rate.starts) if at + rate.per > now]
+    starts = orjson.loads(rate.starts)
+    if starts and starts[-1][0] > now:  # the clock was set back, and those starts must not wait for it
+        starts = [(min(at, now), count) for at, count in starts]
+        rate.starts = orjson.dumps(starts).decode()
+    return [(at, count) for at, count in starts if at + rate.per > now]
 
 
 def _room(rate: Rate, now: float) -> int:

@@ -1,0 +1,63 @@
+"""Gives a `Decimal` argument the digits that were sent, and leaves every other number a plain float.
+
+Only pydantic knows which number ends up in a Decimal, and it makes one from `str(number)`. So a trial
+validation notes which numbers are asked for their text, and the real one is given those as Decimals.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, Self
+
+from bridge.jobs.exact import ExactFloat, LongInteger
+
+
+class _Probe(ExactFloat):
+    asked = False
+
+    def __str__(self) -> str:
+        self.asked = True
+        return self.text
+
+    def __deepcopy__(self, _memo: object) -> Self:
+        return self
+
+
+def occur_in(schema: Any) -> bool:
+    """Whether a pydantic core schema has a Decimal anywhere."""
+    if isinstance(schema, dict):
+        return schema.get("type") == "decimal" or any(map(occur_in, schema.values()))
+    return isinstance(schema, list | tuple) and any(map(occur_in, schema))
+
+
+def restore(args: Any, validate: Callable[[Any], dict[str, Any]]) -> Any:
+    """`args` from `exact.loads`, with a Decimal wherever `validate` wants one and plain numbers elsewhere."""
+    probes: list[_Probe] = []
+
+    def probe(number: float) -> _Probe:
+        probes.append(_Probe(number))
+        probes[-1].text = number.text if isinstance(number, ExactFloat) else repr(number)
+        return probes[-1]
+
+    trial = _map_floats(args, probe)
+    if not probes:
+        return trial
+    with suppress(Exception):  # the real validation says what is wrong
+        for value in validate(trial).values():
+            if isinstance(value, Iterator):  # an `Iterable` is validated only as it is read
+                list(value)
+    numbers = (Decimal(each.text) if each.asked else float(each) for each in probes)
+    return _map_floats(args, lambda _: next(numbers))
+
+
+def _map_floats(value: Any, change: Callable[[float], object]) -> Any:
+    match value:
+        case float():
+            return change(value)
+        case LongInteger():
+            return int(value)
+        case list():
+            return [_map_floats(each, change) for each in value]
+        case dict():
+            return {name: _map_floats(each, change) for name, each in value.items()}
+    return value
