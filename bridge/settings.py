@@ -22,7 +22,8 @@ class SettingsError(BridgeError):
 
 def export_env_file() -> None:
     """Puts `.env` into this process's environment, where jobs, libraries and child processes find it."""
-    os.environ.update(_env_file())
+    for name, value in _env_file().items():  # as bytes, since the locale may lack some of its characters
+        os.environb[name.encode()] = value.encode(errors="surrogateescape")
 
 
 def _env_file() -> dict[str, str]:
