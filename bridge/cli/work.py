@@ -1,6 +1,5 @@
 """`sbridge work`."""
 
-import asyncio
 from typing import Annotated
 
 import typer
@@ -20,17 +19,15 @@ def work(
     lease: Annotated[
         float, typer.Option(min=1, max=86_400, help="Seconds until a dead worker's jobs run again.")
     ] = 60,
-    supervisor: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run jobs from the queue at QUEUE_URL until stopped."""
-    from bridge.worker.child import Plan, run_child
-    from bridge.worker.supervisor import Supervisor
+    import uvloop
+
+    from bridge.worker.main import run_worker
+    from bridge.worker.pool import PoolOptions
+    from bridge.worker.timing import Timing
 
     names = [name.strip() for option in queues or () for name in option.split(",") if name.strip()]
     if queues and not names:
         raise typer.BadParameter("names no queue; leave it out to claim from all", param_hint="--queues")
-    plan = Plan(jobs, concurrency, names, lease)
-    if supervisor is None:
-        asyncio.run(Supervisor(plan, processes).run())
-    else:
-        run_child(plan, supervisor)
+    uvloop.run(run_worker(PoolOptions(jobs, processes, concurrency), names or None, Timing(lease)))

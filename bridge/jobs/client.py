@@ -9,9 +9,9 @@ from typing import Any, Self, TypeVar, Unpack
 from urllib.parse import quote
 
 import httpx
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from bridge.jobs.connection import Connection, QueueError, Reply, encode
+from bridge.jobs.connection import Connection, QueueError, encode
 from bridge.jobs.definition import InvalidJob, JobOptions, kind_of
 from bridge.jobs.wire import (
     MAX_JOBS,
@@ -33,6 +33,7 @@ from bridge.jobs.wire import (
 )
 
 Kind = str | Callable[..., Any]
+Reply = TypeVar("Reply", bound=BaseModel)
 Ending = TypeVar("Ending", Job, Batch)
 Page = TypeVar("Page", JobPage, BatchPage)
 
@@ -208,9 +209,10 @@ class Client:
         if content and len(content) > MAX_REQUEST_BYTES:
             raise QueueError(f"the request is larger than {MAX_REQUEST_BYTES // 2**20} MiB", 413)
         try:
-            return self._connection.read(self._http.request(method, f"v1/{path}", content=content), shape)
+            reply = self._http.request(method, f"v1/{path}", content=content)
         except httpx.RequestError as error:
             raise self._connection.unreachable(error) from error
+        return self._connection.read(reply, shape.model_validate_json)
 
 
 def _once_ended(read: Callable[[], Ending], timeout: float) -> Ending:

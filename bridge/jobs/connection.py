@@ -2,16 +2,17 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import httpx
-from pydantic import BaseModel, Field, HttpUrl, SecretStr, ValidationError, field_validator
+from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator
 from pydantic_core import to_jsonable_python
 
 from bridge.errors import BridgeError
 from bridge.settings import Settings
 
-Reply = TypeVar("Reply", bound=BaseModel)
+Reply = TypeVar("Reply")
 
 
 class QueueError(BridgeError):
@@ -71,14 +72,14 @@ class Connection(Settings):
             "start `sbridge queue` or correct QUEUE_URL"
         )
 
-    def read(self, reply: httpx.Response, shape: type[Reply]) -> Reply:
+    def read(self, reply: httpx.Response, parse: Callable[[bytes], Reply]) -> Reply:
         """A successful reply, parsed. Any other is raised as a `QueueError`."""
         code = reply.status_code
         try:
             if reply.is_success:
-                return shape.model_validate_json(reply.content)
+                return parse(reply.content)
             detail = _Refusal.model_validate_json(reply.content).detail
-        except ValidationError:
+        except ValueError:
             text = f"{self.address} answered {code}, but not as the queue does; check QUEUE_URL"
             raise QueueError(text, code) from None
         advice = "; check QUEUE_TOKEN" if code in (401, 403) else ""

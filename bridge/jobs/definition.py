@@ -134,6 +134,15 @@ class JobDefinition:
             raise InvalidJob("run_at: the job declares a delay, so a submit cannot change its start")
         return request.model_copy(update=options)
 
+    @property
+    def declared(self) -> list[str]:
+        """The names of the options on its `@job`."""
+        return sorted({*self._options, *self.needs_queue})
+
+    @property
+    def needs_queue(self) -> list[str]:
+        return [*self._key_makers, *(["cron"] if self.cron else [])]
+
     def _policy(self, name: str, values: Values) -> Any:
         try:
             key = str(self._key_makers[name](values))

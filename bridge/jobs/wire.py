@@ -169,6 +169,7 @@ class Job(BaseModel):
     calls: list[dict[str, Any]] = Field(description="Every call's `args` under `collect`; otherwise empty.")
     result: Any
     error: str | None
+    error_type: str | None = Field(None, description="The exception's class, if one caused `error`.")
     reason: str | None
     batch_id: str | None
     callback_of: Batch | None = Field(description="The batch, as it finished, whose callback this job is.")
@@ -176,6 +177,8 @@ class Job(BaseModel):
     priority: int
     max_attempts: int
     timeout: float | None
+    has_concurrency_limit: bool = Field(False, description="Its worker must stop it before its lease lapses.")
+    suspect: bool = Field(False, description="A process died with this job in it, so it should run alone.")
     created_at: datetime
     run_at: datetime = Field(description="When it falls due, or last did.")
     started_at: datetime | None
@@ -195,6 +198,7 @@ class JobStatus(BaseModel):
     job_id: str
     status: Status
     error: str | None
+    error_type: str | None = None
     reason: str | None
 
 
@@ -213,7 +217,18 @@ class Finished(Ticket):
     ok: bool
     result: Any = None
     error: str | None = None
+    error_type: Name | None = None
     retry: bool = True
+    unfit: bool = Field(False, description="This worker's version of the job does not take these `args`.")
+    suspect: bool = Field(False, description="Its process had to be killed, so it should run alone.")
+
+
+class Crashed(Ticket):
+    error: str = "the process that ran it died"
+
+
+class Renewal(Ticket):
+    stuck: bool = Field(False, description="It was named in `lost`, and cannot be stopped yet.")
 
 
 class WorkRequest(_Body):
@@ -221,18 +236,24 @@ class WorkRequest(_Body):
 
     worker: Name
     claim: Annotated[int, Field(ge=0, le=MAX_JOBS)] = 0
+    suspects: Annotated[int, Field(ge=0, le=1, description="How many of those may be suspects.")] = 1
     queues: list[Name] | None = None
     kinds: list[Name] | None = None
     wait: Annotated[float, Field(ge=0, le=MAX_WAIT)] = 0
     lease: Annotated[Seconds, Field(ge=1)] = 60
     finished: list[Finished] = Field(default_factory=list)
+    crashed: list[Crashed] = Field(default_factory=list)
     release: list[Ticket] = Field(default_factory=list)
-    renew: list[Ticket] = Field(default_factory=list)
+    renew: list[Renewal] = Field(default_factory=list)
+    declared: dict[Name, list[Name]] | None = Field(None, description="By kind, the options on its `@job`.")
 
 
 class WorkReply(BaseModel):
     jobs: list[Job]
     lost: list[str]
+    unenforced: dict[str, list[str]] | None = Field(
+        None, description="The part of `declared` that this queue was not given with `--jobs`."
+    )
 
 
 class BatchRequest(_Body):

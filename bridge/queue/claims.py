@@ -1,6 +1,7 @@
 """Hands ready jobs to a worker: lower `priority` first, then older."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from bridge.jobs.wire import MAX_JOBS, MAX_REQUEST_BYTES, Status, WorkRequest
 from bridge.queue.policies.rate_limit import Allowance
@@ -17,11 +18,12 @@ _CANDIDATES = f"""
         SELECT * FROM (SELECT queue, kind FROM queue_jobs WHERE {OFFERED} ORDER BY queue, kind LIMIT 1) AS one
         UNION ALL
         SELECT job.queue, job.kind FROM lanes CROSS JOIN queue_jobs job WHERE job.seq = {next_lane(OFFERED)})
-    SELECT job.priority, job.seq, job.rate_key, job.size FROM lanes CROSS JOIN queue_jobs job
+    SELECT job.priority, job.seq, job.rate_key, job.size, job.lapses FROM lanes CROSS JOIN queue_jobs job
     WHERE (:any_queue OR lanes.queue IN texts(:queues)) AND (:any_kind OR lanes.kind IN texts(:kinds))
     AND lanes.queue NOT IN (SELECT queue FROM queue_paused) AND job.seq IN each[
         SELECT seq FROM queue_jobs WHERE {OFFERED} AND queue = lanes.queue AND kind = lanes.kind
-        AND (priority, seq) > (:priority, :seq) ORDER BY priority, seq LIMIT :limit]
+        AND (:suspects OR lapses = 0) AND (priority, seq) > (:priority, :seq)
+        ORDER BY priority, seq LIMIT :limit]
     ORDER BY job.priority, job.seq LIMIT :limit"""
 _START = f"""
     UPDATE queue_jobs SET status = 'running', attempt = attempt + 1, worker = :worker,
@@ -38,7 +40,9 @@ class Claim:
         self._tx, self._request = tx, request
         self._after = (-(2**31), 0)
         self._size = 0
+        self.suspects_left = request.suspects
         self.jobs: list[View] = []
+        self.started: list[tuple[str, float]] = []  # each job's id and `started_at`
 
     @property
     def full(self) -> bool:
@@ -61,6 +65,7 @@ class Claim:
             queues=queues or [],
             any_kind=kinds is None,
             kinds=kinds or [],
+            suspects=self.suspects_left > 0,
             priority=self._after[0],
             seq=self._after[1],
             limit=limit,
@@ -68,9 +73,9 @@ class Claim:
 
     def _start(self, page: Sequence[Row]) -> None:
         tx, request = self._tx, self._request
-        allowance = Allowance(tx, {rate_key: seq for _, seq, rate_key, _ in page if rate_key})
+        allowance = Allowance(tx, {rate_key: seq for _, seq, rate_key, *_ in page if rate_key})
         chosen = self._choose(page, allowance)
-        lease = {"worker": request.worker, "now": tx.now, "until": tx.now + request.lease}
+        lease: dict[str, Any] = {"worker": request.worker, "now": tx.now, "until": tx.now + request.lease}
         rows = tx.sql.rows(_START, seqs=list(chosen), **lease) if chosen else ()
         started = {seq_of(row[0]): job_view(row) for row in rows}
         allowance.spend([key for seq, key in chosen.items() if key and seq in started])
@@ -78,16 +83,20 @@ class Claim:
             tx.counts[Status.READY, job["queue"], job["kind"]] -= 1
             tx.counts[Status.RUNNING, job["queue"], job["kind"]] += 1
             self.jobs.append(job)
+            self.started.append((job["job_id"], lease["now"]))
 
     def _choose(self, page: Sequence[Row], allowance: Allowance) -> dict[int, str | None]:
         """The rate key of each job to start, by `seq`."""
         chosen: dict[int, str | None] = {}
         wanted = self._request.claim - len(self.jobs)
-        for priority, seq, rate_key, size in page:
+        for priority, seq, rate_key, size, lapses in page:
             if len(chosen) == wanted or self._size >= MAX_REQUEST_BYTES:
                 break
             self._after = (priority, seq)
+            if lapses and not self.suspects_left:
+                continue
             if rate_key is None or allowance.admits(seq, rate_key):
                 chosen[seq] = rate_key
+                self.suspects_left -= lapses > 0
                 self._size += size
         return chosen

@@ -5,7 +5,9 @@ from bridge.queue.policies import concurrency, rate_limit
 from bridge.queue.storage.records import Job
 from bridge.queue.storage.transaction import Transaction
 
-CANCELLED = "cancelled"  # as a reason; a running job that has it ends when its attempt does
+# Reasons. A running job that has one of them is cancelled when its attempt ends.
+CANCELLED = "cancelled"
+CANCEL_WAITS = "cancelled: it cannot be interrupted, so it ends when its process has finished its other jobs"
 
 
 def start_at(tx: Transaction, job: Job, run_at: float) -> Outcome:
@@ -49,7 +51,7 @@ def end(tx: Transaction, job: Job, status: Status, reason: str | None = None) ->
 def cancel(tx: Transaction, job: Job) -> None:
     """A running job keeps its slot until its worker reports or its lease lapses."""
     if job.status == Status.RUNNING:
-        job.reason = CANCELLED
+        job.reason = job.reason or CANCELLED
         tx.jobs.save(job)
     else:
         end(tx, job, Status.CANCELLED, CANCELLED)

@@ -11,15 +11,16 @@ from orjson import Fragment
 
 from bridge.jobs.wire import MAX_REQUEST_BYTES, Status
 from bridge.queue.refusal import Refusal
-from bridge.queue.storage.records import Batch, seq_of
+from bridge.queue.storage.records import Batch, parse_policies, seq_of
 from bridge.queue.storage.schema import LISTED
 from bridge.queue.storage.sql import Row, Sql
 from bridge.queue.storage.tables import columns_of
 
 View = dict[str, Any]  # for orjson: stored JSON stays a `Fragment` and is never parsed
 
-JOB_VIEW = """id, kind, queue, status, attempt, args, collected, later_calls, result, error, reason, batch_id,
-    callback_of, correlation_id, priority, max_attempts, timeout, created_at, run_at, started_at, ended_at"""
+JOB_VIEW = """id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type,
+    reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, lapses,
+    created_at, run_at, started_at, ended_at"""
 _BATCH_VIEW = f"""
     SELECT {", ".join(columns_of(Batch))}, (SELECT metadata FROM queue_batch_details WHERE id = batch.id)
     FROM queue_batches batch"""
@@ -32,10 +33,9 @@ def _time(seconds: float | None) -> datetime | None:
 
 
 def job_view(row: Row) -> View:
-    job_id, kind, queue, status, attempt, args, collected, later_calls, result, error, reason, *rest = row
-    batch_id, callback_of, correlation_id, priority, max_attempts, timeout, created, run, started, ended = (
-        rest
-    )
+    job_id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type, *rest = row
+    reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, *rest = rest
+    lapses, created, run, started, ended = rest
     return {
         "job_id": job_id,
         "kind": kind,
@@ -46,6 +46,7 @@ def job_view(row: Row) -> View:
         "calls": Fragment(f"[{args}{later_calls or ''}]") if collected else (),
         "result": result and Fragment(result),
         "error": error and Fragment(error),
+        "error_type": error_type,
         "reason": reason,
         "batch_id": batch_id,
         "callback_of": callback_of and Fragment(callback_of),
@@ -53,6 +54,8 @@ def job_view(row: Row) -> View:
         "priority": priority,
         "max_attempts": max_attempts,
         "timeout": timeout,
+        "has_concurrency_limit": slot is not None,
+        "suspect": lapses > 0,
         "created_at": _time(created),
         "run_at": _time(run),
         "started_at": _time(started),
@@ -60,20 +63,35 @@ def job_view(row: Row) -> View:
     }
 
 
-def get_job(sql: Sql, job_id: str) -> View:
-    for row in sql.rows(f"SELECT {JOB_VIEW} FROM queue_jobs WHERE seq = :seq", seq=seq_of(job_id)):
+def get_job(sql: Sql, job_id: str, *, for_submitter: bool = False) -> View:
+    """A coalescing job holds other callers' arguments, so a submitter is not shown them."""
+    select = f"SELECT policies, {JOB_VIEW} FROM queue_jobs WHERE seq = :seq"
+    for policies, *row in sql.rows(select, seq=seq_of(job_id)):
         if row[0] == job_id:
-            return job_view(row)
+            hidden = for_submitter and parse_policies(policies).coalesce
+            return job_view(row) | ({"args": {}, "calls": ()} if hidden else {})
     raise Refusal(404, "no such job")
+
+
+def args_of(sql: Sql, job_ids: Sequence[str]) -> Sequence[Row]:
+    """The id, the kind and the `args`, as JSON, of each of these jobs."""
+    select = "SELECT id, kind, args FROM queue_jobs WHERE seq IN numbers(:seqs)"
+    return sql.rows(select, seqs=[seq_of(job_id) for job_id in job_ids])
 
 
 def statuses_of(sql: Sql, job_ids: Sequence[str]) -> list[View]:
     """In the order asked for, with unknown ids left out."""
-    select = "SELECT id, status, error, reason FROM queue_jobs WHERE seq IN numbers(:seqs)"
+    select = "SELECT id, status, error, error_type, reason FROM queue_jobs WHERE seq IN numbers(:seqs)"
     rows = sql.rows(select, seqs=[seq_of(job_id) for job_id in job_ids]) if job_ids else ()
     found = {
-        job_id: {"job_id": job_id, "status": status, "error": error and orjson.loads(error), "reason": reason}
-        for job_id, status, error, reason in rows
+        job_id: {
+            "job_id": job_id,
+            "status": status,
+            "error": error and orjson.loads(error),
+            "error_type": error_type,
+            "reason": reason,
+        }
+        for job_id, status, error, error_type, reason in rows
     }
     return [found[job_id] for job_id in dict.fromkeys(job_ids) if job_id in found]
 

@@ -1,89 +1,187 @@
-"""A worker process. It lives no longer than its supervisor, and leaves it a farewell."""
+"""A child process as the supervisor sees it: started, given jobs, checked on every tick, and buried."""
 
 import asyncio
 import contextlib
-import gc
 import os
 import signal
 import socket
 import sys
-import threading
-from dataclasses import dataclass
+import time
+from asyncio.subprocess import DEVNULL
+from collections.abc import Callable
 
-import uvloop
-from pydantic import BaseModel
+import structlog
 
-from bridge.errors import BridgeError
-from bridge.jobs.client import Client
-from bridge.jobs.connection import Connection
-from bridge.jobs.definition import JobDefinition, load_jobs
-from bridge.lifetime import signal_when_parent_dies
-from bridge.worker.line import Line, Terms
+from bridge.worker.attempt import Attempt, StopCause
+from bridge.worker.messages import (
+    Cancel,
+    CannotStart,
+    Ended,
+    FromChild,
+    Kind,
+    Ping,
+    Pong,
+    Ready,
+    Run,
+    ToChild,
+    Unpacker,
+    pack,
+)
 from bridge.worker.reports import Report
-from bridge.worker.worker import Timing, Worker
+from bridge.worker.timing import Timing
+from bridge.worker.watchdog import Watchdog
 
-# A renewal waits for the interpreter lock dozens of times, each time behind every CPU-bound job.
-_SWITCH_INTERVAL = 0.0005
+log = structlog.get_logger()
 
-
-@dataclass(frozen=True)
-class Plan:
-    jobs: str
-    concurrency: int
-    queues: list[str]  # none means all
-    lease: float
-
-    def options(self) -> list[str]:
-        """As `sbridge work` takes them."""
-        queues = [f"--queues={name}" for name in self.queues]
-        return [f"--jobs={self.jobs}", f"--concurrency={self.concurrency}", f"--lease={self.lease}", *queues]
+_STOP_EVENTS = {"timeout": "job_timed_out", "lost": "job_lost", "lease_ending": "job_cut_off"}
 
 
-class Farewell(BaseModel):
-    """Why the process could not start, or what the supervisor is to report once it is gone."""
+class Child(asyncio.Protocol):
+    """`on_change` is called when it becomes ready, and with the reports of the attempts that have ended."""
 
-    error: str | None = None
-    reports: list[Report] = []
+    def __init__(self, timing: Timing, on_change: Callable[[list[Report]], None]) -> None:
+        self._timing, self._on_change = timing, on_change
+        self._watchdog = Watchdog(timing)
+        self.attempts = self._watchdog.attempts
+        self.kinds: dict[str, Kind] | None = None  # once it has loaded the module
+        self.start_error: str | None = None
+        self.takes_jobs = False
+        self.idle_since = time.monotonic()
+        self._pid = 0
+        self._transport: asyncio.WriteTransport | None = None
+        self._unpacker: Unpacker[FromChild] = Unpacker(FromChild)
+        self._closed = asyncio.Event()
+        self._leaving = False
+        self._killed_because: str | None = None
+        self._stall_logged = False
 
+    @property
+    def is_starting(self) -> bool:
+        return self.kinds is None and not self._leaving
 
-def run_child(plan: Plan, descriptor: int) -> None:
-    supervisor = socket.socket(fileno=descriptor)
-    supervisor.set_inheritable(False)
-    _die_with(supervisor)
-    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the supervisor too, which then stops us
-    sys.setswitchinterval(_SWITCH_INTERVAL)
-    busy = False
-    try:
-        reports, busy = uvloop.run(_work(plan, load_jobs(plan.jobs)))
-        farewell = Farewell(reports=reports)
-    except BridgeError as error:
-        farewell = Farewell(error=str(error))
-    sys.stdout.flush()
-    supervisor.sendall(farewell.model_dump_json().encode() + b"\n")
-    if busy:
-        os._exit(0)  # a normal exit would wait for the jobs' threads
+    async def live(self, jobs: str, threads: int) -> None:
+        """Returns once the process is gone. Its attempts are reported only then, so none overlaps a retry."""
+        loop, (ours, theirs), lifeline = asyncio.get_running_loop(), socket.socketpair(), os.pipe()
+        with ours, open(lifeline[1], "wb"):  # noqa: ASYNC230, PTH123
+            with theirs, open(lifeline[0], "rb"):  # noqa: ASYNC230, PTH123
+                descriptors = [theirs.fileno(), lifeline[0]]
+                process = await asyncio.create_subprocess_exec(
+                    *(sys.executable, "-P", "-m", "bridge.worker.child_main", jobs, str(threads)),
+                    *map(str, descriptors),
+                    stdin=DEVNULL,
+                    pass_fds=descriptors,
+                    start_new_session=True,  # so that the subprocesses of its jobs can be killed with it
+                )
+            self._pid = process.pid
+            self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours)
+            if self._leaving:
+                self.kill("the worker is stopping")
+            code = await process.wait()
+            expected, self.takes_jobs = self._leaving, False
+            if self.attempts:
+                self.kill(self._killed_because)
+            self._leaving, self._pid = True, 0
+            with contextlib.suppress(TimeoutError):  # a fork that left the group may hold the socket open
+                await asyncio.wait_for(self._closed.wait(), self._timing.clean_up)
+            self._transport.close()
+        self._bury(process.pid, code, expected=expected)
 
+    def run(self, attempts: list[Attempt], now: float) -> None:
+        """They are in `attempts` already."""
+        self._send(Run([each.json for each in attempts], self._watchdog.lease_left(now)))
+        for attempt in attempts:
+            attempt.json = b""
 
-async def _work(plan: Plan, definitions: dict[str, JobDefinition]) -> tuple[list[Report], bool]:
-    line = Line(Connection.load(), Terms(list(definitions), plan.queues or None, plan.lease))
-    worker = Worker(definitions, line, Client(), plan.concurrency, Timing())
-    loop = asyncio.get_running_loop()
-    signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(worker.stop))
-    # multiprocessing ends the processes that it forks for a job with SIGTERM.
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-    gc.freeze()  # spares each collection a walk over everything imported
-    try:
-        return await worker.run(), worker.busy
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        await line.close()
+    def stop(self, attempt: Attempt, cause: StopCause, now: float) -> None:
+        if attempt.stop_cause:
+            return
+        attempt.stop(cause, now)
+        self._send(Cancel(attempt.ticket))
+        if event := _STOP_EVENTS.get(cause):
+            log.warning(event, kind=attempt.job.kind, **attempt.ticket._asdict())
 
+    def check(self, seconds: float, now: float) -> None:
+        """`seconds` have passed since the last check."""
+        watchdog = self._watchdog
+        if self.kinds is None or self._leaving:
+            return
+        for attempt, cause in list(watchdog.due_to_stop(now)):
+            self.stop(attempt, cause, now)
+        watchdog.pass_time(seconds, now)
+        if watchdog.is_out_of_lease(now):
+            for attempt in self.attempts.values():
+                self.stop(attempt, "lease_ending", now)
+            self.kill("the queue was out of reach")
+        elif reason := watchdog.reason_to_kill():
+            self.kill(reason)
+        else:
+            stalled = watchdog.stalled_for >= self._timing.stall_notice
+            self.takes_jobs = not stalled and not any(each.stuck for each in self.attempts.values())
+            if stalled and not self._stall_logged:
+                self._log_stall()
+            self._stall_logged = stalled
+            if watchdog.silent_for is None and (self.attempts or watchdog.blocked_for is not None):
+                watchdog.silent_for = 0
+                self._send(Ping(watchdog.lease_left(now)))
 
-def _die_with(supervisor: socket.socket) -> None:
-    def watch() -> None:
-        with contextlib.suppress(OSError):
-            supervisor.recv(1)  # nothing is ever sent, so this returns when the supervisor is gone
-        os._exit(1)
+    def dismiss(self) -> None:
+        """An idle process exits in the ordinary way, with its `atexit` handlers, if it does so in time."""
+        if self.attempts or self.kinds is None or self._transport is None:
+            self.kill("the worker is stopping")
+        elif not self._leaving:
+            self._leaving, self.takes_jobs = True, False
+            self._transport.close()
+            asyncio.get_running_loop().call_later(self._timing.clean_up, self.kill, "it did not exit")
 
-    threading.Thread(target=watch, name="supervisor-watch", daemon=True).start()
-    signal_when_parent_dies(signal.SIGKILL)  # in case a job never lets that thread run
+    def kill(self, reason: str | None) -> None:
+        self._leaving, self.takes_jobs = True, False
+        self._killed_because = self._killed_because or reason
+        if self._pid:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._pid, signal.SIGKILL)
+
+    def data_received(self, data: bytes) -> None:
+        for message in self._unpacker.feed(data):
+            match message:
+                case Ended(reports):
+                    self.idle_since = time.monotonic()
+                    self._on_change([self.attempts.pop(each.ticket).report_on_end(each) for each in reports])
+                case Pong():
+                    self._watchdog.hear(message)
+                case Ready(kinds):
+                    self.kinds, self.takes_jobs = kinds, not self._leaving
+                    self._on_change([])
+                case CannotStart(cause):
+                    self.start_error = cause
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._closed.set()
+
+    def _send(self, message: ToChild) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.write(pack(message))
+
+    def _log_stall(self) -> None:
+        if self._watchdog.blocker in self.attempts:
+            blocker = self.attempts[self._watchdog.blocker]
+            log.warning("event_loop_blocked", kind=blocker.job.kind, **blocker.ticket._asdict())
+        else:
+            log.warning("process_stalled", pid=self._pid, jobs=self._job_ids())
+
+    def _bury(self, pid: int, code: int, *, expected: bool) -> None:
+        ending = (
+            f"exited with code {code}" if code >= 0 else f"got signal {-code} ({signal.strsignal(-code)})"
+        )
+        if self.kinds is None and not expected:
+            self.start_error = self.start_error or f"the process {ending} while it loaded the jobs"
+        elif not expected:
+            log.error("worker_died", pid=pid, code=code, jobs=self._job_ids())
+        elif self.attempts:
+            ending = f"was killed, because {self._killed_because}"
+            log.warning("process_killed", pid=pid, reason=self._killed_because, jobs=self._job_ids())
+        reports = [each.report_on_death(f"its process {ending}") for each in self.attempts.values()]
+        self.attempts.clear()
+        self._on_change(reports)
+
+    def _job_ids(self) -> list[str]:
+        return [ticket.job_id for ticket in self.attempts]

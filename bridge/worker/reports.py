@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from bridge.jobs.connection import encode
 from bridge.jobs.wire import MAX_REQUEST_BYTES
@@ -11,37 +13,52 @@ MAX_REPORT_BYTES = MAX_REQUEST_BYTES - 2**16  # leaves room for the rest of a re
 _MAX_ERROR_LENGTH = 4096
 
 
-@dataclass(eq=False, slots=True)
-class Report:
-    """One entry of `finished` or, if `ok` is None, of `release`."""
+class Ticket(NamedTuple):
+    """Names one attempt of a job."""
 
     job_id: str
     attempt: int
-    ok: bool | None
+
+
+class Report(Struct, array_like=True, eq=False):
+    """One entry of a list in `POST /v1/work`."""
+
+    ticket: Ticket
+    field: Literal["finished", "crashed", "release"]
     json: bytes
-    alone: bool = False  # was part of a refused request, so it is sent by itself to find the culprit
+    ok: bool = False
+    alone: bool = False  # it was part of a refused request, so it is sent by itself to find the cause
 
 
-def success(job_id: str, attempt: int, result: object) -> Report:
+def success(ticket: Ticket, result: object) -> Report:
     # A bad result is not retried: the job's work is done, and doing it again gives the same result.
     try:
-        json = encode({"job_id": job_id, "attempt": attempt, "ok": True, "result": result})
+        json = _entry(ticket, ok=True, result=result)
     except Exception as error:
-        return failure(job_id, attempt, f"the result is not JSON: {error}", retry=False)
+        text = f"the result is not JSON: {error}"
+        return failure(ticket, text, error_type=type(error).__name__, retry=False)
     if len(json) > MAX_REPORT_BYTES:
         text = f"the result is too large: {len(json):,} bytes as JSON, and the limit is {MAX_REPORT_BYTES:,}"
-        return failure(job_id, attempt, text, retry=False)
-    return Report(job_id, attempt, True, json)
+        return failure(ticket, text, retry=False)
+    return Report(ticket, "finished", json, ok=True)
 
 
-def failure(job_id: str, attempt: int, error: str, *, retry: bool = True) -> Report:
+def failure(ticket: Ticket, error: str, **fields: object) -> Report:
+    """`fields` are those of `wire.Finished`."""
     text = error[:_MAX_ERROR_LENGTH].encode(errors="backslashreplace").decode()
-    entry = {"job_id": job_id, "attempt": attempt, "ok": False, "error": text, "retry": retry}
-    return Report(job_id, attempt, False, encode(entry))
+    return Report(ticket, "finished", _entry(ticket, ok=False, error=text, **fields))
 
 
-def release(job_id: str, attempt: int) -> Report:
-    return Report(job_id, attempt, None, encode({"job_id": job_id, "attempt": attempt}))
+def crash(ticket: Ticket, error: str) -> Report:
+    return Report(ticket, "crashed", _entry(ticket, error=error))
+
+
+def release(ticket: Ticket) -> Report:
+    return Report(ticket, "release", _entry(ticket))
+
+
+def _entry(ticket: Ticket, **fields: object) -> bytes:
+    return encode({"job_id": ticket.job_id, "attempt": ticket.attempt, **fields})
 
 
 class Outbox:

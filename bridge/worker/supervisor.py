@@ -1,125 +1,195 @@
-"""Keeps worker processes running, and makes the last reports of each once it is gone.
-
-Reporting from here means that a job whose thread could not be stopped never overlaps its next attempt.
-"""
+"""The supervisor's work with the queue: claim, renew, report, and stop cleanly."""
 
 import asyncio
 import contextlib
-import signal
-import socket
-import sys
+import math
 import time
-from asyncio.subprocess import DEVNULL, Process
+from collections.abc import Callable, Iterator
 
+import msgspec
 import structlog
-from pydantic import ValidationError
 
 from bridge.errors import BridgeError
-from bridge.jobs.connection import Connection
 from bridge.jobs.wire import MAX_JOBS
-from bridge.worker.child import Farewell, Plan
-from bridge.worker.line import Line, Terms
-from bridge.worker.reports import Outbox
+from bridge.worker.attempt import Attempt, ClaimedJob
+from bridge.worker.messages import Kind
+from bridge.worker.pool import Pool, PoolOptions
+from bridge.worker.reports import Outbox, Report, Ticket, release
+from bridge.worker.timing import Timing
+from bridge.worker.work_api import WorkApi
 
 log = structlog.get_logger()
 
-_KILL_AFTER = 21.5  # seconds from the signal; a worker's own `Timing` ends sooner
-_LEAVE_AFTER = 23
-_SHORTEST_LIFE = 1  # spaces the restarts of a process that keeps dying
-_PAUSE_AFTER_BAD_START = 5
-_EXIT_PATIENCE = 5
+# Two calls, each for half the slots: one half runs while the other is reported and refilled.
+_CALLS_AT_ONCE = 2
+_GATHER_SECONDS = 0.05
+_JOB_DECODER = msgspec.json.Decoder(ClaimedJob)
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, processes: int) -> None:
-        self._plan, self._count = plan, processes
-        self._line = Line(Connection.load(), Terms())
-        self._children: set[Process] = set()
-        self._deliveries: dict[asyncio.Task[None], Outbox] = {}
-        self._stopping = asyncio.Event()
-        self._interrupted = False
+    """A slot is taken from the claim until the queue hears the report. One slot at most holds a suspect."""
+
+    def __init__(self, api: WorkApi, options: PoolOptions, timing: Timing) -> None:
+        self._api, self._options, self._timing = api, options, timing
+        self._slots = options.processes * options.concurrency
+        self._share = min(math.ceil(self._slots / _CALLS_AT_ONCE), MAX_JOBS)
+        self._pool = Pool(options, timing, self._add_reports)
+        self._outbox = Outbox()
+        self._asked = 0  # slots kept, beyond those being reported, for the answers to claims
+        self._claims = 0
+        self._suspect: Ticket | None = None
+        self._asked_for_suspect = False
+        self._stopping = self._hurried = False
+        self._changed = asyncio.Event()
+
+    def stop(self, *, hurry: bool = False) -> None:
+        log.info("worker_stopping")
+        self._stopping, self._hurried = True, self._hurried or hurry
+        self._notify()
 
     async def run(self) -> None:
-        """Returns after SIGTERM or Ctrl-C. Raises if the first processes cannot start."""
-        loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGTERM, self._stop)
-        loop.add_signal_handler(signal.SIGINT, self._on_interrupt)
-        keepers = [asyncio.create_task(self._keep_one()) for _ in range(self._count)]
-        for keeper in keepers:
-            keeper.add_done_callback(lambda _: self._stopping.set())
-        await self._stopping.wait()
-        deadline = loop.time() + _LEAVE_AFTER
-        self._signal(signal.SIGTERM)
-        loop.call_later(_KILL_AFTER, self._signal, signal.SIGKILL)
-        await asyncio.wait(keepers, timeout=_LEAVE_AFTER)
-        if self._deliveries:
-            await asyncio.wait(self._deliveries, timeout=deadline - loop.time())
-        if unheard := sum(map(len, self._deliveries.values())):
-            log.warning("reports_lost", jobs=unheard, effect="they run again when their leases lapse")
-        await self._line.close()
-        await asyncio.gather(*(keeper for keeper in keepers if keeper.done()))
-
-    def _on_interrupt(self) -> None:
-        if self._interrupted:  # a second Ctrl-C waits for nothing
-            self._signal(signal.SIGKILL)
-            for delivery in self._deliveries:
-                delivery.cancel()
-        self._interrupted = True
-        self._stop()
-
-    def _stop(self) -> None:
-        log.info("worker_stopping")
-        self._stopping.set()
-
-    def _signal(self, number: int) -> None:
-        for child in self._children:
-            with contextlib.suppress(ProcessLookupError):
-                child.send_signal(number)
-
-    async def _keep_one(self) -> None:
-        first = True
-        while not self._stopping.is_set():
-            started = time.monotonic()
-            farewell = await self._run_child()
-            pause = started + _SHORTEST_LIFE - time.monotonic()
-            if farewell.error:
-                if first:
-                    raise BridgeError(farewell.error)
-                log.error("worker_cannot_start", cause=farewell.error)
-                pause = _PAUSE_AFTER_BAD_START
-            if outbox := Outbox(farewell.reports):
-                delivery = asyncio.create_task(self._deliver(outbox))
-                self._deliveries[delivery] = outbox
-                delivery.add_done_callback(self._deliveries.pop)
-            first = False
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stopping.wait(), pause)
-
-    async def _run_child(self) -> Farewell:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            command = ["-P", "-m", "bridge", "work", *self._plan.options(), f"--supervisor={theirs.fileno()}"]
-            child = await asyncio.create_subprocess_exec(
-                sys.executable, *command, stdin=DEVNULL, pass_fds=[theirs.fileno()]
-            )
-        reader, writer = await asyncio.open_connection(sock=ours, limit=sys.maxsize)
-        self._children.add(child)
-        if self._stopping.is_set():
-            self._signal(signal.SIGTERM)
-        reading, exiting = asyncio.create_task(reader.readline()), asyncio.create_task(child.wait())
-        # Neither need follow the other: a job's fork can hold the socket, and its thread can delay the exit.
-        await asyncio.wait([reading, exiting], return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.wait([reading, exiting], timeout=_EXIT_PATIENCE)
-        writer.close()  # which ends the child, if it is still there
-        code = await exiting
-        self._children.remove(child)
+        """Works until stopped. Raises if the jobs cannot be loaded, or the queue refuses this worker."""
+        serving = asyncio.create_task(self._serve())
+        serving.add_done_callback(lambda _: self._notify())
         try:
-            return Farewell.model_validate_json(await reading)
-        except ValidationError:
-            if not self._stopping.is_set():
-                log.error("worker_died", pid=child.pid, code=code)
-            return Farewell()
+            await self._until(lambda: self._stopping or serving.done())
+            if serving.done():
+                serving.result()
+            await self._wind_down()
+        finally:
+            serving.cancel()
+            await asyncio.wait([serving])
+            await self._pool.close()
 
-    async def _deliver(self, outbox: Outbox) -> None:
-        while outbox:
-            await self._line.report(outbox, outbox.take(MAX_JOBS))
+    async def _serve(self) -> None:
+        await self._pool.start()
+        kinds = self._pool.kinds
+        _require_policies(kinds, await self._api.greet({name: kinds[name].declared for name in kinds}))
+        log.info("worker_ready", concurrency=self._options.concurrency, **self._api.terms)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._pool.keep_checking())
+            group.create_task(self._keep_polling())
+            group.create_task(self._keep_renewing())
+            for _ in range(_CALLS_AT_ONCE):
+                group.create_task(self._keep_reporting())
+
+    async def _wind_down(self) -> None:
+        timing, pool = self._timing, self._pool
+        pool.release_waiting()
+        await self._until(lambda: self._hurried or not len(pool), timing.grace)
+        pool.stop("shutdown")
+        await self._until(lambda: self._hurried or not len(pool), timing.clean_up)
+        closing = asyncio.create_task(pool.close())
+        closing.add_done_callback(lambda _: self._notify())
+        await self._until(
+            lambda: self._hurried or (closing.done() and not self._outbox and not self._claims),
+            timing.last_reports,
+        )
+        if self._outbox:
+            log.warning(
+                "reports_lost", jobs=len(self._outbox), effect="they run again when their leases lapse"
+            )
+
+    async def _keep_polling(self) -> None:
+        while True:
+            await self._until(lambda: self._takes_jobs() and self._free() > 0)
+            count = min(self._free(), self._share)
+            with self._claiming(count) as suspects:
+                self._start(time.monotonic(), await self._api.poll(count, suspects))
+
+    async def _keep_reporting(self) -> None:
+        while True:
+            await self._until(lambda: self._outbox.waiting)
+            await self._until(self._worth_a_call, _GATHER_SECONDS)
+            if not (taken := self._outbox.take(self._share)):
+                continue
+            extra = min(self._free(), self._share - len(taken))
+            count = len(taken) + extra if self._takes_jobs() else 0
+            with self._claiming(extra) as suspects:
+                self._start(time.monotonic(), await self._api.report(self._outbox, taken, count, suspects))
+
+    def _worth_a_call(self) -> bool:
+        """Behind a call that is under way, a few reports wait for more: small calls would stay small."""
+        waiting = len(self._outbox.waiting)
+        return waiting >= self._share or waiting == len(self._outbox)
+
+    async def _keep_renewing(self) -> None:
+        while True:
+            await self._until(lambda: len(self._pool) or self._outbox)
+            await asyncio.sleep(self._timing.renewal)
+            await self._renew()
+
+    async def _renew(self) -> None:
+        attempts, sent_at = list(self._pool), time.monotonic()
+        tickets = [attempt.ticket for attempt in attempts] + [each.ticket for each in self._outbox.unheard()]
+        # `lost` names jobs and not attempts, so only a job's latest attempt is sent.
+        latest = {ticket.job_id: ticket for ticket in sorted(tickets)}
+        stuck = {attempt.ticket for attempt in attempts if attempt.stuck}
+        if not latest or (lost := await self._api.renew(latest.values(), stuck)) is None:
+            return
+        for attempt in attempts:
+            attempt.lease_ends = sent_at + self._timing.lease
+        gone = {ticket for ticket in tickets if ticket.job_id in lost or ticket != latest[ticket.job_id]}
+        self._pool.stop("lost", lambda attempt: attempt.ticket in gone)
+
+    def _takes_jobs(self) -> bool:
+        return not self._stopping and self._pool.takes_jobs
+
+    def _free(self) -> int:
+        return self._slots - len(self._pool) - len(self._outbox) - self._asked
+
+    @contextlib.contextmanager
+    def _claiming(self, slots: int) -> Iterator[int]:
+        """Keeps slots for the answer to a claim. Gives how many suspects it may bring."""
+        suspects = not (self._suspect or self._asked_for_suspect)
+        self._asked_for_suspect |= suspects
+        self._asked += slots
+        self._claims += 1
+        try:
+            yield int(suspects)
+        finally:
+            self._asked_for_suspect &= not suspects
+            self._asked -= slots
+            self._claims -= 1
+            self._notify()
+
+    def _start(self, sent_at: float, claimed: list[msgspec.Raw]) -> None:
+        now, lease_ends, attempts = time.monotonic(), sent_at + self._timing.lease, []
+        for json in claimed:
+            job = _JOB_DECODER.decode(json)
+            ticket, is_async = Ticket(job.job_id, job.attempt), self._pool.kinds[job.kind].is_async
+            attempts.append(Attempt(job, ticket, bytes(json), is_async, now, lease_ends))
+            if job.suspect:
+                self._suspect = ticket
+        if self._stopping:
+            self._add_reports([release(attempt.ticket) for attempt in attempts])
+        elif attempts:
+            self._pool.add(attempts)
+
+    def _add_reports(self, reports: list[Report]) -> None:
+        if self._suspect and any(report.ticket == self._suspect for report in reports):
+            self._suspect = None
+        self._outbox.waiting += reports
+        self._notify()
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    async def _until(self, condition: Callable[[], object], seconds: float | None = None) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    await self._changed.wait()
+
+
+def _require_policies(kinds: dict[str, Kind], unenforced: dict[str, list[str]]) -> None:
+    """Only the queue can enforce what is declared on `@job`, and only if it was given the module."""
+    for kind, options in unenforced.items():
+        if needed := [name for name in options if name in kinds[kind].needs_queue]:
+            raise BridgeError(
+                f"job {kind} declares {' and '.join(needed)}, which the queue does not know of; "
+                "start `sbridge queue` with --jobs and a module that declares it too"
+            )
+    if unenforced:
+        log.warning("options_not_in_effect", options=unenforced, fix="start `sbridge queue` with --jobs")

@@ -8,7 +8,7 @@ import doctest
 import re
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 
@@ -19,7 +19,6 @@ from bridge import Job
 from bridge.jobs.definition import load_jobs
 from tests.support.processes import require
 from tests.support.queue import Clock, RunningQueue
-from tests.worker.helpers import RunningWorker
 
 DOCS = Path(__file__).parents[2] / "docs"
 MATCHING = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
@@ -62,7 +61,7 @@ def run_console(text):
 
 
 @pytest.mark.parametrize("page", ["jobs.md", "policies.md", "batches.md", "workers.md", "http-api.md"])
-def test_the_examples_print_what_they_show(page, tmp_path, monkeypatch):
+def test_the_examples_print_what_they_show(page, tmp_path, monkeypatch, sbridge):
     if "| jq" in (DOCS / page).read_text():
         require("curl")
         require("jq")
@@ -75,7 +74,9 @@ def test_the_examples_print_what_they_show(page, tmp_path, monkeypatch):
         monkeypatch.setenv("QUEUE_URL", queue.url)
         monkeypatch.setenv("QUEUE_TOKEN", "sesame")
         if jobs:
-            stack.enter_context(closing(RunningWorker(queue.url, jobs)))
+            sbridge.start(
+                "work", "--jobs", tmp_path / "documented.py", QUEUE_URL=queue.url, QUEUE_TOKEN="sesame"
+            )
         for language, text in blocks(page):
             if language == "pycon":
                 run_python(text, names)

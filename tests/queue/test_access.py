@@ -108,3 +108,18 @@ def test_the_window_slides_and_a_refusal_spends_nothing():
 )
 def test_when_requests_are_limited(settings, limited):
     assert QueueSettings.load(**settings).limits_requests is limited
+
+
+def test_only_workers_and_admins_see_the_arguments_of_a_coalescing_job(start):
+    queue = start(**TOKENS)
+    own = queue.submit(bearer("one"), args={"note": "own"})["job_id"]
+    for token in ("one", "two"):
+        shared = queue.submit(bearer(token), args={"note": token}, coalesce={"mode": "collect"})["job_id"]
+
+    def seen(job_id, token):
+        job = queue.expect(200, "GET", f"/v1/jobs/{job_id}", headers=bearer(token))
+        return job["args"], len(job["calls"])
+
+    assert seen(own, "one") == ({"note": "own"}, 0)
+    assert seen(shared, "two") == ({}, 0)
+    assert seen(shared, "worker") == seen(shared, "admin") == ({"note": "one"}, 2)

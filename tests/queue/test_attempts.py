@@ -1,9 +1,12 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import httpx
 import pytest
+from sqlalchemy import event
 
+from bridge.jobs.definition import JobDefinition
 from bridge.queue.timer import GRACE_SECONDS
 from tests.support.queue import Clock, ids, ticket
 from tests.support.waiting import until
@@ -79,7 +82,10 @@ def test_a_cancelled_running_job_keeps_its_slot_until_its_attempt_ends(queue, en
     jobs = [queue.add(concurrency=ONE) for _ in range(2)]
     job = queue.take(lease=5)
     queue.post(f"/v1/jobs/{jobs[0]}/cancel")
-    assert queue.work(renew=[ticket(job)], claim=1) == {"jobs": [], "lost": jobs[:1]}
+    for _ in range(2):
+        assert queue.work(renew=[ticket(job, stuck=True)], lease=5, claim=1) == {"jobs": [], "lost": jobs[:1]}
+        queue.advance(4)
+    assert "cannot be interrupted" in queue.job(jobs[0])["reason"]
     if ending == "report":
         assert queue.finish(job) == jobs[:1]
     else:
@@ -123,3 +129,66 @@ def test_workers_are_remembered_by_name(queue):
     queue.work(worker="one")
     queue.run(queue.service.timer.note_workers())
     assert queue.sql("SELECT seen_at FROM queue_workers WHERE id = 'one'") == [(queue.clock.now,)]
+
+
+def test_a_claim_says_which_jobs_have_a_concurrency_limit(queue):
+    queue.add(concurrency=ONE), queue.add(rate_limit=ONE), queue.add()
+    assert [job["has_concurrency_limit"] for job in queue.claim()] == [True, False, False]
+
+
+def test_suspects_are_handed_out_singly_and_hold_no_other_job_up(queue):
+    suspects = [queue.add(max_attempts=1) for _ in range(3)]
+    first, *others = queue.claim(lease=5)
+    assert queue.work(crashed=[ticket(job, error="signal 11") for job in others])["lost"] == []
+    queue.advance(5)
+    healthy = [queue.add() for _ in range(3)]
+    assert ids(queue.claim(1, suspects=0)) == healthy[:1]
+    claimed = queue.claim(2) + queue.claim()
+    assert ids(claimed) == [suspects[0], healthy[1], suspects[1], healthy[2]]
+    assert [job["suspect"] for job in (first, *claimed)] == [False, True, False, True, False]
+    for expected in ("ready", "failed"):
+        queue.work(crashed=[ticket(queue.take(), error="signal 11")])
+        assert (queue.status(suspects[2]), queue.job(suspects[2])["error"]) == (expected, "signal 11")
+    assert not queue.post(f"/v1/jobs/{suspects[2]}/retry")["suspect"]
+
+
+def test_an_errors_type_is_kept_until_the_next_attempt_ends(queue):
+    job_id = queue.add(retry_delay=0)
+    queue.fail(queue.take(), error_type="KeyError")
+    job = queue.take()
+    queue.work(renew=[ticket(job)])
+    assert queue.post("/v1/jobs/statuses", {"job_ids": [job_id]})["jobs"][0]["error_type"] == "KeyError"
+    queue.finish(job)
+    assert queue.job(job_id)["error_type"] is None
+
+
+def test_arguments_that_the_queue_takes_too_wait_uncharged_for_another_worker(start, database_url):
+    def first(order: int, gift: bool = False): ...
+    def second(order: int): ...
+
+    clock = Clock()
+    with start(database_url, clock=clock, jobs={"task": JobDefinition(first, kind="task")}) as before:
+        fits, outdated = (
+            before.add(args={"order": 1, **more}, max_attempts=2) for more in ({}, {"gift": True})
+        )
+    queue = start(database_url, clock=clock, jobs={"task": JobDefinition(second, kind="task")})
+    for expected in ("ready", "failed", "failed"):
+        queue.fail(*queue.claim(), error="args.order: no", retry=False, unfit=True)
+        queue.advance(15)
+        assert queue.statuses([fits, outdated]) == ["ready", expected]
+
+
+@pytest.mark.parametrize("stalled_at", ["the start", "the commit"])
+def test_the_claims_of_a_call_that_got_503_are_undone_uncharged(start, database_url, monkeypatch, stalled_at):
+    queue, going_on = start(database_url, clock=Clock()), threading.Event()
+    jobs = [queue.add(concurrency={"limit": 2}) for _ in range(3)]
+    monkeypatch.setattr("bridge.queue.store._PATIENCE", 0.5)
+    engine = queue.service.store._database.engine
+    event.listen(engine, "begin" if stalled_at == "the start" else "commit", lambda _: going_on.wait())
+    queue.expect(503, "POST", "/v1/work", {"worker": "unlucky", "claim": 5})
+    monkeypatch.undo()
+    going_on.set()
+    claimed = until(queue.claim)
+    assert [(job["job_id"], job["attempt"], job["suspect"]) for job in claimed] == [
+        (each, 1, False) for each in jobs[:2]
+    ]

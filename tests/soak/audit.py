@@ -2,11 +2,9 @@
 
 from collections import Counter, defaultdict
 
-from tests.soak.jobs import LIMITS
+from tests.soak.jobs import FAILING, GROUPS, LIMITS, RATE
 from tests.soak.system import WORKER_LEASE
 from tests.soak.traffic import CONFLICT
-
-_LAPSES_TO_FAIL = 3
 
 
 def audit(sent, evidence):
@@ -25,6 +23,7 @@ def _grouped(pairs):
 class _Run:
     def __init__(self, sent, evidence):
         self.evidence = evidence
+        self.kinds = {job.id: job.kind for job in evidence.jobs}
         self.messages = _grouped((message.correlation, message) for message in sent)
         correlations = {message.request: message.correlation for message in sent}
         self.jobs = _grouped(
@@ -65,32 +64,41 @@ def _jobs_ran(run):
         f"attempt {n} of {job} ran {len(runs)} times" for (job, n), runs in attempts.items() if runs[1:]
     )
     for job in run.evidence.jobs:
-        lapsed_out = job.lapses >= _LAPSES_TO_FAIL
-        if job.status != ("failed" if job.kind == "doomed" or lapsed_out else "succeeded"):
+        if job.status != ("failed" if job.kind in FAILING else "succeeded"):
             yield f"{job.id} ({job.kind}) is {job.status}"
-        elif not lapsed_out and not any(each.ended for each in attempts.get((job.id, job.attempt), ())):
+        elif job.kind not in FAILING and not any(each.ended for each in attempts[job.id, job.attempt]):
             yield f"{job.id} is {job.status}, but its last attempt never ran to its end"
 
 
-def _limits(run):
-    """An attempt counts from when its code began until that ended, or its lease lapsed if that was sooner."""
-    kinds, lapses, changes = {job.id: job.kind for job in run.evidence.jobs}, run.evidence.lapses, []
-    for (job_id, number), lapse in lapses.items():
+def _leases(run):
+    for (job_id, number), lapse in run.evidence.lapses.items():
         if lapse.at - lapse.claimed_at < WORKER_LEASE - 0.001:
             yield f"the lease of attempt {number} of {job_id} lapsed early"
-    for each in run.evidence.attempts:
-        lapse = lapses.get((each.job_id, each.number))
-        until = min(filter(None, (each.ended, lapse and lapse.at)), default=each.began)
-        if (kind := kinds.get(each.job_id)) in LIMITS and until > each.began:
-            changes += [
-                ((kind, each.key), (at, step, each.job_id)) for at, step in ((each.began, 1), (until, -1))
-            ]
-    for (kind, key), steps in _grouped(changes).items():
-        live = 0
+
+
+def _concurrency_limits(run):
+    """By its own notes, an attempt counts for as long as its code ran, whatever became of its lease."""
+    changes = [
+        ((GROUPS[run.kinds[each.job_id]], each.key), (at, step, each.job_id))
+        for each in run.evidence.attempts
+        if run.kinds.get(each.job_id) in GROUPS
+        for at, step in ((each.began, 1), (each.last_alive + 1e-6, -1))
+    ]
+    for (group, key), steps in _grouped(changes).items():
+        running = 0
         for at, step, job_id in sorted(steps):
-            live += step
-            if step > 0 and live > LIMITS[kind]:
-                yield f"{job_id} made {live} live leases on {kind} key {key}, at {at:.3f}"
+            running += step
+            if step > 0 and running > LIMITS[group]:
+                yield f"{job_id} made {running} attempts run at once on {group} key {key}, at {at:.3f}"
+
+
+def _rate_limits(run):
+    starts = sorted(
+        each.claimed_at for each in run.evidence.attempts if run.kinds.get(each.job_id) == "paced"
+    )
+    for first, last in zip(starts, starts[RATE.limit :], strict=False):
+        if last - first < RATE.per - 0.001:
+            yield f"{RATE.limit + 1} paced jobs started within {last - first:.3f} s, at {last:.3f}"
 
 
 def _events(run):
@@ -121,8 +129,10 @@ def _nothing_stuck(run):
 _CHECKS = {
     "every good correlation has exactly one job": _one_job_each,
     "the dead letters are the bad messages, each with its reason": _dead_letters,
-    "every job ran to its end, and no attempt twice": _jobs_ran,
-    "no live leases broke a limit": _limits,
+    "every healthy job succeeded, every other failed, and no attempt ran twice": _jobs_ran,
+    "no lease lapsed early": _leases,
+    "no more attempts ran at once than a concurrency limit allows": _concurrency_limits,
+    "the rate limit held": _rate_limits,
     "every request was told its events, in order": _events,
     "nothing is stuck": _nothing_stuck,
 }

@@ -25,7 +25,6 @@ class Job(NamedTuple):
     kind: str
     status: str
     attempt: int
-    lapses: int
     requests: list[str]  # several if it collected calls
 
 
@@ -33,8 +32,10 @@ class Attempt(NamedTuple):
     job_id: str
     number: int
     key: int
+    claimed_at: float
     began: float
-    ended: float | None  # None if its process was killed
+    last_alive: float
+    ended: bool  # false if its process was killed
 
 
 class Lapse(NamedTuple):
@@ -63,7 +64,7 @@ def leftovers(system):
 
 def gather(system):
     accepted = "SELECT correlation, job_id FROM bridge_correlations WHERE state = 'accepted'"
-    jobs = "SELECT id, kind, status, attempt, lapses, args || coalesce(later_calls, '') FROM queue_jobs"
+    jobs = "SELECT id, kind, status, attempt, args || coalesce(later_calls, '') FROM queue_jobs"
     lapses = """SELECT job.id, error.attempt, error.started_at, error.ended_at
         FROM queue_errors error JOIN queue_jobs job USING (seq) WHERE error.error LIKE '%lease lapsed%'"""
     return Evidence(
@@ -84,9 +85,9 @@ def _attempts_in(journal):
     notes = [
         json.loads(line) for line in journal.read_text().splitlines(keepends=True) if line.endswith("\n")
     ]
-    ends = {(job, number): at for job, number, _, moment, at in notes if moment == "ended"}
+    last = {(job, number): (at, moment == "ended") for job, number, *_, moment, at in notes}
     return [
-        Attempt(job, number, key, at, ends.get((job, number)))
-        for job, number, key, moment, at in notes
+        Attempt(job, number, key, claimed_at, at, *last[job, number])
+        for job, number, key, claimed_at, moment, at in notes
         if moment == "began"
     ]

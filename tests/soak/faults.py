@@ -32,7 +32,7 @@ class Faults:
                 )
         worker, seconds = random.choice(self._system.replicas["worker"]), random.uniform(1, 4)
         faults += [
-            (f"kill the child of {worker.name}", partial(self._kill_child, worker)),
+            (f"kill the children of {worker.name}", partial(self._kill_children, worker)),
             ("cut bus connections", partial(self._cut_bus, 0)),
             ("take the bus away", partial(self._cut_bus, random.uniform(1, 4))),
             ("restart the database", partial(self._restart_postgres, seconds))
@@ -53,13 +53,12 @@ class Faults:
             await asyncio.sleep(_FREEZE_SECONDS)
             replica.process.signal_all(signal.SIGCONT)
 
-    async def _kill_child(self, worker):
-        """Its supervisor has to replace it."""
+    async def _kill_children(self, worker):
+        """Their supervisor has to replace them."""
         async with worker.under_fault:
-            for pid in (int(journal.stem) for journal in self._system.journals()):
+            for pid in await asyncio.to_thread(worker.process.children):
                 with suppress(ProcessLookupError):
-                    if os.getpgid(pid) == worker.process.popen.pid:
-                        os.kill(pid, signal.SIGKILL)
+                    os.kill(pid, signal.SIGKILL)
 
     async def _drop_replies(self, role, count):
         self._system.proxies[role].to_drop += count

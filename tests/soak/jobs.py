@@ -1,65 +1,106 @@
-"""The soak's jobs. Each attempt notes when it began and ended, in a file that outlives its process."""
+"""The soak's jobs. Each attempt notes when it was running, in a file that outlives its process."""
 
 import asyncio
 import json
+import math
 import os
+import signal
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 from bridge import Coalesce, Concurrency, PermanentError, RateLimit, current_job, job
 
-LIMITS = {"exclusive": 1, "shared": 3}
+LIMITS = {"exclusive": 1, "shared": 3}  # by group
+GROUPS = {"exclusive": "exclusive", "threaded": "exclusive", "overrunning": "exclusive", "shared": "shared"}
+RATE = RateLimit(limit=15, per=1)
+FAILING = {"doomed", "crashing", "overrunning"}
+
+_EXCLUSIVE = Concurrency(key="{key}", limit=LIMITS["exclusive"], group="exclusive")
+_STEP = 0.05
+
+
+def _note(key, moment):
+    running = current_job()
+    note = [running.job_id, running.attempt, key, running.started_at.timestamp(), moment, time.time()]
+    with Path(f"{os.getpid()}.attempts").open("a") as journal:
+        journal.write(json.dumps(note) + "\n")
 
 
 @contextmanager
 def _noted(key):
-    running = current_job()
-
-    def note(moment):
-        with Path(f"{os.getpid()}.attempts").open("a") as journal:
-            journal.write(json.dumps([running.job_id, running.attempt, key, moment, time.time()]) + "\n")
-
-    note("began")
+    _note(key, "began")
     try:
-        yield running
+        yield
     finally:
-        note("ended")
+        _note(key, "ended")
+
+
+def _steps(key, seconds):
+    """An attempt that is killed notes no end, so it notes that it is alive between short sleeps."""
+    count = math.ceil(seconds / _STEP)
+    for number in range(count):
+        if number:
+            _note(key, "alive")
+        yield seconds / count
+
+
+def _work(key, seconds):
+    with _noted(key):
+        for step in _steps(key, seconds):
+            time.sleep(step)
+
+
+async def _await_work(key, seconds):
+    with _noted(key):
+        for step in _steps(key, seconds):
+            await asyncio.sleep(step)
 
 
 @job
 def plain(request: str, key: int, seconds: float) -> None:
-    with _noted(key):
-        time.sleep(seconds)
+    _work(key, seconds)
 
 
-@job(concurrency=Concurrency(key="{key}", limit=LIMITS["exclusive"]))
+@job(concurrency=_EXCLUSIVE)
 async def exclusive(request: str, key: int, seconds: float) -> None:
-    with _noted(key):
-        await asyncio.sleep(seconds)
+    await _await_work(key, seconds)
+
+
+@job(concurrency=_EXCLUSIVE)
+def threaded(request: str, key: int, seconds: float) -> None:
+    _work(key, seconds)
 
 
 @job(concurrency=Concurrency(key="{key}", limit=LIMITS["shared"]), retry_delay=0.2)
 async def shared(request: str, key: int, seconds: float) -> None:
-    with _noted(key) as running:
-        await asyncio.sleep(seconds)
-        if key == 0 and running.attempt == 1:
-            raise RuntimeError("the first attempt fails")
+    await _await_work(key, seconds)
+    if key == 0 and current_job().attempt == 1:
+        raise RuntimeError("the first attempt fails")
 
 
 @job(coalesce=Coalesce(key="{key}", mode="collect", debounce=0.2, max_wait=1))
 async def gathered(request: str, key: int, seconds: float) -> None:
-    with _noted(key):
-        await asyncio.sleep(seconds)
+    await _await_work(key, seconds)
 
 
-@job(rate_limit=RateLimit(limit=50, per=1))
+@job(rate_limit=RATE)
 async def paced(request: str, key: int, seconds: float) -> None:
-    with _noted(key):
-        await asyncio.sleep(seconds)
+    await _await_work(key, seconds)
 
 
 @job
 async def doomed(request: str, key: int, seconds: float) -> None:
     with _noted(key):
         raise PermanentError("no attempt can succeed")
+
+
+@job
+def crashing(request: str, key: int, seconds: float) -> None:
+    _work(key, seconds)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@job(concurrency=_EXCLUSIVE, timeout=0.3, max_attempts=2, retry_delay=0.2)
+def overrunning(request: str, key: int, seconds: float) -> None:
+    _work(key, 600)

@@ -5,6 +5,7 @@ import pytest
 
 from tests.soak.audit import audit
 from tests.soak.evidence import Attempt, Evidence, Job, Lapse
+from tests.soak.jobs import RATE
 from tests.soak.traffic import CONFLICT, Sent, plan
 
 SENT = [
@@ -29,16 +30,18 @@ OTHER_EVENTS = [
     event("contested", "succeeded", "j2"),
 ]
 FIRST, SECOND = (
-    Job("j1", "exclusive", "succeeded", 1, 0, ["m1"]),
-    Job("j2", "exclusive", "succeeded", 2, 1, ["m5"]),
+    Job("j1", "exclusive", "succeeded", 1, ["m1"]),
+    Job("j2", "threaded", "succeeded", 2, ["m5"]),
 )
-# The worker of j2 froze, and ran on beside j1 after its lease had lapsed.
-RAN, FROZEN, RAN_AGAIN = Attempt("j1", 1, 0, 15, 16), Attempt("j2", 1, 0, 10, 30), Attempt("j2", 2, 0, 17, 18)
+# The first attempt of j2 was killed before its lease lapsed.
+KILLED = Attempt("j2", 1, 0, 10, 10, 14, ended=False)
+RAN, RAN_AGAIN = Attempt("j1", 1, 0, 15, 15, 16, ended=True), Attempt("j2", 2, 0, 17, 17, 18, ended=True)
+BURST = [RAN._replace(number=number) for number in range(1, RATE.limit + 2)]
 SOUND = Evidence(
     dead_letters=[("m3", "Rejected422"), ("m4", CONFLICT)],
     ledger={"good": "j1", "contested": "j2"},
     jobs=[FIRST, SECOND],
-    attempts=[RAN, FROZEN, RAN_AGAIN],
+    attempts=[RAN, KILLED, RAN_AGAIN],
     lapses={("j2", 1): Lapse(10, 14.5)},
     events=[ACCEPTED, SUCCEEDED, ACCEPTED, *OTHER_EVENTS],
 )
@@ -65,10 +68,14 @@ def test_a_sound_run_has_no_problem():
         ({"dead_letters": [("m3", "Rejected422"), ("m5", CONFLICT)]}, "m5 should not be a dead letter"),
         ({"dead_letters": [*SOUND.dead_letters, ("m2", "MaxDeliveryCountExceeded")]}, "m2 should not be"),
         ({"jobs": [FIRST._replace(status="failed"), SECOND]}, "j1 (exclusive) is failed"),
-        ({"attempts": [RAN._replace(ended=None), RAN_AGAIN]}, "never ran to its end"),
-        ({"attempts": [RAN, RAN_AGAIN, Attempt("j1", 1, 0, 20, 21)]}, "attempt 1 of j1 ran 2 times"),
-        ({"lapses": {}}, "j1 made 2 live leases"),
-        ({"attempts": [RAN._replace(began=14), FROZEN._replace(ended=None), RAN_AGAIN]}, "2 live leases"),
+        ({"attempts": [RAN._replace(ended=False), RAN_AGAIN]}, "never ran to its end"),
+        (
+            {"attempts": [RAN, RAN_AGAIN, RAN._replace(began=20, last_alive=21)]},
+            "attempt 1 of j1 ran 2 times",
+        ),
+        ({"jobs": [FIRST._replace(kind="crashing"), SECOND]}, "j1 (crashing) is succeeded"),
+        ({"attempts": [RAN, KILLED._replace(last_alive=15.5), RAN_AGAIN]}, "j1 made 2 attempts run at once"),
+        ({"jobs": [FIRST._replace(kind="paced"), SECOND], "attempts": BURST}, "paced jobs started within"),
         ({"lapses": {("j2", 1): Lapse(10, 11)}}, "lapsed early"),
         ({"events": [SUCCEEDED, ACCEPTED, ACCEPTED, *OTHER_EVENTS]}, "good was told"),
         ({"events": [ACCEPTED, ACCEPTED, *OTHER_EVENTS]}, "good was told"),

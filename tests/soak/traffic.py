@@ -3,7 +3,8 @@
 import json
 from typing import NamedTuple
 
-_KINDS = {"plain": 35, "exclusive": 25, "shared": 20, "gathered": 12, "paced": 6, "doomed": 2}
+_KINDS = {"plain": 35, "exclusive": 15, "threaded": 10, "shared": 20, "gathered": 12, "paced": 6}
+_KINDS |= {"doomed": 2, "crashing": 0.3, "overrunning": 0.3}
 _KEYS = {"shared": 3}
 _USUAL_KEYS = 12
 _DUPLICATES, _BAD = 0.2, 0.03

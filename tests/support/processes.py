@@ -71,6 +71,10 @@ class Process:
         """The exit code, once there is one."""
         return self.popen.wait(PATIENCE)
 
+    def children(self):
+        found = subprocess.run(["pgrep", "-P", str(self.popen.pid)], capture_output=True, text=True)
+        return [int(pid) for pid in found.stdout.split()]
+
     def terminate(self):
         """SIGTERM to the first process only, as a container runtime sends it. Gives the exit code."""
         self.popen.terminate()

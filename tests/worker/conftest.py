@@ -1,34 +1,37 @@
-import threading
-from contextlib import ExitStack, closing
+import json
+import sys
+from pathlib import Path
 
 import pytest
 
-from bridge.jobs.definition import JobDefinition
-from tests.support.queue import Clock, RunningQueue
-from tests.worker.helpers import RunningWorker
+from tests.support.queue import RunningQueue
+from tests.worker.helpers import JOBS, LEASE, Trail
+
+# The defaults, scaled down together with the lease.
+QUICK = {"lease": LEASE, "clean_up": 1, "stall_notice": 0.5, "restart": 0.1, "restart_after_bad_start": 0.5}
 
 
 @pytest.fixture
 def queue(tmp_path):
-    """Its clock stands still, so no lease lapses unless a test says so."""
-    with RunningQueue(f"sqlite:///{tmp_path}/queue.db", clock=Clock()) as running:
+    """Its clock is the real one, so a lease that is not renewed lapses."""
+    with RunningQueue(f"sqlite:///{tmp_path}/queue.db") as running:
         yield running
 
 
 @pytest.fixture
-def gate():
-    """Jobs that wait for it go on when the test opens it, or ends."""
-    event = threading.Event()
-    yield event
-    event.set()
+def trail(sbridge):
+    return Trail(sbridge.folder)
 
 
 @pytest.fixture
-def work(queue, gate):
-    def start(*functions, url=queue.url, **options):
-        definitions = {each.__name__: JobDefinition(each, kind=each.__name__) for each in functions}
-        return stack.enter_context(closing(RunningWorker(url, definitions, **options)))
+def work(sbridge, queue, trail):
+    """Starts a real worker. Other keywords change its `Timing`."""
 
-    with ExitStack() as stack:
-        yield start
-        gate.set()
+    def start(jobs=JOBS, url=queue.url, processes=1, concurrency=16, **timing):
+        options = {"jobs": str(jobs), "processes": processes, "concurrency": concurrency}
+        script = Path(__file__).with_name("scaled_worker.py")
+        return sbridge.spawn(
+            sys.executable, "-P", script, json.dumps([options, QUICK | timing]), QUEUE_URL=url
+        )
+
+    return start

@@ -1,49 +1,83 @@
-import asyncio
+import contextlib
+import socket
+import subprocess
 import threading
-from concurrent.futures import Future
-from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
-from bridge import Client
-from bridge.jobs.connection import Connection
-from bridge.worker.line import Line, Terms
-from bridge.worker.worker import Timing, Worker
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import until
 
-QUICK = Timing(poll=0.05, renewal=0.02, grace=PATIENCE, clean_up=PATIENCE, last_call=PATIENCE)
+JOBS = Path(__file__).with_name("jobs.py")
+LEASE = 4
+ONE = {"limit": 1, "group": "one"}
 
 
-class RunningWorker:
-    """A worker in a thread of the test's own process. Keywords change its `Timing`."""
+class Note(NamedTuple):
+    job_id: str
+    attempt: int
+    pid: int
+    at: float
 
-    def __init__(self, url, definitions, concurrency=4, queues=None, **timing):
-        made, self._ended = Future(), Future()
 
-        async def run():
-            line = Line(Connection.load(QUEUE_URL=url), Terms(list(definitions), queues))
-            with Client(url) as client:
-                worker = Worker(definitions, line, client, concurrency, replace(QUICK, **timing))
-                made.set_result((worker, asyncio.get_running_loop()))
-                running = asyncio.create_task(worker.run())
-                await asyncio.wait([running])
-                await line.close()
-                self._ended.set_result(running)
+class Trail:
+    """The notes that jobs have written, and the files that they wait for."""
 
-        threading.Thread(target=asyncio.run, args=[run()], daemon=True).start()
-        self.worker, self._loop = made.result(PATIENCE)
+    def __init__(self, folder):
+        self.folder = folder
+        (folder / "trail").touch()
 
-    def ask_to_stop(self):
-        self._loop.call_soon_threadsafe(self.worker.stop)
+    def __call__(self, word, *job_ids):
+        rows = (line.split() for line in (self.folder / "trail").read_text().splitlines())
+        notes = [Note(row[1], int(row[2]), int(row[3]), float(row[4])) for row in rows if row[0] == word]
+        return [note for note in notes if not job_ids or note.job_id in job_ids]
 
-    def left_over(self):
-        """Once it has ended: by job, the `ok` of each report that it left. None is a release."""
-        return {report.job_id: report.ok for report in self._ended.result(PATIENCE).result()}
+    def started(self, *job_ids):
+        until(lambda: all(self("start", each) for each in job_ids), "the jobs to start")
+
+    def attempts(self, *job_ids):
+        """For each job, how often it has started."""
+        return [len(self("start", each)) for each in job_ids]
+
+    def open(self, name="gate"):
+        (self.folder / name).touch()
+
+
+class Cable:
+    """A way to the queue that can go silent."""
+
+    def __init__(self, url):
+        self._port, self._listener = int(url.rpartition(":")[2]), socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.connected = True
+        threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self):
-        if not self._ended.done():
-            self.ask_to_stop()
-            self._ended.result(PATIENCE)
+        self._listener.close()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                ends = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._port))
+                for pair in (ends, ends[::-1]):
+                    threading.Thread(target=self._relay, args=pair, daemon=True).start()
+
+    def _relay(self, source, sink):
+        with source, contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                if self.connected:
+                    sink.sendall(data)
+            sink.shutdown(socket.SHUT_RDWR)
 
 
 def reaches(queue, job_id, status):
     until(lambda: queue.status(job_id) == status, lambda: f"{status}, but the job is {queue.job(job_id)}")
     return queue.job(job_id)
+
+
+def all_succeed(queue, job_ids):
+    return [reaches(queue, each, "succeeded") for each in job_ids]
+
+
+def alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return state.strip()[:1] not in ("", "Z")

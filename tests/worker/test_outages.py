@@ -1,36 +1,64 @@
-"""The worker and a queue that is away or refuses."""
+"""The worker and a queue that is away, out of reach or refuses."""
+
+import signal
+from contextlib import closing
 
 import httpx
 import pytest
 import respx
 
+from bridge import QueueError
 from bridge.jobs.connection import Connection
-from bridge.worker.line import Line, Terms
-from bridge.worker.reports import MAX_REPORT_BYTES, Outbox, release, success
+from bridge.worker.reports import MAX_REPORT_BYTES, Outbox, Ticket, release, success
+from bridge.worker.timing import Timing
+from bridge.worker.work_api import WorkApi
 from tests.support.processes import free_port
-from tests.support.queue import Clock, RunningQueue
+from tests.support.queue import RunningQueue
 from tests.support.waiting import until
-from tests.worker.helpers import reaches
+from tests.worker.helpers import ONE, Cable, alive, reaches
 
 
-def test_it_waits_for_the_queue_and_loses_no_finish_while_that_is_away(tmp_path, work, gate):
-    runs, port, database = [], free_port(), f"sqlite:///{tmp_path}/other.db"
+def test_it_waits_for_the_queue_and_loses_no_finish_while_that_is_away(tmp_path, work, trail):
+    port, database = free_port(), f"sqlite:///{tmp_path}/other.db"
+    worker = work(url=f"http://127.0.0.1:{port}")
+    until(lambda: "queue_unavailable" in worker.stderr)
+    with RunningQueue(database, port=port) as queue:
+        trail.started(job_id := queue.add(kind="plain"))
+    trail.open()
+    until(lambda: trail("end"))
+    with RunningQueue(database, port=port) as queue:
+        assert reaches(queue, job_id, "succeeded")["attempt"] == 1
+        reaches(queue, queue.add(kind="pid"), "succeeded")
 
-    def task():
-        runs.append(1)
-        return gate.wait()
 
-    worker = work(task, url=f"http://127.0.0.1:{port}")
-    with RunningQueue(database, port=port, clock=Clock()) as queue:
-        job_id = queue.add()
-        until(lambda: runs)
-    gate.set()
-    until(lambda: not worker.worker.busy)
-    with RunningQueue(database, port=port, clock=Clock()) as queue:
-        assert reaches(queue, job_id, "succeeded")["result"] is True
-        assert runs == [1]
-        reaches(queue, queue.add(), "succeeded")
-        worker.close()
+@pytest.mark.parametrize("fault", ["cut off", "frozen"])
+def test_a_job_with_a_limit_stops_before_its_lease_lapses_and_others_run_on(queue, work, trail, fault):
+    limited, free = queue.add(kind="ticking", concurrency=ONE), queue.add(kind="plain")
+    with closing(Cable(queue.url)) as cable:
+        worker = work(url=cable.url)
+        until(lambda: trail("tick") and trail("start", free))
+        work()
+        if fault == "frozen":
+            worker.signal_all(signal.SIGSTOP)
+        cable.connected = False
+        assert reaches(queue, limited, "succeeded")["attempt"] == 2
+    assert trail("tick")[-1].at < trail("start", limited)[0].at
+    assert not alive(trail("tick")[0].pid)
+    assert alive(trail("start", free)[0].pid)
+
+
+def test_a_job_with_a_limit_is_restarted_uncharged_by_an_outage_that_outlasts_its_lease(
+    tmp_path, work, trail
+):
+    port, database = free_port(), f"sqlite:///{tmp_path}/other.db"
+    with RunningQueue(database, port=port) as queue:
+        work(url=queue.url)
+        trail.started(job_id := queue.add(kind="awaited", concurrency=ONE, max_attempts=1))
+    until(lambda: trail("end"))
+    trail.open()
+    with RunningQueue(database, port=port) as queue:
+        done = reaches(queue, job_id, "succeeded")
+    assert (done["attempt"], done["suspect"]) == (2, False)
 
 
 @pytest.mark.anyio
@@ -39,17 +67,25 @@ def test_it_waits_for_the_queue_and_loses_no_finish_while_that_is_away(tmp_path,
     [httpx.ReadTimeout(""), httpx.Response(503), httpx.Response(401), httpx.Response(200, text="<html>")],
 )
 async def test_a_report_is_kept_until_the_queue_has_heard_it(fault):
-    line, outbox = Line(Connection.load(), Terms()), Outbox([success("a", 1, 42), release("b", 1)])
+    api = WorkApi(Connection.load(), None, Timing())
+    outbox = Outbox([success(Ticket("a", 1), 42), release(Ticket("b", 1))])
     with respx.mock:
         route = respx.post("http://127.0.0.1:8080/v1/work")
         route.side_effect = [fault, httpx.Response(200, json={"jobs": [], "lost": []})]
         while outbox:
-            await line.report(outbox, outbox.take(10))
+            await api.report(outbox, outbox.take(10))
     first, second = (call.request.content for call in route.calls)
     assert first == second
     assert b'"result":42' in first
 
 
+@pytest.mark.anyio
+async def test_a_queue_of_the_first_version_is_named_as_the_cause():
+    with respx.mock, pytest.raises(QueueError, match="upgrade it first"):
+        respx.post("http://127.0.0.1:8080/v1/work").respond(422, json={"detail": "declared: unknown field"})
+        await WorkApi(Connection.load(), None, Timing()).greet({"ship": []})
+
+
 def test_large_results_are_spread_over_requests():
-    outbox = Outbox(success(name, 1, "x" * (MAX_REPORT_BYTES // 2 - 100)) for name in "abc")
-    assert [[report.job_id for report in outbox.take(10)] for _ in range(2)] == [["a", "b"], ["c"]]
+    outbox = Outbox(success(Ticket(name, 1), "x" * (MAX_REPORT_BYTES // 2 - 100)) for name in "abc")
+    assert [[report.ticket.job_id for report in outbox.take(10)] for _ in range(2)] == [["a", "b"], ["c"]]

@@ -1,127 +1,78 @@
-"""Leases, timeouts, cancels and stopping."""
+"""Timeouts, cancels, lost leases and stopping."""
 
-import asyncio
-from types import SimpleNamespace
+import signal
 
 import pytest
 
-from bridge import current_job
 from tests.support.waiting import until
-from tests.worker.helpers import reaches
-
-
-@pytest.fixture
-def jobs(gate):
-    """Functions that last until the gate opens, with the attempts that started and were cleaned up."""
-    started, cleaned = [], []
-
-    def plain():
-        started.append(current_job().attempt)
-        gate.wait()
-
-    async def awaited():
-        started.append(current_job().attempt)
-        try:
-            while not gate.is_set():  # noqa: ASYNC110
-                await asyncio.sleep(0.005)
-        finally:
-            await asyncio.sleep(0)
-            cleaned.append(current_job().attempt)
-
-    async def blocking():
-        plain()
-
-    return SimpleNamespace(all=(plain, awaited, blocking), started=started, cleaned=cleaned)
-
-
-@pytest.mark.parametrize("kind", ["plain", "blocking"])
-def test_a_lease_is_renewed_even_while_the_event_loop_is_blocked(queue, work, jobs, gate, kind):
-    job_id = queue.add(kind=kind)
-    work(*jobs.all)
-    for _ in range(3):
-        until(lambda: queue.sql("SELECT due_at FROM queue_jobs") == [(queue.clock.now + 60,)])
-        queue.advance(50)
-    gate.set()
-    assert reaches(queue, job_id, "succeeded")["attempt"] == 1
-
-
-def test_an_async_job_is_cancelled_at_its_timeout_and_the_worker_goes_on(queue, work, jobs, gate):
-    work(*jobs.all)
-    job_id = queue.add(kind="awaited", timeout=0.02, max_attempts=2, retry_delay=0)
-    failed = reaches(queue, job_id, "failed")
-    assert (failed["attempt"], "timeout of 0.02 s" in failed["error"]) == (2, True)
-    assert jobs.cleaned == jobs.started
+from tests.worker.helpers import ONE, all_succeed, reaches
 
 
 def test_a_timeout_stands_though_the_job_swallows_it(queue, work):
-    async def task():
-        try:
-            await asyncio.Event().wait()
-        except asyncio.CancelledError:
-            return "fine"
-
-    work(task)
-    assert "timed out" in reaches(queue, queue.add(timeout=0.02, max_attempts=1), "failed")["error"]
+    work()
+    failed = reaches(queue, queue.add(kind="swallowing", timeout=0.02, max_attempts=1), "failed")
+    assert (failed["error"], failed["suspect"]) == (
+        "timed out: still running after its timeout of 0.02 s",
+        False,
+    )
 
 
-def test_a_cancelled_job_is_stopped_before_its_slot_is_freed(queue, work, jobs):
-    first, second = (queue.add(kind="awaited", concurrency={"limit": 1}) for _ in range(2))
-    work(*jobs.all)
-    until(lambda: jobs.started)
+def test_a_cancelled_job_is_stopped_before_its_slot_is_freed(queue, work, trail):
+    first, second = (queue.add(kind="awaited", concurrency=ONE) for _ in range(2))
+    work()
+    trail.started(first)
     queue.post(f"/v1/jobs/{first}/cancel")
-    reaches(queue, second, "running")
-    assert (queue.status(first), jobs.cleaned) == ("cancelled", [1])
+    trail.started(second)
+    assert queue.status(first) == "cancelled"
+    assert trail("end", first)[0].at < trail("start", second)[0].at
 
 
-def test_an_attempt_that_lost_its_lease_stops_and_the_next_one_does_not(queue, work, jobs, gate):
+def test_an_attempt_that_lost_its_lease_stops_and_the_next_one_does_not(queue, work, trail):
     job_id = queue.add(kind="awaited")
-    work(*jobs.all)
-    until(lambda: jobs.started)
+    work()
+    trail.started(job_id)
     queue.work(release=[{"job_id": job_id, "attempt": 1}])  # to the worker, the same as a lapse
-    until(lambda: jobs.cleaned == [1] and jobs.started == [1, 2])
-    gate.set()
+    until(lambda: trail("end") and trail.attempts(job_id) == [2])
+    trail.open()
     assert reaches(queue, job_id, "succeeded")["attempt"] == 2
 
 
-@pytest.mark.parametrize("kind", ["plain", "blocking"])
-def test_a_job_that_cannot_be_stopped_ends_the_worker_which_frees_nothing_still_running(
-    queue, work, jobs, kind
-):
-    other = queue.add(kind="plain")
-    worker = work(*jobs.all, clean_up=0.02)
-    until(lambda: jobs.started)
-    stuck = queue.add(kind=kind)
-    until(lambda: len(jobs.started) == 2)
-    queue.post(f"/v1/jobs/{stuck}/cancel")
-    assert worker.left_over() == {stuck: None, other: None}
-    assert worker.worker.busy
-    assert queue.counts() == {"running": 2}
-
-
-def test_stopping_lets_running_jobs_finish_and_claims_no_more(queue, work, jobs, gate):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_lets_running_jobs_finish_and_claims_no_more(queue, work, trail, number):
     first, second = queue.add(kind="plain"), queue.add(kind="plain")
-    worker = work(*jobs.all, concurrency=1)
-    until(lambda: jobs.started)
-    worker.ask_to_stop()
-    gate.set()
-    assert worker.left_over() == {first: True} or queue.status(first) == "succeeded"
-    assert (queue.job(second)["attempt"], worker.worker.busy) == (0, False)
+    worker = work(concurrency=1)
+    trail.started(first)
+    worker.signal_all(number)
+    until(lambda: "worker_stopping" in worker.stderr)
+    trail.open()
+    assert (worker.code, queue.status(first), queue.job(second)["attempt"]) == (0, "succeeded", 0)
 
 
-def test_stopping_releases_what_outlasts_the_grace(queue, work, jobs):
-    plain, awaited = queue.add(kind="plain"), queue.add(kind="awaited")
-    worker = work(*jobs.all, grace=0)
-    until(lambda: len(jobs.started) == 2)
-    worker.ask_to_stop()
-    left = worker.left_over()
-    assert left == {plain: None, awaited: None} or (left, queue.status(awaited)) == ({plain: None}, "ready")
-    assert jobs.cleaned == [1]
+def test_stopping_releases_what_outlasts_the_grace(queue, work, trail):
+    jobs = [queue.add(kind=kind, max_attempts=1) for kind in ("plain", "awaited")]
+    worker = work(grace=0.2)
+    trail.started(*jobs)
+    assert worker.terminate() == 0
+    assert [note.job_id for note in trail("end")] == jobs[1:]
+    assert [(job["status"], job["suspect"]) for job in map(queue.job, jobs)] == [("ready", False)] * 2
+    trail.open()
+    work()
+    all_succeed(queue, jobs)
 
 
-def test_a_job_that_a_poll_brings_after_the_stop_is_released_unstarted(queue, work, jobs):
-    worker = work(*jobs.all, poll=30)
-    until(lambda: worker.worker._asked)
-    worker.ask_to_stop()
+def test_a_second_interrupt_waits_for_nothing(queue, work, trail):
+    worker = work(grace=600)
+    trail.started(queue.add(kind="plain"))
+    worker.signal_all(signal.SIGINT)
+    until(lambda: "worker_stopping" in worker.stderr)
+    worker.signal_all(signal.SIGINT)
+    assert worker.code == 0
+
+
+def test_a_job_that_a_poll_brings_after_the_stop_is_released_unstarted(queue, work, trail):
+    worker = work()
+    reaches(queue, queue.add(kind="pid"), "succeeded")
+    worker.popen.terminate()
+    until(lambda: "worker_stopping" in worker.stderr)
     job_id = queue.add(kind="plain")
-    assert worker.left_over() == {job_id: None} or queue.status(job_id) == "ready"
-    assert (queue.job(job_id)["attempt"], jobs.started) == (1, [])
+    assert (worker.code, queue.status(job_id), trail("start")) == (0, "ready", [])

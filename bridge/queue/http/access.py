@@ -50,14 +50,14 @@ class Access:
         }
         self._roles = {_hashed(token.encode()): role for role in tokens for token in tokens[role]}
 
-    def admit(self, call: str, headers: Headers) -> bytes:
-        """`call` is a method and a path. Gives a name for the caller, which is no secret."""
+    def admit(self, call: str, headers: Headers) -> tuple[bytes, Role]:
+        """`call` is a method and a path. Gives a name for the caller, which is no secret, and its role."""
         if not self._roles:
             _require_local(headers)
-            return b""
+            return b"", Role.ADMIN
         needed = next((role for pattern, role in _NEEDS if pattern.fullmatch(call)), Role.ADMIN)
         if needed is Role.ANYONE:
-            return b""
+            return b"", Role.ANYONE
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         given = _hashed(token.strip())
         roles = [role for known, role in self._roles.items() if hmac.compare_digest(known, given)]
@@ -67,7 +67,7 @@ class Access:
             )
         if roles[0] < needed:
             raise Refusal(403, f"this call needs a token from QUEUE_{needed.name}_TOKENS")
-        return given
+        return given, roles[0]
 
 
 def _hashed(token: bytes) -> bytes:

@@ -57,7 +57,7 @@ class App:
             scope["query_string"] = b"&".join(part for part in query.split(b"&") if part.partition(b"=")[2])
         call, request = f"{scope['method']} {scope['path']}", Request(scope, receive)
         try:
-            caller = self._access.admit(call, dict(scope["headers"]))
+            caller, scope["role"] = self._access.admit(call, dict(scope["headers"]))
             if self._limit and call in LIMITED_CALLS:
                 self._limit.spend(caller)
             answer = await _HOT_ROUTES[call](request) if call in _HOT_ROUTES else self._api

@@ -8,6 +8,7 @@ from pydantic import Field
 from bridge.jobs import wire
 from bridge.jobs.policies import Model
 from bridge.queue import calls, operations, reading
+from bridge.queue.http.access import Role
 from bridge.queue.http.bodies import TheQueue, read_json, reply, takes
 
 router = APIRouter(prefix="/v1", tags=["Jobs"])
@@ -47,8 +48,10 @@ async def read_statuses(service: TheQueue, request: Request) -> Response:
 
 
 @router.get("/jobs/{job_id}", response_model=wire.Job)
-async def read_job(service: TheQueue, job_id: str) -> Response:
-    return reply(await service.store.read(reading.get_job, job_id), headers=_STATUSES_LINK)
+async def read_job(service: TheQueue, request: Request, job_id: str) -> Response:
+    """To a submit token, the `args` and `calls` of a coalescing job are empty."""
+    job = await service.store.read(reading.get_job, job_id, for_submitter=request.scope["role"] < Role.WORKER)
+    return reply(job, headers=_STATUSES_LINK)
 
 
 @router.post("/jobs/{job_id}/cancel", response_model=wire.Job)

@@ -66,8 +66,10 @@ async def submit_jobs(request: Request) -> Response:
 async def work(request: Request) -> Response:
     """Records what has finished, releases and renews, and then claims, waiting up to `wait` for a job."""
     queue = await queue_of(request)
-    answer = await queue.work(calls.validate(wire.WorkRequest, await read_json(request)), request.receive)
-    return reply({"jobs": answer.jobs, "lost": answer.lost})
+    sent = calls.validate(wire.WorkRequest, await read_json(request))
+    answer = await queue.work(sent, request.receive)
+    asked = {} if sent.declared is None else {"unenforced": queue.unenforced(sent.declared)}
+    return reply({"jobs": answer.jobs, "lost": answer.lost, **asked})
 
 
 def header_fields(request: Request) -> dict[str, str]:

@@ -5,7 +5,7 @@ import orjson
 from bridge.jobs.wire import PENDING, Status
 from bridge.queue.page.rows import views
 from bridge.queue.reading import View, paused_queues
-from bridge.queue.storage.records import Policies
+from bridge.queue.storage.records import parse_policies
 from bridge.queue.storage.schema import IN_A_SLOT, RATE_LIMITED
 from bridge.queue.storage.sql import Sql
 
@@ -45,7 +45,7 @@ def holders(sql: Sql, slots: list[str], most: int) -> dict[str, list[View]]:
 def _put_off_by(job: View, now: float) -> str:
     if job["attempt"]:
         return "retry"
-    policy = Policies.model_validate_json(job["policies"] or "{}").coalesce
+    policy = parse_policies(job["policies"]).coalesce
     return "debounce" if policy and policy.debounce and job["due_at"] <= now + policy.debounce else "delay"
 
 

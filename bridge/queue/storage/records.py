@@ -35,8 +35,8 @@ class Policies(BaseModel):
 
 
 @lru_cache(maxsize=256)
-def _parse_policies(stored: str) -> Policies:
-    return Policies.model_validate_json(stored)
+def parse_policies(stored: str | None) -> Policies:
+    return Policies.model_validate_json(stored or "{}")
 
 
 @dataclass(slots=True)
@@ -58,7 +58,7 @@ class Job:
     due_at: float | None = None  # when a scheduled job falls due, or a running one's lease lapses
     attempt: int = 0
     failures: int = 0
-    lapses: int = 0
+    lapses: int = 0  # attempts that ended in a crash or a lapse; above 0, the job is a suspect
     worker: str | None = None  # of the last attempt, unless its lease lapsed
     started_at: float | None = None
     ended_at: float | None = None
@@ -77,10 +77,11 @@ class Job:
     later_calls: str | None = None  # added to those stored; each starts with a comma
     result: str | None = None
     error: str | None = None
+    error_type: str | None = None  # written whenever `error` is
 
     @property
     def policy(self) -> Policies:
-        return _parse_policies(self.policies or "{}")
+        return parse_policies(self.policies)
 
 
 @dataclass(slots=True)

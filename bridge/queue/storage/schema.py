@@ -57,6 +57,7 @@ Table(
     *_optional(Text, "batch_id", "slot", "coalesce_key", "rate_key", "job_order", "worker", "reason"),
     *_optional(Text, "policies", "correlation_id", "callback_of", "error", "result", "later_calls"),
     *_needed(Text, "args"),
+    *_optional(Text, "error_type"),
     CheckConstraint(
         "CASE WHEN status IN ('scheduled', 'running') THEN due_at IS NOT NULL AND ended_at IS NULL"
         " WHEN status IN ('blocked', 'ready') THEN due_at IS NULL AND ended_at IS NULL"

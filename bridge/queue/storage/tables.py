@@ -57,11 +57,12 @@ class Table(Generic[R]):
 _ALL = columns_of(Job)
 _LOADED = _ALL[: _ALL.index("timeout")]
 _STATE = ("run_at", *_LOADED[_LOADED.index("status") :])
-_UPDATED = ("seq", *_STATE, "args", "later_calls", "result", "error")
+_UPDATED = ("seq", *_STATE, "args", "later_calls", "result", "error", "error_type")
 _ASSIGNMENTS = ", ".join(
     [
         *(f"{name} = new.{name}" for name in _STATE),
         *(f"{name} = coalesce(new.{name}, old.{name})" for name in ("args", "result", "error")),
+        "error_type = CASE WHEN new.error IS NULL THEN old.error_type ELSE new.error_type END",
         "later_calls = coalesce(old.later_calls || new.later_calls, old.later_calls, new.later_calls)",
     ]
 )

@@ -65,7 +65,7 @@ function details(job) {
     "Queue": link(address("jobs", { queue: job.queue }), job.queue),
     "Batch": batch(job.batch_id),
     "Callback of": batch(job.callback_of),
-    "Reason": job.reason && (running ? "cancelled; it ends when its worker reports" : job.reason),
+    "Reason": job.reason && (running && job.reason === "cancelled" ? "cancelled; it ends when its worker reports" : job.reason),
     "Priority": number(job.priority),
     "Attempts": [number(job.attempt), h("small", {}, `${job.failures} of ${count(job.max_attempts, "failure")} allowed`)],
     "Timeout": job.timeout && duration(job.timeout),

@@ -1,0 +1,67 @@
+"""One attempt of a job, as the supervisor follows it from the claim to the report."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
+
+from bridge.worker import reports
+from bridge.worker.reports import Report, Ticket
+
+# Attempts share a process only if they have the same placement, and never if that is "alone".
+Placement = Literal["shared", "limited", "alone"]
+StopCause = Literal["timeout", "lost", "lease_ending", "shutdown"]
+
+
+class ClaimedJob(Struct):
+    """The fields of a `wire.Job` that the supervisor needs. The rest goes to the child unread."""
+
+    job_id: str
+    attempt: int
+    kind: str
+    timeout: float | None
+    has_concurrency_limit: bool
+    suspect: bool
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    job: ClaimedJob
+    ticket: Ticket
+    json: bytes
+    is_async: bool
+    claimed_at: float
+    lease_ends: float  # at the earliest, by this machine's clock
+    ran: float = 0  # seconds that count toward its timeout
+    stop_cause: StopCause | None = None
+    stopped_at: float = 0
+    stuck: bool = False  # it was told to stop, and only the end of its process will stop it
+
+    @property
+    def placement(self) -> Placement:
+        """A thread cannot be stopped, so jobs that must be stopped on time get a process to be killed with.
+
+        Jobs with a concurrency limit can share theirs: when the queue is out of reach, they all must stop.
+        """
+        if self.job.suspect or (self.job.timeout and not self.is_async):
+            return "alone"
+        return "limited" if self.job.has_concurrency_limit else "shared"
+
+    def stop(self, cause: StopCause, now: float) -> None:
+        self.stop_cause, self.stopped_at = cause, now
+
+    def report_on_end(self, outcome: Report) -> Report:
+        """A job that succeeds while it is being stopped has succeeded, unless it has timed out."""
+        if self.stop_cause == "timeout":
+            return self._timed_out(suspect=self.stuck and self.is_async)
+        return outcome if outcome.ok or not self.stop_cause else reports.release(self.ticket)
+
+    def report_on_death(self, how: str) -> Report:
+        """For an attempt whose process has ended before it did."""
+        if self.stop_cause == "timeout":
+            return self._timed_out(suspect=self.is_async)
+        return reports.release(self.ticket) if self.stop_cause else reports.crash(self.ticket, how)
+
+    def _timed_out(self, *, suspect: bool) -> Report:
+        text = f"timed out: still running after its timeout of {self.job.timeout:g} s"
+        return reports.failure(self.ticket, text, suspect=suspect)

@@ -1,0 +1,28 @@
+"""Runs a worker until SIGTERM or Ctrl-C."""
+
+import asyncio
+import gc
+import signal
+
+from bridge.jobs.connection import Connection
+from bridge.worker.pool import PoolOptions
+from bridge.worker.supervisor import Supervisor
+from bridge.worker.timing import Timing
+from bridge.worker.work_api import WorkApi
+
+
+async def run_worker(options: PoolOptions, queues: list[str] | None, timing: Timing) -> None:
+    api = WorkApi(Connection.load(), queues, timing)
+    supervisor, loop = Supervisor(api, options, timing), asyncio.get_running_loop()
+
+    def interrupt() -> None:
+        supervisor.stop()
+        loop.add_signal_handler(signal.SIGINT, lambda: supervisor.stop(hurry=True))
+
+    loop.add_signal_handler(signal.SIGTERM, supervisor.stop)
+    loop.add_signal_handler(signal.SIGINT, interrupt)
+    gc.freeze()  # spares each collection a walk over everything imported
+    try:
+        await supervisor.run()
+    finally:
+        await api.close()

@@ -1,0 +1,77 @@
+"""What the supervisor and a child process send each other over their socket."""
+
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct, msgpack
+
+from bridge.worker.reports import Report, Ticket
+
+_LENGTH_BYTES = 8
+
+
+class Kind(Struct):
+    """What the supervisor knows of a `@job`, whose module it never imports."""
+
+    is_async: bool
+    declared: list[str]  # the names of its options
+    needs_queue: list[str]  # those of them without which it must not run
+
+
+class _Message(Struct, tag=True, array_like=True):
+    pass
+
+
+class Run(_Message):
+    jobs: list[bytes]  # as the queue sent them
+    lease_left: float | None  # the child kills itself if it hears nothing more for this long
+
+
+class Ping(_Message):
+    lease_left: float | None
+
+
+class Cancel(_Message):
+    ticket: Ticket
+
+
+class Ready(_Message):
+    kinds: dict[str, Kind]
+
+
+class CannotStart(_Message):
+    cause: str
+
+
+class Ended(_Message):
+    reports: list[Report]
+
+
+class Pong(_Message):
+    loop_blocked: bool  # since the previous ping
+    blocker: Ticket | None
+
+
+ToChild = Run | Ping | Cancel
+FromChild = Ready | CannotStart | Ended | Pong
+Incoming = TypeVar("Incoming", ToChild, FromChild)
+
+
+def pack(message: ToChild | FromChild) -> bytes:
+    body = msgpack.encode(message)
+    return len(body).to_bytes(_LENGTH_BYTES) + body
+
+
+class Unpacker(Generic[Incoming]):
+    """Turns the bytes from a socket back into messages."""
+
+    def __init__(self, expected: Any) -> None:
+        self._decoder: msgpack.Decoder[Incoming] = msgpack.Decoder(expected)
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[Incoming]:
+        self._buffer += data
+        messages = []
+        while len(self._buffer) >= (end := _LENGTH_BYTES + int.from_bytes(self._buffer[:_LENGTH_BYTES])):
+            messages.append(self._decoder.decode(self._buffer[_LENGTH_BYTES:end]))
+            del self._buffer[:end]
+        return messages

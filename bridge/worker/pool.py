@@ -1,0 +1,200 @@
+"""The child processes: which one runs each attempt, and when another is started or dismissed."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import structlog
+
+from bridge.errors import BridgeError
+from bridge.worker.attempt import Attempt, Placement, StopCause
+from bridge.worker.child import Child
+from bridge.worker.messages import Kind
+from bridge.worker.reports import Report, release
+from bridge.worker.timing import Timing
+from bridge.worker.watchdog import is_losing_its_lease
+
+log = structlog.get_logger()
+
+_STARTS_AT_ONCE = os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class PoolOptions:
+    jobs: str  # the file or module
+    processes: int
+    concurrency: int  # in each process
+
+
+class Pool:
+    """It keeps `processes` children ready, and adds more while attempts wait for one of their placement.
+
+    `on_change` is called whenever a child has changed, with the reports of the attempts that have ended.
+    """
+
+    def __init__(
+        self, options: PoolOptions, timing: Timing, on_change: Callable[[list[Report]], None]
+    ) -> None:
+        self._options, self._timing, self._on_change = options, timing, on_change
+        self.kinds: dict[str, Kind] = {}
+        self._children: dict[Child, asyncio.Task[None]] = {}  # oldest first
+        self._waiting: dict[Placement, deque[Attempt]] = defaultdict(deque)
+        self._next_start = 0.0
+        self._start_error: str | None = None
+        self._closing = False
+        self._needs_tick = asyncio.Event()
+
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting.values())) + sum(len(child.attempts) for child in self._children)
+
+    def __iter__(self) -> Iterator[Attempt]:
+        for waiting in self._waiting.values():
+            yield from waiting
+        for child in self._children:
+            yield from child.attempts.values()
+
+    @property
+    def takes_jobs(self) -> bool:
+        return any(child.takes_jobs for child in self._children)
+
+    async def start(self) -> None:
+        """Waits for the first process to load the jobs, and raises if it cannot."""
+        self._adjust(time.monotonic())
+        while not self.kinds:
+            await self._needs_tick.wait()
+            self._needs_tick.clear()
+            if self._start_error:
+                raise BridgeError(self._start_error)
+
+    async def keep_checking(self) -> None:
+        while True:
+            if not len(self) and all(child.takes_jobs for child in self._children) and not self._missing():
+                self._needs_tick.clear()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._needs_tick.wait(), self._timing.surplus_idle / 10)
+            before = time.monotonic()
+            await asyncio.sleep(self._timing.tick)
+            now = time.monotonic()
+            # If this process was frozen, the ends of its jobs may still be waiting to be read.
+            seconds = min(now - before, self._timing.stall_notice)
+            for child in self._children:
+                child.check(seconds, now)
+            self._place()
+            self._adjust(now)
+            self._on_change([])
+
+    def add(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            self._waiting[attempt.placement].append(attempt)
+        self._place()
+        self._needs_tick.set()
+
+    def stop(self, cause: StopCause, applies: Callable[[Attempt], bool] = lambda _: True) -> None:
+        self.release_waiting(applies)
+        for child in self._children:
+            for attempt in filter(applies, child.attempts.values()):
+                child.stop(attempt, cause, time.monotonic())
+
+    def release_waiting(self, applies: Callable[[Attempt], bool] = lambda _: True) -> None:
+        """Hands back attempts that no process has started."""
+        for waiting in self._waiting.values():
+            if released := list(filter(applies, waiting)):
+                for attempt in released:
+                    waiting.remove(attempt)
+                self._on_change([release(attempt.ticket) for attempt in released])
+
+    async def close(self) -> None:
+        """What is still running is killed and released."""
+        self._closing = True
+        self.stop("shutdown")
+        for child in self._children:
+            child.dismiss()
+        if self._children:
+            await asyncio.wait(self._children.values())
+
+    def _place(self) -> None:
+        now = time.monotonic()
+        self.release_waiting(lambda attempt: is_losing_its_lease(attempt, now, self._timing))
+        given: dict[Child, list[Attempt]] = defaultdict(list)
+        for waiting in sorted(filter(None, self._waiting.values()), key=lambda each: each[0].claimed_at):
+            placement = waiting[0].placement
+            usable = [each for each in self._children if each.takes_jobs and _suits(each, placement)]
+            while waiting and (child := self._choose(usable, placement)):
+                attempt = waiting.popleft()
+                child.attempts[attempt.ticket] = attempt
+                given[child].append(attempt)
+        for child, attempts in given.items():
+            child.run(attempts, now)
+
+    def _choose(self, usable: list[Child], placement: Placement) -> Child | None:
+        """Attempts that can share a process are spread over `processes` of them."""
+        idle = next((child for child in usable if not child.attempts), None)
+        if placement == "alone":
+            return idle
+        sharing = [child for child in usable if 0 < len(child.attempts) < self._options.concurrency]
+        if not sharing or (idle and len(sharing) < self._options.processes):
+            return idle
+        return min(sharing, key=lambda child: len(child.attempts))
+
+    def _missing(self) -> int:
+        """Negative if there are more than `processes`."""
+        return self._options.processes - sum(each.takes_jobs or each.is_starting for each in self._children)
+
+    def _adjust(self, now: float) -> None:
+        """Short jobs soon free a process, so only attempts that have waited for a tick get a new one."""
+        late = [
+            placement
+            for placement, waiting in self._waiting.items()
+            for attempt in waiting
+            if now - attempt.claimed_at >= self._timing.tick
+        ]
+        wanted = min(late.count("alone") + len({*late} - {"alone"}), _STARTS_AT_ONCE)
+        if now >= self._next_start and not self._closing:
+            starting = sum(child.is_starting for child in self._children)
+            for _ in range(max(self._missing(), wanted - starting)):
+                child = Child(self._timing, self._child_changed)
+                self._children[child] = asyncio.create_task(self._keep(child))
+        for child in reversed(self._children):
+            unused = not child.attempts and now - child.idle_since >= self._timing.surplus_idle
+            if unused and self._missing() < 0:
+                child.dismiss()
+
+    async def _keep(self, child: Child) -> None:
+        started = time.monotonic()
+        try:
+            await child.live(self._options.jobs, self._options.concurrency)
+        except OSError as error:
+            child.start_error = f"cannot start a process: {error.strerror}"
+        del self._children[child]
+        self._next_start = max(self._next_start, started + self._timing.restart)
+        if child.start_error:
+            self._start_error = child.start_error
+            self._next_start = time.monotonic() + self._timing.restart_after_bad_start
+            self.release_waiting()
+            if self.kinds:
+                log.error("worker_cannot_start", cause=child.start_error)
+        self._needs_tick.set()
+
+    def _child_changed(self, reports: list[Report]) -> None:
+        if not reports:
+            self._check_kinds()
+            self._needs_tick.set()
+        self._place()
+        self._on_change(reports)
+
+    def _check_kinds(self) -> None:
+        """The module can change on disk between the start of one process and the next."""
+        for child in self._children:
+            if child.kinds and child.takes_jobs:
+                self.kinds = self.kinds or child.kinds
+                if gone := self.kinds.keys() - child.kinds.keys():
+                    child.start_error = f"the module no longer declares {min(gone)}; restart the worker"
+                    child.dismiss()
+
+
+def _suits(child: Child, placement: Placement) -> bool:
+    return not child.attempts or next(iter(child.attempts.values())).placement == placement

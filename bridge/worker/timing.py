@@ -1,0 +1,41 @@
+"""The worker's timings, in seconds. Those that must fit into a lease are derived from it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Timing:
+    lease: float = 60
+    clean_up: float = 2  # for an async job that was told to stop, and for a process that was told to exit
+    stall_notice: float = 1  # a process that is stalled for this long is logged, and given no more jobs
+    stall_limit: float = 60  # or the lease, if that is longer; the process is then killed
+    surplus_idle: float = 600  # until a process beyond `--processes` exits
+    restart: float = 1  # between the starts of processes that keep dying
+    restart_after_bad_start: float = 5
+    grace: float = 17  # for running jobs, after SIGTERM
+    last_reports: float = 3
+
+    @property
+    def tick(self) -> float:
+        """Between two checks of the running jobs."""
+        return min(self.lease / 40, 0.1)
+
+    @property
+    def poll(self) -> float:
+        """Short, because a lease is counted from the moment at which its claim was sent."""
+        return min(self.lease / 4, 1)
+
+    @property
+    def renewal(self) -> float:
+        """A renewal is also how a cancel is noticed."""
+        return min(self.lease / 5, 2)
+
+    @property
+    def renewal_timeout(self) -> float:
+        """A connection that hangs must not use up the lease."""
+        return max(self.lease / 3, 1)
+
+    @property
+    def lease_margin(self) -> float:
+        """A job with a concurrency limit is stopped two margins before its lease ends, and killed at one."""
+        return min(self.lease / 10, self.clean_up)

@@ -1,0 +1,126 @@
+"""A worker's calls to `POST /v1/work`. An outage is logged once, and waited out."""
+
+import asyncio
+import os
+import random
+import socket
+from collections.abc import Iterable, Mapping, Sequence, Set
+
+import httpx
+import msgspec
+import structlog
+
+from bridge.jobs.connection import Connection, QueueError, encode
+from bridge.worker.reports import Outbox, Report, Ticket, failure
+from bridge.worker.timing import Timing
+
+log = structlog.get_logger()
+
+_LONGEST_PAUSE = 1.0
+
+
+class _Reply(msgspec.Struct):
+    jobs: list[msgspec.Raw]
+    lost: list[str]
+    unenforced: dict[str, list[str]] = {}
+
+
+_REPLY_DECODER = msgspec.json.Decoder(_Reply)
+
+
+class WorkApi:
+    """Claimed jobs are returned as JSON, so that no number in their arguments changes on the way."""
+
+    def __init__(self, connection: Connection, queues: Sequence[str] | None, timing: Timing) -> None:
+        self._connection, self._timing = connection, timing
+        self._http = httpx.AsyncClient(**connection.http_options())
+        name = f"{socket.gethostname()}:{os.getpid()}"
+        self.terms: dict[str, object] = {"worker": name, "queues": queues, "lease": timing.lease}
+        self._failures = 0
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def greet(self, declared: Mapping[str, list[str]]) -> dict[str, list[str]]:
+        """Waits for the queue, and gives the declared options that it does not enforce.
+
+        A refusal this early means a wrong setting, so it is raised.
+        """
+        self.terms["kinds"] = list(declared)
+        while True:
+            try:
+                return (await self._call({"declared": declared})).unenforced
+            except QueueError as error:
+                if error.status_code == 422 and "declared: unknown field" in str(error):
+                    raise QueueError("the queue is older than this worker; upgrade it first", 422) from None
+                if not error.transient:
+                    raise
+                await self._back_off(error)
+
+    async def poll(self, claim: int, suspects: int) -> list[msgspec.Raw]:
+        try:
+            return (await self._call({"claim": claim, "suspects": suspects, "wait": self._timing.poll})).jobs
+        except QueueError as error:
+            await self._back_off(error)
+            return []
+
+    async def renew(self, tickets: Iterable[Ticket], stuck: Set[Ticket]) -> set[str] | None:
+        """Gives the ids of the jobs that are no longer ours, or None if the queue did not answer."""
+        entries = [{**ticket._asdict(), "stuck": ticket in stuck} for ticket in tickets]
+        try:
+            async with asyncio.timeout(self._timing.renewal_timeout):
+                return set((await self._call({"renew": entries})).lost)
+        except TimeoutError:
+            self._note(QueueError("the queue did not answer a renewal in time"))
+        except QueueError as error:
+            self._note(error)
+        return None
+
+    async def report(
+        self, outbox: Outbox, taken: list[Report], claim: int = 0, suspects: int = 0
+    ) -> list[msgspec.Raw]:
+        """Sends reports taken from the outbox, and puts them back if the queue has not heard them."""
+        try:
+            jobs = (await self._call({"claim": claim, "suspects": suspects}, taken)).jobs
+        except QueueError as error:
+            if error.status_code in (400, 413, 422) and any(report.ok for report in taken):
+                outbox.settle(taken, again=_after_refusal(taken, error))
+            else:
+                await self._back_off(error)
+                outbox.settle(taken, again=taken)
+            return []
+        outbox.settle(taken)
+        return jobs
+
+    async def _call(self, fields: Mapping[str, object], reports: Sequence[Report] = ()) -> _Reply:
+        # Reports are JSON already: each was encoded as its job ended.
+        lists = [
+            b'"%b":[%b]' % (field.encode(), b",".join(each.json for each in reports if each.field == field))
+            for field in {report.field for report in reports}
+        ]
+        body = b",".join([encode({**self.terms, **fields}).removesuffix(b"}"), *sorted(lists)]) + b"}"
+        try:
+            response = await self._http.post("v1/work", content=body)
+        except httpx.RequestError as error:
+            raise self._connection.unreachable(error) from error
+        reply = self._connection.read(response, _REPLY_DECODER.decode)
+        if self._failures:
+            log.info("queue_available")
+            self._failures = 0
+        return reply
+
+    def _note(self, error: QueueError) -> None:
+        if not self._failures:
+            log.warning("queue_unavailable", cause=str(error))
+        self._failures += 1
+
+    async def _back_off(self, error: QueueError) -> None:
+        self._note(error)
+        await asyncio.sleep(min(self._failures / 10, _LONGEST_PAUSE) * random.uniform(0.5, 1))
+
+
+def _after_refusal(taken: list[Report], error: QueueError) -> list[Report]:
+    """One result that the queue will not take must not hold up the others."""
+    if len(taken) > 1:
+        return [msgspec.structs.replace(report, alone=True) for report in taken]
+    return [failure(taken[0].ticket, f"the result was refused: {error}", retry=False)]

@@ -1,0 +1,193 @@
+"""What the tests' workers run. Jobs write notes to the file `trail`, and wait for the file `gate`."""
+
+import asyncio
+import ctypes
+import functools
+import multiprocessing
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import time
+from datetime import date
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from bridge import PermanentError, current_job, job
+
+
+def note(word):
+    with Path("trail").open("a") as file:
+        file.write(f"{word} {current_job().job_id} {current_job().attempt} {os.getpid()} {time.time()}\n")
+
+
+def wait_for(name):
+    while not Path(name).exists():
+        time.sleep(0.01)
+
+
+@job
+def pid():
+    return os.getpid()
+
+
+@job
+def plain(gate="gate"):
+    note("start")
+    wait_for(gate)
+    note("end")
+
+
+@job
+async def awaited(gate="gate"):
+    note("start")
+    try:
+        while not os.path.exists(gate):  # noqa: ASYNC110, ASYNC240, PTH110
+            await asyncio.sleep(0.01)
+    finally:
+        await asyncio.sleep(0)
+        note("end")
+
+
+@job
+async def blocking(gate="gate"):
+    async def inner():
+        plain(gate)
+
+    await asyncio.create_task(inner())
+
+
+@job
+async def in_thread(gate="gate"):
+    await asyncio.to_thread(plain, gate)
+
+
+@job
+async def swallowing():
+    try:
+        await asyncio.Event().wait()
+    except asyncio.CancelledError:
+        return "fine"
+
+
+@job
+def ticking():
+    while current_job().attempt == 1:
+        note("tick")
+        time.sleep(0.02)
+    note("start")
+
+
+@job
+def regex():
+    note("start")
+    re.match("(a+)+$", "a" * 60 + "b")
+
+
+@job
+async def async_regex():
+    regex()
+
+
+@job
+def crash(how):
+    note("start")
+    wait_for("go")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if how == "segfault":
+        ctypes.string_at(0)
+    if how == "container":
+        os.kill(os.getppid(), signal.SIGKILL)
+        wait_for("never")
+    os._exit(0) if how == "exit" else os.kill(os.getpid(), signal.SIGKILL)
+
+
+@job
+def with_subprocess():
+    sleeper = subprocess.Popen(["sleep", "600"])
+    Path("sleeper").write_text(str(sleeper.pid))
+    sleeper.wait()
+
+
+@job
+def with_pool():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply_async(time.sleep, [600])
+    return "ended"
+
+
+class Trip(BaseModel):
+    start: date
+
+
+@job
+def extend(trip: Trip, nights: int = 2):
+    return Trip(start=trip.start.replace(day=trip.start.day + nights))
+
+
+@job
+async def year(day: date):
+    await asyncio.sleep(0)
+    return [day.year, 10**30, current_job().job_id]
+
+
+@job(kind="wrapped")
+@functools.wraps(year)
+def wrapped(**args):
+    return year(**args)
+
+
+class NoSuchCustomer(PermanentError):
+    pass
+
+
+@job
+def throw(name, text=None):
+    known = {each.__name__: each for each in (ValueError, SystemExit, asyncio.CancelledError, NoSuchCustomer)}
+    text = "half \ud800 \0" + "x" * 10**5 if text == "odd" else text
+    raise known[name](*([] if text is None else [text]))
+
+
+@job
+async def async_throw(name, text=None):
+    throw(name, text)
+
+
+@job
+async def exiting_task():
+    async def leave():
+        sys.exit("bye")
+
+    await asyncio.gather(asyncio.create_task(leave()), return_exceptions=True)
+
+
+@job
+async def give(number: int):
+    deep = functools.reduce(lambda inner, _: [inner], range(150), [])
+    return [1, object(), float("nan"), "\ud800", "x" * 2**24, deep, 2][number]
+
+
+@job
+def collected(n):
+    return [call["n"] for call in current_job().calls], current_job().batch
+
+
+@job
+def trunk():
+    for _ in range(2):
+        current_job().batch.add("branch")
+    if current_job().attempt == 1:
+        raise RuntimeError
+
+
+@job
+async def branch():
+    await current_job().batch.add_async("leaf", {"day": date(2030, 1, 1)})
+
+
+@job
+def leaf(day: date):
+    return current_job().batch.read().metadata

@@ -1,0 +1,152 @@
+"""Whatever one job does, no other is failed or charged, and none is restarted more than once."""
+
+import json
+import time
+
+import pytest
+
+from tests.support.waiting import until
+from tests.worker.helpers import LEASE, ONE, alive, all_succeed, reaches
+
+
+@pytest.fixture
+def neighbours(queue):
+    """Healthy jobs, which any charge would fail. They run until the gate opens."""
+    return [queue.add(kind=kind, max_attempts=1) for kind in ("plain", "awaited", "plain", "awaited")]
+
+
+def logged(worker, event):
+    return [json.loads(line) for line in worker.stderr.splitlines() if f'"{event}"' in line]
+
+
+def outlast_a_lease(trail):
+    until(lambda: time.time() > trail("start")[-1].at + LEASE + 1)
+
+
+@pytest.mark.parametrize(
+    ("how", "error"), [("segfault", "signal 11"), ("kill", "signal 9"), ("exit", "code 0")]
+)
+def test_a_job_that_ends_its_process_fails_alone_and_no_lease_is_waited_for(
+    queue, work, trail, neighbours, how, error
+):
+    culprit = queue.add(kind="crash", args={"how": how})
+    work(lease=600)
+    trail.started(culprit, *neighbours)
+    trail.open("go")
+    until(lambda: trail.attempts(neighbours[0]) == [2])
+    assert reaches(queue, queue.add(kind="pid"), "succeeded")["result"] != trail("start")[-1].pid
+    assert queue.counts() == {"running": 1, "ready": 4, "succeeded": 1}, "one suspect at a time"
+    trail.open()
+    assert error in reaches(queue, culprit, "failed")["error"]
+    all_succeed(queue, neighbours)
+    assert trail.attempts(culprit, *neighbours) == [3, 2, 2, 2, 2]
+
+
+def test_a_job_that_kills_the_whole_worker_fails_alone(queue, work, trail):
+    culprit = queue.add(kind="crash", args={"how": "container"})
+    neighbours = [queue.add(kind="plain", max_attempts=1) for _ in range(3)]
+    workers = [work(lease=2)]
+    trail.started(culprit, *neighbours)
+    trail.open("go")
+    until(lambda: not any(alive(note.pid) for note in trail("start")[:4]))
+    trail.open()
+
+    def ended():
+        if not workers[-1].running:
+            workers.append(work(lease=2))
+        return queue.counts() == {"failed": 1, "succeeded": 3}
+
+    until(ended, queue.counts)
+    assert queue.status(culprit) == "failed"
+    assert trail.attempts(culprit, *neighbours) == [3, 2, 2, 2]
+
+
+@pytest.mark.parametrize("kind", ["plain", "regex", "awaited"])
+def test_a_timeout_stops_the_job_and_restarts_no_other(queue, work, trail, neighbours, kind):
+    args = {} if kind == "regex" else {"gate": "never"}
+    culprit = queue.add(kind=kind, args=args, timeout=0.3, max_attempts=2, retry_delay=0)
+    work()
+    assert "timed out" in reaches(queue, culprit, "failed")["error"]
+    assert len(trail("end", culprit)) == 2 or not any(alive(note.pid) for note in trail("start", culprit))
+    trail.open()
+    all_succeed(queue, neighbours)
+    assert trail.attempts(culprit, *neighbours) == [2, 1, 1, 1, 1]
+
+
+def test_a_timeout_stops_the_subprocesses_of_a_plain_job(sbridge, queue, work):
+    work()
+    reaches(queue, queue.add(kind="with_subprocess", timeout=1, max_attempts=1), "failed")
+    until(lambda: not alive((sbridge.folder / "sleeper").read_text()))
+
+
+@pytest.mark.parametrize("kind", ["plain", "in_thread"])
+def test_a_cancelled_thread_holds_its_slot_until_its_process_has_retired(queue, work, trail, kind):
+    neighbour = queue.add(kind="plain", concurrency={"limit": 1})
+    cancelled, next_one = (queue.add(kind=kind, args={"gate": "never"}, concurrency=ONE) for _ in range(2))
+    work()
+    trail.started(neighbour, cancelled)
+    [(_, _, retiring, _)] = trail("start", cancelled)
+    queue.post(f"/v1/jobs/{cancelled}/cancel")
+    until(lambda: "cannot be interrupted" in queue.job(cancelled)["reason"])
+    assert reaches(queue, queue.add(kind="pid", concurrency={}), "succeeded")["result"] != retiring
+    outlast_a_lease(trail)
+    assert queue.statuses([cancelled, next_one]) == ["running", "blocked"]
+    trail.open()
+    assert reaches(queue, cancelled, "cancelled")["reason"] == "cancelled"
+    assert not alive(retiring)
+    assert reaches(queue, neighbour, "succeeded")["attempt"] == 1
+
+
+def test_a_blocked_loop_charges_no_other_job_and_the_log_names_the_blocker(queue, work, trail):
+    others = [queue.add(kind="awaited", args={"gate": "soon"}, timeout=3, max_attempts=1) for _ in range(3)]
+    blocker = queue.add(kind="blocking")
+    worker = work()
+    trail.started(blocker, *others)
+    trail.open("soon")
+    assert [line["job_id"] for line in until(lambda: logged(worker, "event_loop_blocked"))] == [blocker]
+    reaches(queue, queue.add(kind="year", args={"day": "2030-01-01"}), "succeeded")
+    outlast_a_lease(trail)
+    trail.open()
+    assert {job["attempt"] for job in all_succeed(queue, [blocker, *others])} == {1}
+
+
+@pytest.mark.parametrize(("kind", "args"), [("blocking", {"gate": "never"}), ("async_regex", {})])
+def test_an_async_job_that_ignores_its_timeout_restarts_the_others_once(queue, work, trail, kind, args):
+    others = [queue.add(kind="awaited", timeout=30, max_attempts=1) for _ in range(2)]
+    work()
+    trail.started(*others)
+    culprit = queue.add(kind=kind, args=args, timeout=0.5, max_attempts=2, retry_delay=0)
+    until(lambda: trail.attempts(others[0]) == [2])
+    trail.open()
+    bystander = queue.add(kind="awaited", args={"gate": "later"})
+    assert "timed out" in reaches(queue, culprit, "failed")["error"]
+    trail.open("later")
+    all_succeed(queue, [*others, bystander])
+    assert trail.attempts(*others, bystander) == [2, 2, 1]
+
+
+def test_a_job_that_holds_the_interpreter_for_good_ends_up_alone(queue, work, trail):
+    neighbour = queue.add(kind="plain", max_attempts=1)
+    worker = work(lease=2, stall_limit=2)
+    trail.started(neighbour)
+    hog = queue.add(kind="regex")
+    trail.started(hog)
+    trail.open()
+    reaches(queue, neighbour, "succeeded")
+    until(lambda: trail.attempts(hog) == [2])
+    assert hog in logged(worker, "process_stalled")[0]["jobs"]
+    queue.post(f"/v1/jobs/{hog}/cancel")
+    reaches(queue, hog, "cancelled")
+    assert trail.attempts(hog, neighbour) == [2, 2]
+
+
+def test_jobs_that_need_a_process_each_reuse_it_and_the_surplus_exits(queue, work, trail):
+    jobs = [queue.add(kind="plain", timeout=60) for _ in range(3)]
+    work(surplus_idle=1)
+    trail.started(*jobs)
+    pids = {note.pid for note in trail("start")}
+    assert len(pids) == 3
+    trail.open()
+    all_succeed(queue, jobs)
+    assert reaches(queue, queue.add(kind="pid", timeout=60), "succeeded")["result"] in pids
+    until(lambda: sum(map(alive, pids)) == 1)
