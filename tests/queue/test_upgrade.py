@@ -1,0 +1,66 @@
+"""A queue that revision 1 wrote opens whole, and its work goes on.
+
+The fixture holds the rows that the released code wrote, and what its API answered about them.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+from sqlalchemy import text
+
+from bridge.db.engine import open_engine
+from bridge.queue.storage import opening
+from tests.support.queue import Clock, ids
+from tests.support.revisions import contents, restore
+
+RELEASED = json.loads(Path(__file__).with_name("queue_revision_1.json").read_text())
+IDS = RELEASED["ids"]
+
+
+@pytest.fixture
+def engine(database_url):
+    engine = open_engine(database_url)
+    restore(engine, opening._MIGRATIONS / "initial.py", "queue_version", RELEASED["tables"])
+    if engine.name == "postgresql":
+        with engine.begin() as connection:
+            connection.execute(text("SELECT setval('queue_job_seq', max(seq)) FROM queue_jobs"))
+    yield engine
+    engine.dispose()
+
+
+@pytest.fixture
+def upgraded(start, database_url, engine):
+    return start(database_url, clock=Clock(RELEASED["now"]))
+
+
+def narrowed(found, like):
+    return [{key: each[key] for key in like[0]} for each in found]
+
+
+def test_every_row_is_kept_and_reads_as_it_did(upgraded, engine):
+    migrated = contents(engine)
+    assert migrated.pop("queue_version") != [{"version_num": "1"}]
+    assert migrated.keys() == RELEASED["tables"].keys()
+    for name, rows in RELEASED["tables"].items():
+        assert sorted(map(str, narrowed(migrated[name], rows))) == sorted(map(str, rows))
+    assert narrowed(upgraded.jobs(), RELEASED["jobs"]) == RELEASED["jobs"]
+    assert {path: upgraded.read(path) for path in RELEASED["answers"]} == RELEASED["answers"]
+
+
+def test_keys_limits_and_batches_go_on(upgraded):
+    queue = upgraded
+    repeated = b'{"kind": "task", "args": {"total": 10.50}, "idempotency_key": "first"}'
+    assert queue.expect(202, "POST", "/v1/jobs", repeated)["job_id"] == IDS["succeeded"]
+    assert ids(queue.jobs(correlation_id="order-1")) == [IDS["succeeded"]]
+    joined = queue.submit(kind="digest", args={"n": 3}, coalesce={"mode": "collect"})
+    assert joined["job_id"] == IDS["collecting"]
+    assert ids(queue.claim()) == [IDS["lapsed"]]
+    assert queue.finish({"job_id": IDS["running"], "attempt": 1}) == []
+    assert ids(queue.claim()) == [IDS["blocked"]]
+    queue.advance(30)
+    digest, paced = queue.claim()
+    assert (digest["calls"], paced["job_id"]) == ([{"n": 1}, {"n": 2}, {"n": 3}], IDS["paced"])
+    queue.post("/v1/queues/held/resume")
+    queue.run_next(kinds=["member"])
+    assert queue.take()["callback_of"]["metadata"] == {"album": 7}
