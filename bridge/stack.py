@@ -33,7 +33,7 @@ def free_port() -> int:
 
 
 class Stack:
-    """Without `jobs`, the queue takes any kind and the worker runs the examples."""
+    """Without `jobs` it runs the examples, and the queue takes any other kind too."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Stack:
     ) -> None:
         self.url = f"http://127.0.0.1:{port}"
         self._arguments = {
-            "queue": [f"--port={port}", *([f"--jobs={jobs}"] if jobs else [])],
+            "queue": [f"--port={port}", f"--jobs={jobs or EXAMPLE_JOBS}", *([] if jobs else ["--any-kind"])],
             "work": [f"--jobs={jobs or EXAMPLE_JOBS}"],
             "run": [],
         }

@@ -15,10 +15,16 @@ def queue(
         str | None,
         typer.Option(metavar="FILE_OR_MODULE", help="Take only the jobs declared here, with their policies."),
     ] = None,
+    any_kind: Annotated[
+        bool, typer.Option("--any-kind", help="With --jobs, also take kinds that are not declared there.")
+    ] = False,
 ) -> None:
     """Run the queue service."""
     from bridge.jobs.definition import load_jobs
+    from bridge.queue.calls import Definitions
     from bridge.queue.server import run
     from bridge.queue.settings import QueueSettings
 
-    run(QueueSettings.load(), host, port, None if jobs is None else load_jobs(jobs))
+    settings = QueueSettings.load()
+    by_kind = {} if jobs is None else load_jobs(jobs)
+    run(settings, host, port, Definitions(by_kind, any_kind or jobs is None))

@@ -1,7 +1,6 @@
 """Checks a job's `args` against its function's signature, and makes keys of them."""
 
 import inspect
-import json
 import re
 import string
 from collections.abc import Callable, Mapping
@@ -19,7 +18,7 @@ from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict, get_type_hints
 
 from bridge.errors import BridgeError
-from bridge.jobs import decimals, exact
+from bridge.jobs import decimals
 
 Values = Mapping[str, Any]
 
@@ -66,12 +65,11 @@ class Arguments:
         self._validator = adapter.validator
         self.needs_exact_numbers = decimals.occur_in(adapter.core_schema)
 
-    def convert_json(self, raw: bytes) -> dict[str, Any]:
-        """`convert`, from the JSON text of `args`, so that a Decimal keeps the digits that were sent."""
-        return self.convert(exact.loads(raw) if self.needs_exact_numbers else json.loads(raw))
-
     def convert(self, args: Values) -> dict[str, Any]:
-        """The keywords to call the function with: of the annotated types, with defaults."""
+        """The keywords to call the function with: of the annotated types, with defaults.
+
+        If `needs_exact_numbers`, `args` must come from `exact.loads`, so that a Decimal keeps its digits.
+        """
         try:
             if self.needs_exact_numbers:
                 args = decimals.restore(args, self._validator.validate_python)

@@ -113,8 +113,13 @@ class JobDefinition:
         self._check_schedule()
 
     @property
+    def declared(self) -> list[str]:
+        """The names of the options on its `@job`."""
+        return sorted({*self.options, *self.needs_queue})
+
+    @property
     def needs_queue(self) -> list[str]:
-        """The declared options that only a queue started with `--jobs` enforces."""
+        """The declared options without which it must not run. Only a queue with `--jobs` enforces them."""
         return sorted([*self._key_makers, *(["cron"] if self.cron else [])])
 
     def call_through(self, wrapper: Callable[..., Any]) -> None:
@@ -133,15 +138,6 @@ class JobDefinition:
         if request.run_at and "delay" in options:
             raise InvalidJob("run_at: the job declares a delay, so a submit cannot change its start")
         return request.model_copy(update=options)
-
-    @property
-    def declared(self) -> list[str]:
-        """The names of the options on its `@job`."""
-        return sorted({*self._options, *self.needs_queue})
-
-    @property
-    def needs_queue(self) -> list[str]:
-        return [*self._key_makers, *(["cron"] if self.cron else [])]
 
     def _policy(self, name: str, values: Values) -> Any:
         try:

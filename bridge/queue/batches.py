@@ -12,6 +12,7 @@ import orjson
 from bridge.jobs.wire import MAX_JOBS, BatchRequest, JobRequest
 from bridge.queue import calls, idempotency, payloads, submit
 from bridge.queue.calls import Call, Definitions
+from bridge.queue.idempotency import NO_FINGERPRINT, Fingerprint
 from bridge.queue.reading import batch_view
 from bridge.queue.refusal import Refusal
 from bridge.queue.storage.records import Batch, digest
@@ -30,7 +31,7 @@ class NewBatch:
     callbacks: str
     metadata: str
     receipt_id: str | None
-    fingerprint: str
+    fingerprint: Fingerprint
 
 
 def prepare(request: BatchRequest, definitions: Definitions, now: float) -> NewBatch:
@@ -45,13 +46,13 @@ def prepare(request: BatchRequest, definitions: Definitions, now: float) -> NewB
     metadata = payloads.encode(request.metadata, "metadata")
     if len(metadata) > _LONGEST_METADATA:
         raise Refusal(422, f"metadata: longer than {_LONGEST_METADATA:,} characters")
-    receipt_id, fingerprint = None, ""
+    receipt_id, fingerprint = None, NO_FINGERPRINT
     if request.idempotency_key:
         receipt_id = digest("batch", request.idempotency_key)
         jobs = map(calls.fingerprint, [*request.jobs, *events.values()])
-        fingerprint = digest(str(request.open), payloads.canonical(request.metadata).decode(), *events, *jobs)
+        rounded = digest(str(request.open), payloads.canonical(request.metadata).decode(), *events, *jobs)
         args = [job.args for job in (*request.jobs, *events.values())]
-        fingerprint += payloads.exact_digest([request.metadata, *args])
+        fingerprint = Fingerprint(rounded, payloads.exact_digest([request.metadata, *args]))
     stored = orjson.dumps(callbacks).decode()
     return NewBatch(batch_id, request.open, members, stored, metadata, receipt_id, fingerprint)
 
@@ -69,7 +70,7 @@ def create(tx: Transaction, new: NewBatch) -> str:
     """All or nothing. Gives the batch's id."""
     tx.lock({new.receipt_id, *submit.names_to_lock(new.members)})
     tx.receipts.load([new.receipt_id])
-    if receipt := submit.recall(tx, new.receipt_id, new.fingerprint):
+    if receipt := idempotency.recall(tx, new.receipt_id, new.fingerprint):
         return receipt.subject
     idempotency.remember(tx, new.receipt_id, new.fingerprint, new.id)
     tx.batches.save(Batch(new.id, "open" if new.open else "running", tx.now, tx.now))

@@ -13,15 +13,23 @@ from bridge.jobs.definition import InvalidJob, JobDefinition
 from bridge.jobs.policies import MAX_KEY_LENGTH, MAX_SECONDS, Concurrency, RateLimit
 from bridge.jobs.wire import MAX_DEPTH, JobRequest, explain
 from bridge.queue import payloads
+from bridge.queue.idempotency import NO_FINGERPRINT, Fingerprint
 from bridge.queue.policies import coalescing, concurrency, rate_limit
 from bridge.queue.refusal import Refusal
 from bridge.queue.storage.records import Policies, digest
 
 M = TypeVar("M", bound=BaseModel)
 Grouped = TypeVar("Grouped", Concurrency, RateLimit)
-Definitions = Mapping[str, JobDefinition] | None  # with none, any kind is taken
 
 _NOT_FINGERPRINTED = {"args", "idempotency_key", "job_order", "correlation_id"}
+
+
+@dataclass(frozen=True)
+class Definitions:
+    """The jobs that the queue was given with `--jobs`."""
+
+    by_kind: Mapping[str, JobDefinition]
+    any_kind: bool  # whether it also takes kinds that are not among them
 
 
 @dataclass(slots=True)
@@ -30,7 +38,7 @@ class Call:
     args: str
     correlation_id: str | None = None
     receipt_id: str | None = None
-    fingerprint: str = ""
+    fingerprint: Fingerprint = NO_FINGERPRINT
     policies: str | None = None
     concurrency: Concurrency | None = None  # these two have their `group` filled in
     rate_limit: RateLimit | None = None
@@ -50,10 +58,10 @@ def prepare(sent: JobRequest, definitions: Definitions) -> Call:
     args = payloads.encode(sent.args, "args", MAX_DEPTH - 1)
     if sent.run_at and sent.run_at.timestamp() > time.time() + MAX_SECONDS:
         raise Refusal(422, "run_at: more than 100 years ahead")
-    call = assemble(sent if definitions is None else _declared(sent, definitions), args)
+    call = assemble(_declared(sent, definitions), args)
     if sent.idempotency_key:
         call.receipt_id = digest("job", sent.idempotency_key)
-        call.fingerprint = fingerprint(sent) + payloads.exact_digest(sent.args)
+        call.fingerprint = Fingerprint(fingerprint(sent), payloads.exact_digest(sent.args))
     return call
 
 
@@ -82,21 +90,23 @@ def storable(correlation_id: str) -> str:
     return correlation_id[:MAX_KEY_LENGTH].encode(errors="replace").decode().replace("\0", "?")
 
 
-def _declared(sent: JobRequest, definitions: Mapping[str, JobDefinition]) -> JobRequest:
-    if sent.kind not in definitions:
+def _declared(sent: JobRequest, definitions: Definitions) -> JobRequest:
+    definition = definitions.by_kind.get(sent.kind)
+    if not (definition or definitions.any_kind):
         raise Refusal(422, "kind: no such job is declared")
     try:
-        request = definitions[sent.kind].apply(sent)
+        request = definition.apply(sent) if definition else sent
     except InvalidJob as error:
         raise Refusal(422, str(error)) from None
-    if sent.concurrency or sent.rate_limit:
-        _check_groups(sent, definitions)
+    if definitions.by_kind and (sent.concurrency or sent.rate_limit):
+        _check_groups(sent, definitions.by_kind)
     return request
 
 
-def _check_groups(sent: JobRequest, definitions: Mapping[str, JobDefinition]) -> None:
-    declared = [limit for each in definitions.values() for limit in each.limits]
-    inline = {name: value for name, value in sent if name not in definitions[sent.kind].options}
+def _check_groups(sent: JobRequest, by_kind: Mapping[str, JobDefinition]) -> None:
+    declared = [limit for each in by_kind.values() for limit in each.limits]
+    own = by_kind[sent.kind].options if sent.kind in by_kind else {}
+    inline = {name: value for name, value in sent if name not in own}
     for limit in groups.limits_of(sent.kind, inline):
         if other := groups.contradicted(limit, declared):
             raise Refusal(

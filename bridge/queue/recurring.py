@@ -26,7 +26,7 @@ class Schedule:
 def declared(definitions: Definitions) -> dict[str, Schedule]:
     return {
         kind: Schedule(each.cron, each.timezone, calls.prepare(JobRequest(kind=kind), definitions))
-        for kind, each in (definitions or {}).items()
+        for kind, each in definitions.by_kind.items()
         if each.cron
     }
 
@@ -41,8 +41,8 @@ def next_time(cron: str, timezone: str, after: float) -> float:
 
 def register(tx: Transaction, schedules: dict[str, Schedule], definitions: Definitions) -> None:
     """An unchanged schedule keeps its next time, so a run that was missed is made up."""
-    tx.lock(definitions or ())
-    tx.recurring.delete([kind for kind in definitions or () if kind not in schedules])
+    tx.lock(definitions.by_kind)
+    tx.recurring.delete([kind for kind in definitions.by_kind if kind not in schedules])
     tx.recurring.load(schedules)
     for kind, schedule in schedules.items():
         known = tx.recurring.get(kind)

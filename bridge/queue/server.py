@@ -65,7 +65,7 @@ def run(settings: QueueSettings, host: str, port: int, definitions: Definitions)
 
 @asynccontextmanager
 async def serving(
-    settings: QueueSettings, host: str, port: int, definitions: Definitions = None, clock: Clock | None = None
+    settings: QueueSettings, host: str, port: int, definitions: Definitions, clock: Clock | None = None
 ) -> AsyncIterator[Service]:
     """On leaving, long polls end at once and other requests get time to finish."""
     if not settings.has_tokens and not is_loopback(host):

@@ -62,7 +62,7 @@ class Queue:
 
     def unenforced(self, declared: Mapping[str, list[str]]) -> dict[str, list[str]]:
         """By kind, the options that a worker's module declares and this queue's does not."""
-        known = {kind: each.declared for kind, each in (self.definitions or {}).items()}
+        known = {kind: each.declared for kind, each in self.definitions.by_kind.items()}
         return {
             kind: missing
             for kind, options in declared.items()
@@ -110,12 +110,12 @@ class Queue:
     async def _check_unfit(self, reports: Sequence[attempts.Report]) -> None:
         """Arguments that one worker refuses wait for another if this queue's own definition takes them."""
         unfit = {report.job_id: report for report in reports if report.unfit}
-        if not (unfit and self.definitions):
+        if not (unfit and self.definitions.by_kind):
             return
         for job_id, kind, args in await self.store.read(args_of, list(unfit)):
-            if job_id in unfit and kind in self.definitions:
+            if job_id in unfit and (definition := self.definitions.by_kind.get(kind)):
                 try:
-                    self.definitions[kind].arguments.convert(payloads.parse(args.encode()))
+                    definition.arguments.convert(payloads.parse(args.encode()))
                     unfit[job_id].news = "postponed"
                 except InvalidJob:
                     unfit[job_id].news = "failed"  # retried, since this service may be the outdated one
@@ -128,7 +128,7 @@ def _submit_lists(tx: Transaction, lists: Sequence[list[Call]]) -> list[list[Ans
 
 @asynccontextmanager
 async def open_queue(
-    settings: QueueSettings, definitions: Definitions = None, clock: Clock | None = None
+    settings: QueueSettings, definitions: Definitions, clock: Clock | None = None
 ) -> AsyncIterator[Queue]:
     """With a `clock`, time passes only when the caller says so, through `queue.timer`."""
     schedules = recurring.declared(definitions)

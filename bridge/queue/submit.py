@@ -9,7 +9,7 @@ from bridge.queue.calls import Call
 from bridge.queue.policies import coalescing, concurrency, rate_limit
 from bridge.queue.reading import statuses_of
 from bridge.queue.refusal import Refusal
-from bridge.queue.storage.records import Job, Policies, Receipt, new_job_id, seq_of
+from bridge.queue.storage.records import Job, Policies, new_job_id, seq_of
 from bridge.queue.storage.transaction import Transaction
 
 
@@ -33,13 +33,6 @@ def submit(tx: Transaction, calls: Sequence[Call]) -> list[Answer | Refusal]:
         except Refusal as refusal:
             answers.append(refusal)
     return answers
-
-
-def recall(tx: Transaction, receipt_id: str | None, fingerprint: str) -> Receipt | None:
-    """A receipt from version 0.1.0 lacks the exact digest that ends a fingerprint, and matches without it."""
-    if receipt_id and (stored := tx.receipts.get(receipt_id)):
-        fingerprint = fingerprint[: len(stored.fingerprint)]
-    return idempotency.recall(tx, receipt_id, fingerprint)
 
 
 def create(tx: Transaction, call: Call, callback_of: str | None = None) -> tuple[Job, Outcome]:
@@ -101,7 +94,7 @@ class _Intake:
 
     def take(self, call: Call) -> Answer:
         tx = self._tx
-        if receipt := recall(tx, call.receipt_id, call.fingerprint):
+        if receipt := idempotency.recall(tx, call.receipt_id, call.fingerprint):
             known = tx.jobs.get(seq_of(receipt.subject))
             status = (
                 known.status if known and known.id == receipt.subject else self._statuses.get(receipt.subject)

@@ -10,6 +10,7 @@ from typing import Any
 
 import structlog
 
+from bridge.jobs import exact
 from bridge.jobs.arguments import InvalidJob
 from bridge.jobs.client import Client
 from bridge.jobs.definition import JobDefinition
@@ -71,8 +72,9 @@ class Runner:
 
     def _call(self, job: RunningJob, json: bytes) -> Any:
         definition = self._definitions[job.kind]
+        args = exact.loads(json)["args"] if definition.arguments.needs_exact_numbers else job.args
         try:
-            values = definition.arguments.convert(job.args)
+            values = definition.arguments.convert(args)
         except InvalidJob as error:
             raise _Unfit(error) from None
         running.set((job, self._client))

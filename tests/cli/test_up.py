@@ -42,3 +42,13 @@ def test_up_runs_the_users_jobs_behind_tokens(sbridge):
 def test_up_does_not_start_beside_a_stranger_on_its_port(sbridge):
     with socket.create_server(("127.0.0.1", 0)) as stranger:
         assert "--port" in sbridge.run("up", "--port", stranger.getsockname()[1], code=1).stderr
+
+
+def test_up_without_jobs_runs_the_examples_and_takes_any_kind(sbridge):
+    url = f"http://127.0.0.1:{free_port()}"
+    up = sbridge.start("up", QUEUE_URL=url)
+    until(lambda: "Try:" in up.stdout)
+    with Client(url) as client:
+        assert client.submit("unheard_of").outcome == "created"
+        assert client.wait(client.submit("reindex", {"product_id": 7}).job_id).has_concurrency_limit
+    assert up.terminate() == 0

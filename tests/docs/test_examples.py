@@ -68,8 +68,8 @@ def test_the_examples_print_what_they_show(page, tmp_path, monkeypatch, sbridge)
     jobs, names = write_files(page), {}
     with ExitStack() as stack:
         stack.enter_context(capture_logs())  # or they would count as an example's output
-        declared = None if page == "workers.md" else jobs  # its shell worker has a kind of its own
-        queue = RunningQueue(f"sqlite:///{tmp_path}/queue.db", jobs=declared, QUEUE_ADMIN_TOKENS="sesame")
+        declared = {"jobs": jobs, "any_kind": page == "workers.md"}  # its shell worker has a kind of its own
+        queue = RunningQueue(f"sqlite:///{tmp_path}/queue.db", **declared, QUEUE_ADMIN_TOKENS="sesame")
         stack.enter_context(queue)
         monkeypatch.setenv("QUEUE_URL", queue.url)
         monkeypatch.setenv("QUEUE_TOKEN", "sesame")

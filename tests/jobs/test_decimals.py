@@ -9,6 +9,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from bridge import InvalidJob
+from bridge.jobs import exact
 from bridge.jobs.arguments import Arguments
 
 
@@ -30,7 +31,7 @@ def arguments(annotation):
 
 
 def convert(annotation, text):
-    return arguments(annotation).convert_json(b'{"value": %s}' % text.encode())["value"]
+    return arguments(annotation).convert(exact.loads(b'{"value": %s}' % text.encode()))["value"]
 
 
 @pytest.mark.parametrize("number", ["10.50", "10.00", "0.1", "12345678901234567.89", "1E+30", "1" * 30])
@@ -75,5 +76,3 @@ def test_only_a_signature_with_a_decimal_needs_exact_numbers():
     def nested(orders: list[Order]): ...
 
     assert Arguments(nested).needs_exact_numbers and not Arguments(plain).needs_exact_numbers
-    values = Arguments(plain).convert_json(b'{"weight": 1.10, "rest": 1.10}')
-    assert type(values["weight"]) is type(values["rest"]) is float

@@ -96,6 +96,8 @@ class Model:
             queue, key = job.request["queue"], job.key("rate_limit")
             if len(claimed) == count or queue in self.paused or queue not in queues:
                 continue
+            if job.lapses and any(other.lapses for other in claimed):
+                continue
             if key:
                 if (
                     sum(at > now - self.rates[key]["per"] for at in self.starts[key])

@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from bridge.errors import BridgeError
+from bridge.queue.calls import Definitions
 from bridge.queue.server import serving
 from bridge.queue.settings import QueueSettings
 from tests.support.waiting import PATIENCE, until
@@ -68,7 +69,11 @@ def test_a_public_address_needs_tokens():
         socket.create_server(("127.0.0.1", 0)) as taken,
         pytest.raises(BridgeError, match="QUEUE_ADMIN_TOKENS"),
     ):
-        asyncio.run(serving(QueueSettings.load(), "0.0.0.0", taken.getsockname()[1]).__aenter__())
+        asyncio.run(
+            serving(
+                QueueSettings.load(), "0.0.0.0", taken.getsockname()[1], Definitions({}, True)
+            ).__aenter__()
+        )
 
 
 def test_an_image_can_insist_on_a_chosen_database():

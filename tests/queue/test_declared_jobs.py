@@ -108,3 +108,10 @@ def test_a_decimal_is_checked_and_keyed_by_all_its_digits(start):
     for total in totals:
         queue.expect(202, "POST", "/v1/jobs", b'{"kind": "pay", "args": {"total": %s}}' % total.encode())
     assert sorted(key for (key,) in queue.sql('SELECT "key" FROM queue_slots')) == totals
+
+
+def test_with_any_kind_other_kinds_are_taken_and_the_declarations_still_hold(start):
+    queue = start(jobs=declare(concurrency=Concurrency(limit=1, group="db")), any_kind=True)
+    answers = queue.bulk([{"kind": "reindex"}, {"kind": "reindex"}, {"kind": "other"}])
+    assert [answer["status"] for answer in answers] == ["ready", "blocked", "ready"]
+    queue.submit(code=422, kind="other", concurrency={"group": "db", "limit": 100})

@@ -82,3 +82,12 @@ def test_throttling_with_all_three_policies(queue):
     assert (queue.claim(), queue.counts()) == ([], {"succeeded": 1, "ready": 1})
     queue.advance(10)
     assert [job["args"] for job in queue.claim()] == [{"n": 5}]
+
+
+def test_a_suspect_that_no_worker_can_take_holds_up_no_other_job_of_its_key(queue):
+    suspect, other = (queue.add(rate_limit={"limit": 1, "per": 10}) for _ in range(2))
+    queue.take(lease=5)
+    queue.advance(10)
+    assert queue.take(suspects=0)["job_id"] == other
+    queue.advance(10)
+    assert queue.take()["job_id"] == suspect

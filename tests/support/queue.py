@@ -13,6 +13,7 @@ from contextlib import AsyncExitStack
 
 import httpx
 
+from bridge.queue.calls import Definitions
 from bridge.queue.server import serving
 from bridge.queue.settings import QueueSettings
 from tests.support.waiting import PATIENCE
@@ -39,7 +40,7 @@ def ticket(job, **fields):
 class RunningQueue:
     """`jobs` are definitions by kind, and keywords are settings. With a `Clock`, time waits for `advance`."""
 
-    def __init__(self, database_url, *, jobs=None, clock=None, port=0, **settings):
+    def __init__(self, database_url, *, jobs=None, clock=None, port=0, any_kind=False, **settings):
         self.clock = clock
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -48,8 +49,9 @@ class RunningQueue:
         self.http = httpx.Client(timeout=PATIENCE, verify=_UNUSED_TLS, trust_env=False)
         try:
             loaded = QueueSettings.load(QUEUE_DATABASE_URL=database_url, **settings)
+            definitions = Definitions(jobs or {}, any_kind or jobs is None)
             service = self.run(
-                self._stack.enter_async_context(serving(loaded, "127.0.0.1", port, jobs, clock))
+                self._stack.enter_async_context(serving(loaded, "127.0.0.1", port, definitions, clock))
             )
         except BaseException:
             self.close()

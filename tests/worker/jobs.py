@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -138,6 +139,11 @@ async def year(day: date):
 @functools.wraps(year)
 def wrapped(**args):
     return year(**args)
+
+
+@job
+def pay(totals: list[Decimal], rate: float, other):
+    return repr([totals, rate, other])
 
 
 class NoSuchCustomer(PermanentError):

@@ -13,6 +13,13 @@ def test_plain_and_async_functions_get_typed_arguments_and_give_results(queue, w
         assert reaches(queue, job_id, "succeeded")["result"] == [2030, 10**30, job_id]
 
 
+def test_a_decimal_keeps_its_digits_and_other_numbers_stay_floats(queue, work):
+    work()
+    body = b'{"kind": "pay", "args": {"totals": [10.50, 12345678901234567.89], "rate": 1.10, "other": 2.50}}'
+    done = reaches(queue, queue.expect(202, "POST", "/v1/jobs", body)["job_id"], "succeeded")
+    assert done["result"] == "[[Decimal('10.50'), Decimal('12345678901234567.89')], 1.1, 2.5]"
+
+
 def test_only_its_own_kinds_and_queues_are_claimed(queue, sbridge):
     others = [queue.add(kind="unknown", queue="mine"), queue.add(kind="pid", queue="theirs")]
     sbridge.start("work", "--jobs", JOBS, "--queues", "mine, more", QUEUE_URL=queue.url)

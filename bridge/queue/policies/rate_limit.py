@@ -21,7 +21,10 @@ from bridge.queue.storage.transaction import Transaction
 _STEPS = 100  # starts within one such part of `per` share an entry, so a large limit keeps a short log
 _KEPT_SECONDS = 86_400  # after its last start has left the window
 
+_IN_THE_LANE = f"""SELECT seq FROM queue_jobs WHERE {RATE_LIMITED} AND rate_key = lanes.rate_key
+    AND queue = lanes.queue AND kind = lanes.kind"""
 # Each queue and kind gets an offer of its own: one that is paused or has no worker must not hold up the rest.
+# Nor must suspects, which only some claims take, so the first jobs that are none are offered too.
 _FIRST_IN_EACH_LANE = f"""
     WITH RECURSIVE lanes AS (
         SELECT job.rate_key, job.queue, job.kind FROM texts(:keys) AS wanted CROSS JOIN queue_jobs job
@@ -32,8 +35,8 @@ _FIRST_IN_EACH_LANE = f"""
         SELECT job.rate_key, job.queue, job.kind FROM lanes CROSS JOIN queue_jobs job
         WHERE job.seq = {next_lane(f"{RATE_LIMITED} AND rate_key = lanes.rate_key")})
     SELECT job.seq, job.rate_key, job.parked FROM lanes CROSS JOIN queue_jobs job WHERE job.seq IN each[
-        SELECT seq FROM queue_jobs WHERE {RATE_LIMITED} AND rate_key = lanes.rate_key
-        AND queue = lanes.queue AND kind = lanes.kind ORDER BY priority, seq LIMIT :room]"""
+        SELECT * FROM ({_IN_THE_LANE} ORDER BY priority, seq LIMIT :room) AS first_of_all UNION
+        SELECT * FROM ({_IN_THE_LANE} AND lapses = 0 ORDER BY priority, seq LIMIT :room) AS first_others]"""
 _PARK = """
     UPDATE queue_jobs SET parked = :parked WHERE seq IN each[
         SELECT seq FROM queue_jobs WHERE seq IN numbers(:seqs) AND status = 'ready' FOR UPDATE SKIP LOCKED]

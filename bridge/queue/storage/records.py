@@ -134,6 +134,7 @@ class Receipt:
     expires_at: float
     outcome: str | None = None
     status: str | None = None
+    exact_fingerprint: str | None = None  # revision 1 stored none
 
 
 @dataclass(slots=True)

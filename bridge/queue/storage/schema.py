@@ -103,7 +103,7 @@ Table(
     metadata,
     *_primary(Text, "id"),
     *_needed(Text, "fingerprint", "subject"),
-    *_optional(Text, "outcome", "status"),
+    *_optional(Text, "outcome", "status", "exact_fingerprint"),
     *_needed(Double, "expires_at"),
     Index("queue_receipts_expiry", "expires_at"),
 )

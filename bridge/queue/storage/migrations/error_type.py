@@ -1,4 +1,4 @@
-"""A job keeps the type of its last error."""
+"""A job keeps the type of its last error, and a receipt a fingerprint that rounds no number."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,3 +9,4 @@ down_revision = "1"
 
 def upgrade() -> None:
     op.add_column("queue_jobs", sa.Column("error_type", sa.Text()))
+    op.add_column("queue_receipts", sa.Column("exact_fingerprint", sa.Text()))
