@@ -172,6 +172,7 @@ class TargetSettings(Settings):
     token_file: Path | None = Field(None, alias="BRIDGE_TARGET_TOKEN_FILE")
     token_header: HeaderName | None = Field(None, alias="BRIDGE_TARGET_TOKEN_HEADER")
     timeout_seconds: float = Field(90, alias="BRIDGE_TARGET_TIMEOUT_SECONDS", gt=0)
+    accept_html: bool = Field(False, alias="BRIDGE_TARGET_ACCEPT_HTML")
     concurrency: int = Field(16, alias="SERVICEBUS_DRAIN_CONCURRENCY", ge=1, le=1000)
     hold_statuses: CommaSeparated[Annotated[int, Field(ge=400, le=499)]] = Field(
         (401, 403, 404, 408, 429), alias="BRIDGE_HOLD_STATUSES"

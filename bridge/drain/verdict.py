@@ -35,6 +35,18 @@ class Reply:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     error: str = ""
     sent: bool = True  # False only if the request cannot have reached the target
+    page: bool = False  # a 2xx with an HTML document, so probably a gateway's answer and not the target's
+
+    @property
+    def succeeded(self) -> bool:
+        return 200 <= (self.status or 0) < 300 and not self.page
+
+    @property
+    def summary(self) -> str:
+        """Safe to log and to store."""
+        if self.status is None:
+            return self.error
+        return f"HTTP {self.status} with an HTML page" if self.page else f"HTTP {self.status}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +113,7 @@ def judge(reply: Reply, past: Past, hold_statuses: Collection[int]) -> Verdict:
     status, unknown = reply.status, past.unknown
     if status is None:
         return Verdict(Outcome.FAILED, reply.error, unknown=unknown or reply.sent, past=past)
-    if 200 <= status < 300:
+    if reply.succeeded:
         return _accepted(status, reply.content)
     denied_often = status in DENIALS and past.denials + 1 >= _DENIALS_TO_REJECT
     # A twin may differ in an ignored field, and a target that has its key then answers 422.
@@ -111,9 +123,9 @@ def judge(reply: Reply, past: Past, hold_statuses: Collection[int]) -> Verdict:
         return Verdict(Outcome.REJECTED, f"Rejected{status}", _own_words(status, reply.content), status)
     return Verdict(
         Outcome.FAILED,
-        f"HTTP {status}",
+        reply.summary,
         status=status,
-        unknown=unknown or status >= 500,
+        unknown=unknown or status >= 500 or reply.page,
         past=past,
         retry_after=reply.retry_after,
     )

@@ -132,3 +132,12 @@ def test_manage_gives_counts_and_rules_and_its_lack_is_named(bridge):
     assert described(bridge, 200, SERVICEBUS_TOPIC="t", SERVICEBUS_SUBSCRIPTION="s") == expected
     with pytest.raises(Undescribed, match="needs Manage"):
         described(bridge, 401)
+
+
+def test_a_sign_in_page_is_named_by_doctor_and_status(cli, bridge, bus, target):
+    target.always(200, b"<!doctype html><title>Sign in</title>")
+    bus.send(*({"n": n} for n in range(10)))
+    bridge.tick()
+    assert "HTTP 200 with an HTML page" in cli("status").stdout
+    assert "answers with an HTML page" in cli("doctor", fails=True).error
+    assert results(cli("doctor", "--json", BRIDGE_TARGET_ACCEPT_HTML=True))["target"] == "ok"

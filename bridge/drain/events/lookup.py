@@ -49,7 +49,7 @@ class Lookup:
 
     async def one(self, path: str) -> Answer:
         reply = await self._call("GET", path)
-        if not _succeeded(reply):
+        if not reply.succeeded:
             return NoEnding.MISSING if reply.status in (404, 410) else NoEnding.SILENT
         if link := _STATUSES_LINK.search(reply.headers.get("Link", "")):
             self.bulk_path = path_at(self._target.url, link[1])
@@ -57,7 +57,7 @@ class Lookup:
 
     async def many(self, path: str, job_ids: Collection[str | None]) -> dict[str | None, Answer]:
         reply = await self._call("POST", path, orjson.dumps({"job_ids": list(job_ids)}))
-        jobs = field_at(json_object(reply.content), "jobs") if _succeeded(reply) else None
+        jobs = field_at(json_object(reply.content), "jobs") if reply.succeeded else None
         if not isinstance(jobs, list):
             self.bulk_path = None  # until it is offered again
             return dict.fromkeys(job_ids, NoEnding.SILENT)
@@ -80,7 +80,3 @@ class Lookup:
         if reply.retry_after and reply.status in (429, 503):
             self._resume_at = time.monotonic() + min(reply.retry_after, _LONGEST_PAUSE)
         return reply
-
-
-def _succeeded(reply: Reply) -> bool:
-    return 200 <= (reply.status or 0) < 300

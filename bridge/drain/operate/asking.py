@@ -38,8 +38,8 @@ async def read_job(settings: BridgeSettings, job_id: str) -> JobStanding:
         reply = await ask(settings, "GET", job_id)
     except BridgeError as error:
         return JobStanding("unknown", str(error))
-    if reply.status != 200:
-        return JobStanding("unknown", reply.error or f"the target answered HTTP {reply.status}")
+    if reply.status != 200 or reply.page:
+        return JobStanding("unknown", reply.error or f"the target answered {reply.summary}")
     job = json_object(reply.content)
     words = (field_at(job, name) for name in settings.job_status_fields)
     status, detail = (

@@ -149,6 +149,11 @@ def judge_target(route: Reply, job: Reply) -> tuple[Result, str]:
     status = route.status
     if status is None:
         return Result.FAILED, f"does not answer ({route.error}): start it, or check BRIDGE_TARGET_URL"
+    if route.page or job.page:
+        return Result.FAILED, (
+            "answers with an HTML page, as a gateway does that wants a sign-in: check BRIDGE_TARGET_URL and "
+            "BRIDGE_TARGET_TOKEN, or set BRIDGE_TARGET_ACCEPT_HTML=true if the page is the target's own answer"
+        )
     if 401 in (status, job.status):
         return Result.FAILED, "answers 401: check BRIDGE_TARGET_TOKEN"
     if status == job.status == 403:

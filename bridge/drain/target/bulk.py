@@ -75,7 +75,7 @@ def _as_member(request: Request) -> bytes:
 
 
 def _split(whole: Reply, count: int) -> list[Reply | None]:
-    if whole.status is None or whole.status >= 500 or whole.status == 429:
+    if whole.status is None or whole.status >= 500 or whole.status == 429 or whole.page:
         return [whole] * count
     if whole.status >= 300:  # it speaks of the POST, and of no one request
         log.warning("bulk_refused", status=whole.status, next="sending one at a time")

@@ -12,6 +12,7 @@ import httpx
 
 from bridge.drain.request import Request
 from bridge.drain.settings import TargetSettings
+from bridge.drain.target.html import is_html_document
 from bridge.drain.target.token import Token
 from bridge.drain.target.transport import AiohttpTransport
 from bridge.drain.verdict import Reply
@@ -29,6 +30,7 @@ class Target:
     def __init__(self, settings: TargetSettings, transport: httpx.AsyncBaseTransport | None = None) -> None:
         self.url = httpx.URL(settings.target_url)
         self._timeout = settings.timeout_seconds
+        self._accept_html = settings.accept_html
         self._token = Token(settings)
         self._client = httpx.AsyncClient(transport=transport or AiohttpTransport(self.url), trust_env=False)
 
@@ -72,7 +74,13 @@ class Target:
             return Reply(None, error=error)
         # The status stands even if the rest of the answer never came.
         retry_after = _seconds_until(response.headers.get("Retry-After"))
-        return Reply(response.status_code, bytes(received), retry_after, response.headers)
+        answer, label = bytes(received), response.headers.get("Content-Type", "")
+        page = (
+            response.is_success
+            and not self._accept_html
+            and is_html_document(answer, label, complete=not error)
+        )
+        return Reply(response.status_code, answer, retry_after, response.headers, page=page)
 
     async def close(self) -> None:
         await self._client.aclose()
