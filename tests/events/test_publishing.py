@@ -1,19 +1,23 @@
 """The outbox: where events go, and what they survive."""
 
+import asyncio
+import math
+
 import pytest
 from azure.servicebus import ServiceBusMessageBatch
 from azure.servicebus.aio import ServiceBusSender
 from azure.servicebus.exceptions import ServiceBusError
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 
-from bridge.drain.events import outbox
+from bridge.drain.cancelling import cancel_all
+from bridge.drain.events import outbox, publisher
 from bridge.drain.events.schema import outbox as rows
-from bridge.drain.events.schema import watches
+from bridge.drain.events.schema import publishers, watches
 from bridge.drain.ledger.retention import prune
 from bridge.settings import SettingsError
-from tests.events.conftest import Listener, on_ledger, submit_without_settling
+from tests.events.conftest import Listener, on_ledger, on_parts, submit_without_settling
 from tests.support.bridge import message
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import eventually, until
 
 
 def count(bridge, table):
@@ -100,8 +104,7 @@ def test_a_partitioned_entity_gets_events_singly(bridge, bus, jobs, listener, mo
 
 
 @pytest.mark.usefixtures("each_database")
-def test_replicas_tell_each_event_once_and_in_order(bridge, bus, jobs, listener, monkeypatch):
-    monkeypatch.setattr(outbox, "LEASE_SECONDS", PATIENCE)  # a turn that lapses is repeated
+def test_replicas_tell_each_event_once_and_in_order(bridge, bus, jobs, listener):
     jobs.states = {n: {"status": "done"} for n in range(1, 41)}
     replicas = [bridge.start() for _ in range(3)]
     bus.send(*(message(n) for _ in range(2) for n in jobs.states))
@@ -111,6 +114,54 @@ def test_replicas_tell_each_event_once_and_in_order(bridge, bus, jobs, listener,
 
     stories = {tuple(listener.story(n)) for n in jobs.states}
     assert stories <= {("accepted", "accepted", "succeeded"), ("accepted", "succeeded", "succeeded")}
+
+
+@pytest.mark.usefixtures("each_database")
+def test_a_send_that_outlasts_the_lease_is_not_overtaken(bridge, bus, jobs, listener, monkeypatch):
+    monkeypatch.setattr(outbox, "LEASE_SECONDS", outbox.LEASE_SECONDS / 4)
+    monkeypatch.setattr(publisher, "_SEND_SECONDS", publisher._SEND_SECONDS / 4)
+    monkeypatch.setattr(publisher, "_LOOK_SECONDS", publisher._LOOK_SECONDS / 4)
+    send, delays = ServiceBusSender.send_messages, [11 / 4]
+
+    async def send_the_first_slowly(sender, messages):
+        await asyncio.sleep(delays.pop() if delays else 0)
+        await send(sender, messages)
+
+    monkeypatch.setattr(ServiceBusSender, "send_messages", send_the_first_slowly)
+    jobs.states[1] = {"status": "done"}
+    replicas = [bridge.start() for _ in range(2)]
+    bus.send(message(1))
+    until(lambda: "succeeded" in listener.story(1))
+    for replica in replicas:
+        replica.stop()
+    assert listener.story(1) == ["accepted", "succeeded"]
+
+
+def test_a_replica_that_has_lost_its_turn_stops_sending(bridge, bus, jobs, listener, monkeypatch):
+    monkeypatch.setattr(outbox, "LEASE_SECONDS", outbox.LEASE_SECONDS / 4)
+    bus.send(message(1))
+    submit_without_settling(bridge, bus)
+    taken_over = update(publishers).values(fence="another", lease_until=math.inf)
+
+    async def publish(parts):
+        stopped = []
+
+        async def lose_the_turn(*_):
+            try:
+                await parts.ledger.write(lambda connection: connection.execute(taken_over).rowcount)
+                await asyncio.Event().wait()
+            finally:
+                stopped.append(True)
+
+        monkeypatch.setattr(ServiceBusSender, "send_messages", lose_the_turn)
+        running = asyncio.create_task(
+            publisher.Publisher(parts.ledger, parts.bus, "responses", parts.recorder).run()
+        )
+        await eventually(lambda: stopped, "the send to be cancelled")
+        await cancel_all([running])
+        return await outbox.take_turn(parts.ledger, "another")
+
+    assert [event.status for event in on_parts(bridge, publish).events] == ["accepted"]
 
 
 @pytest.mark.usefixtures("each_database")

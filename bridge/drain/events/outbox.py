@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, func, select, text, update
+from sqlalchemy import Connection, Update, func, select, text, update
 
 from bridge.drain.events.event import Event, Status
 from bridge.drain.events.schema import outbox, publishers
@@ -20,6 +20,7 @@ _EVENTS_PER_TURN = 500
 class Turn:
     oldest_at: float | None  # since when events have waited
     events: Sequence[Event] = ()  # none if it is another replica's turn
+    until: float = 0  # when the turn lapses, unless it is renewed
 
 
 def add(connection: Connection, ledger: Ledger, events: Sequence[Event]) -> None:
@@ -41,20 +42,33 @@ async def take_turn(ledger: Ledger, fence: str) -> Turn:
         lease = {"now": now, "lease_until": now + LEASE_SECONDS}
         if oldest_at is None or not connection.execute(_LEASE, values | lease).rowcount:
             return Turn(oldest_at)
-        return Turn(oldest_at, _one_each([Event(*row) for row in connection.execute(_WAITING, values)]))
+        waiting = [Event(*row) for row in connection.execute(_WAITING, values)]
+        return Turn(oldest_at, _one_each(waiting), lease["lease_until"])
 
     return await ledger.write(take)
 
 
-async def end_turn(ledger: Ledger, fence: str, published: Sequence[Event], error: str | None) -> None:
-    release = update(publishers).where(publishers.c.scope == ledger.scope, publishers.c.fence == fence)
+async def renew_turn(ledger: Ledger, fence: str) -> float | None:
+    """When the turn now lapses, or None if another replica has taken it."""
 
+    def renew(connection: Connection) -> float | None:
+        until = ledger.now() + LEASE_SECONDS
+        return until if connection.execute(_held(ledger, fence).values(lease_until=until)).rowcount else None
+
+    return await ledger.write(renew)
+
+
+async def end_turn(ledger: Ledger, fence: str, published: Sequence[Event], error: str | None) -> None:
     def end(connection: Connection) -> None:
-        connection.execute(release.values(lease_until=0, error=error))
+        connection.execute(_held(ledger, fence).values(lease_until=0, error=error))
         keys = [(event.key,) for event in published]
         execute_with_rows(connection, _MARK, "key text", keys, {"now": ledger.now()})
 
     await ledger.write(end)
+
+
+def _held(ledger: Ledger, fence: str) -> Update:
+    return update(publishers).where(publishers.c.scope == ledger.scope, publishers.c.fence == fence)
 
 
 def _one_each(waiting: list[Event]) -> list[Event]:

@@ -13,6 +13,7 @@ from azure.servicebus.exceptions import MessageSizeExceededError
 
 from bridge.db.database import DatabaseUnavailable
 from bridge.drain.bus.client import Bus, close_quietly
+from bridge.drain.cancelling import cancel_all
 from bridge.drain.events import outbox
 from bridge.drain.events.event import Event
 from bridge.drain.events.recorder import Recorder
@@ -23,7 +24,7 @@ log = structlog.get_logger()
 _LOOK_SECONDS = 2  # for events that another process wrote and did not publish
 _GATHER_SECONDS = 0.05
 _BUSY_SECONDS = 0.25
-_SEND_SECONDS = 15
+_SEND_SECONDS = 60  # a send that is given up may still arrive, so wait as long as Service Bus itself does
 _LONGEST_RETRY = 5
 _FAILURES_PER_LOG = 60
 _LONGEST_SESSION_ID = 128
@@ -105,7 +106,7 @@ class Publisher:
         error = None
         try:
             async with asyncio.timeout(_SEND_SECONDS):
-                await self._send(turn.events, sent)
+                await self._send_in_turn(turn, sent)
         except Exception as cause:
             error = self._note_failure(cause)
             await self._close()
@@ -114,6 +115,20 @@ class Publisher:
                 log.info("events_flowing", entity=self._entity)
             self._failures = 0
         await outbox.end_turn(self._ledger, self._fence, sent, error)
+
+    async def _send_in_turn(self, turn: outbox.Turn, sent: list[Event]) -> None:
+        """Renews the turn while the send lasts, or another replica's later events would overtake it."""
+        sending, until = asyncio.create_task(self._send(turn.events, sent)), turn.until
+        try:
+            while not sending.done():
+                async with asyncio.timeout(until - self._ledger.now()):
+                    await asyncio.wait([sending], timeout=outbox.LEASE_SECONDS / 4)
+                    if not sending.done():
+                        with contextlib.suppress(DatabaseUnavailable):
+                            until = await outbox.renew_turn(self._ledger, self._fence) or 0
+            sending.result()
+        finally:
+            await cancel_all([sending])
 
     async def _send(self, events: Sequence[Event], sent: list[Event]) -> None:
         """As many as fit in one batch, or in one turn if they have to go singly."""
