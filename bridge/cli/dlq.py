@@ -140,7 +140,7 @@ async def _replay(settings: "BridgeSettings", letters: list["Letter"], as_new: b
     from bridge.drain.operate.replay import Replay
     from bridge.drain.parts import open_parts
 
-    with existing_ledger(settings) as ledger:
+    async with existing_ledger(settings) as ledger:
         if not (await read_deployment(ledger)).known:
             print_note(f"warning: only the Idempotency-Key prevents a second job, as {not_shared(settings)}")
     async with open_parts(settings) as parts:

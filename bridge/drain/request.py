@@ -27,6 +27,7 @@ class Request:
     sequence_number: int
     problem: str | None = None  # why it is malformed; the fields below are then empty
     fingerprint: str = ""
+    subject: str = ""  # a digest of the message's Subject, or empty if it has none
     key: str = ""
     content: bytes = field(default=b"", repr=False)
     own_fields: frozenset[str] = frozenset()  # those of BULK_FIELDS that the content has
@@ -73,12 +74,14 @@ def read_request(message: ServiceBusReceivedMessage, scope: str, settings: Reque
         return Request(*envelope, problem)
 
     digest = fingerprint(body.job, settings.fingerprint_ignore)
-    key = key_of(identity + digest)
+    subject = _as_text(_lookup("subject", message, body))
+    key = key_of(identity + digest)  # targets remember keys, so what goes into one must never change
     name = settings.idempotency_field
     added = {name: key} if name and body.job.get(name) is None else {}
     return Request(
         *envelope,
         fingerprint=digest,
+        subject=subject and key_of(subject),
         key=key,
         content=with_fields(body.content, added),
         own_fields=frozenset(each for each in BULK_FIELDS if body.job.get(each) is not None or each in added),

@@ -100,8 +100,8 @@ WITHHELD = Verdict(Outcome.WITHHELD)
 CONFLICT = Verdict(
     Outcome.CONFLICT,
     "CorrelationConflict",
-    "this correlation id was already used for a different body. Give each request its own id, or point "
-    "BRIDGE_CORRELATION_FROM at one that is; BRIDGE_FINGERPRINT_IGNORE names fields that may differ",
+    "this correlation id was already used for a different body or Subject. Give each request its own id, or "
+    "point BRIDGE_CORRELATION_FROM at one that is; BRIDGE_FINGERPRINT_IGNORE names fields that may differ",
 )
 
 

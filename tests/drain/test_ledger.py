@@ -24,8 +24,8 @@ UNKNOWN = Verdict(Outcome.FAILED, "HTTP 500", status=500, unknown=True)
 DENIED = Verdict(Outcome.FAILED, "HTTP 404", status=404)
 
 
-def request(correlation="c", body="same", number=1):
-    return Request(correlation, correlation, None, 1000, number, fingerprint=body)
+def request(correlation="c", body="same", number=1, subject=""):
+    return Request(correlation, correlation, None, 1000, number, fingerprint=body, subject=subject)
 
 
 @pytest.fixture
@@ -54,6 +54,15 @@ async def test_an_accepted_correlation_gives_duplicates_and_conflicts(claims):
     await end(claims, ACCEPTED)
     assert await claims.claim(request(number=2)) == DUPLICATE
     assert await claims.claim(request(body="other")) == CONFLICT
+
+
+@pytest.mark.parametrize("verdict", [ACCEPTED, UNKNOWN])
+async def test_another_subject_is_a_conflict(claims, verdict):
+    await end(claims, DENIED, "c", "same", 1, "drafted")
+    await end(claims, verdict, "c", "same", 2, "placed")
+    for subject in ("drafted", "cancelled", ""):
+        assert await claims.claim(request(number=3, subject=subject)) == CONFLICT
+    assert await claims.claim(request(number=3, subject="placed")) != CONFLICT
 
 
 @pytest.mark.parametrize("verdict", [Verdict(Outcome.REJECTED, status=400), DENIED, WITHHELD])

@@ -33,6 +33,39 @@ def test_common_status_words_are_understood(job, ending):
     assert ending_of(job, EventSettings.load()) == ending
 
 
+@pytest.mark.parametrize(
+    ("fields", "error", "error_type"),
+    [
+        ({}, "words", None),
+        ({"error_type": None}, "words", None),
+        ({"error_type": "PermanentError"}, "words", "PermanentError"),
+        ({"error_type": "KeyError", "reason": "words", "message": "words"}, None, "KeyError"),
+        ({"error_type": "KeyError", "status": "cancelled"}, None, "KeyError"),
+        ({"error_type": {"name": "KeyError"}}, None, None),
+    ],
+)
+def test_only_words_that_were_meant_for_the_producer_are_given(fields, error, error_type):
+    ending = ending_of({"status": "failed", "error": "words"} | fields, EventSettings.load())
+    assert (ending.error, ending.error_type) == (error, error_type)
+
+
+def test_an_exceptions_text_is_neither_published_nor_stored(bridge, bus, target, listener, tmp_path):
+    job = {"job_id": "a", "status": "failed", "error": "Password=s3cret", "error_type": "OperationalError"}
+    answers = {
+        "/v1/jobs": Answer(202, {"job_id": "a", "status_url": "/v1/jobs/a"}),
+        "/v1/jobs/a": Answer(200, {"status": "ready"}, {"Link": '</v1/jobs/statuses>; rel="statuses"'}),
+        "/v1/jobs/statuses": Answer(200, {"jobs": [job]}),
+    }
+    target.script = lambda call: answers[call.path]
+    bus.send(message(1))
+    bridge.start()
+    listener.hears(1, "accepted", "failed:failed")
+    bus.send(message(1))
+    _, failed, again = listener.hears(1, "accepted", "failed:failed", "failed:failed")
+    assert (failed["error_type"], failed["error"], again) == ("OperationalError", None, failed)
+    assert b"s3cret" not in b"".join(file.read_bytes() for file in tmp_path.glob("ledger.db*"))
+
+
 def test_status_words_and_their_field_are_settings():
     settings = EventSettings.load(
         BRIDGE_JOB_STATUS_FIELDS="job.phase",
@@ -134,9 +167,10 @@ def test_jobs_that_cannot_be_followed_fail_at_the_age_limit(bridge, bus, target,
 def test_a_404_fails_a_job_only_while_the_target_works(bridge, bus, jobs, listener, monkeypatch):
     monkeypatch.setattr(poller, "_UNSEEN_SECONDS", 0)
     monkeypatch.setattr(watches, "_LONGEST_WAIT", 0.1)
-    bus.send(*map(message, range(1, 5)))
-    assert bridge.drain(SERVICEBUS_DRAIN_MAX_MESSAGES=4)["submitted"] == 4
-    jobs.states = {1: Answer(404), 2: Answer(404), 3: Answer(503), 4: Answer(hang_up=True)}
+    bus.send(*map(message, range(1, 6)))
+    assert bridge.drain(SERVICEBUS_DRAIN_MAX_MESSAGES=5)["submitted"] == 5
+    jobs.states = {1: Answer(404), 2: Answer(404), 3: Answer(200, b"<html>Sign in"), 4: Answer(hang_up=True)}
+    jobs.states[5] = Answer(503)
     bridge.start()
     polls = jobs.polls(1)
     until(lambda: jobs.polls(1) > polls + 4)

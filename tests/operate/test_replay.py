@@ -40,6 +40,17 @@ def test_a_conflict_needs_as_new_and_then_makes_one_job(cli, bridge, bus, target
     assert (target.posted(), bus.dead()) == ([1, 2], [])
 
 
+def test_each_subject_under_one_correlation_makes_one_job(cli, bridge, bus, target):
+    subjects = ["Placed", "Placed", "Cancelled", None, "Shipped", "Cancelled"]
+    bus.send(*(message(1, subject=subject) for subject in subjects))
+    counts = bridge.drain(SERVICEBUS_DRAIN_MAX_MESSAGES=6, SERVICEBUS_DRAIN_CONCURRENCY=1)
+    assert (counts["submitted"], counts["duplicates"]) == (1, 1)
+    assert [dead.dead_letter_reason for dead in bus.dead()] == ["CorrelationConflict"] * 4
+
+    replayed = cli("dlq", "replay", "--as-new", "--yes", "--json").json
+    assert (replayed["accepted"], replayed["duplicates"], len(target.jobs)) == (3, 1, 4)
+
+
 def test_an_outage_stops_it_early_and_loses_nothing(cli, bus, target):
     bury(bus, "Rejected400", *numbered(range(1, 301)))
     target.always(503)

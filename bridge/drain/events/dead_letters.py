@@ -48,7 +48,7 @@ class _Scan:
 
 def verdict_on(request: Request, row: Standing | None, now: float, reason: str, words: str) -> Verdict | None:
     """None if this very message was accepted, and only its completion was lost."""
-    known = row and decide(row, request.fingerprint, now)
+    known = row and decide(row, request, now)
     outcome = known.outcome if known else Outcome.REJECTED
     if row and outcome is Outcome.DUPLICATE and row.job_order == request.order:
         return None

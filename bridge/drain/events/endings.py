@@ -5,12 +5,14 @@ from typing import Any
 
 import httpx
 
-from bridge.drain.body import field_at
+from bridge.drain.body import ABSENT, field_at
 from bridge.drain.events.event import Status
 from bridge.drain.events.settings import EventSettings
 from bridge.drain.request import shown
 
 _ERROR_FIELDS = ("error.message", "error", "reason", "message")
+# With any other `error_type`, the error is an uncaught exception's text, which may quote a secret.
+_TYPES_WITH_PUBLIC_TEXT = (ABSENT, None, "PermanentError")
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +20,7 @@ class Ending:
     status: Status
     error_code: str | None = None
     error: str | None = None
+    error_type: str | None = None
 
 
 NOT_FOUND = Ending(Status.FAILED, "JobNotFound", "the target does not know the job, which may have run")
@@ -51,7 +54,10 @@ def ending_of(job: Any, settings: EventSettings) -> Ending | None:
     reason = _first_text(job, ("reason",)) or ""
     # Our queue shows both kinds of shed job as discarded.
     code = "dropped" if word == "discarded" and reason.startswith("max_blocked") else word
-    return Ending(Status.FAILED, code, shown(_first_text(job, _ERROR_FIELDS) or "") or None)
+    public = field_at(job, "error_type") in _TYPES_WITH_PUBLIC_TEXT
+    error = _first_text(job, _ERROR_FIELDS) if public else None
+    error_type = _first_text(job, ("error_type",))
+    return Ending(Status.FAILED, code, error and shown(error), error_type and shown(error_type))
 
 
 def _first_text(job: Any, fields: tuple[str, ...]) -> str | None:

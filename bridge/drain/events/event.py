@@ -25,6 +25,7 @@ class Event(NamedTuple):
     error_code: str | None
     error: str | None
     at: float
+    error_type: str | None = None
 
     def as_json(self) -> dict[str, str | None]:
         at = datetime.fromtimestamp(self.at, UTC).isoformat(timespec="milliseconds")
@@ -34,6 +35,7 @@ class Event(NamedTuple):
             "job_id": self.job_id,
             "status": self.status,
             "error_code": self.error_code,
+            "error_type": self.error_type,
             "error": self.error,
             "at": at.replace("+00:00", "Z"),
         }

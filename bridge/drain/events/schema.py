@@ -18,6 +18,7 @@ outbox = Table(
     Column("status", Text, nullable=False),
     Column("error_code", Text),
     Column("error", Text),
+    Column("error_type", Text),
     Column("at", Double, nullable=False),
     Column("queued_at", Double, nullable=False),
     Column("published_at", Double),

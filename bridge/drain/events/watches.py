@@ -80,8 +80,8 @@ def end(connection: Connection, ledger: Ledger, ended: Collection[tuple[Watch, E
     connection.execute(delete(watches).where(watches.c.key.in_([watch.key for watch, _ in ended])))
     now = ledger.now()
     events = [
-        Event(key, key, w.id, w.correlation, w.job_id, ending.status, ending.error_code, ending.error, now)
-        for w, ending in ended
+        Event(key, key, w.id, w.correlation, w.job_id, e.status, e.error_code, e.error, now, e.error_type)
+        for w, e in ended
         for key in [key_of(w.key, "ended")]
     ]
     outbox.add(connection, ledger, events)

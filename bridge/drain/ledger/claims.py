@@ -69,7 +69,7 @@ class Claims:
                 answers.append(IN_FLIGHT)
             elif row.fence == claim.fence:
                 answers.append(claim)
-            elif verdict := decide(row, request.fingerprint, now):
+            elif verdict := decide(row, request, now):
                 answers.append(verdict)
             else:
                 retaken.append(
@@ -120,7 +120,7 @@ def _as_row(claim: Claim) -> tuple[str | int | None, ...]:
     request, past = claim.request, claim.past
     message_id = None if request.message_id == request.correlation else request.message_id
     known = (request.id, request.correlation, request.fingerprint, claim.fence, message_id, request.order)
-    return (*known, past.tries + 1, past.denials)
+    return (*known, past.tries + 1, past.denials, request.subject)
 
 
 def _state_after(claim: Claim, verdict: Verdict) -> State:
@@ -132,11 +132,11 @@ def _state_after(claim: Claim, verdict: Verdict) -> State:
 
 _CLAIM_COLUMNS = (
     "id text, correlation text, fingerprint text, fence text, message_id text, job_order text, "
-    "tries integer, denials integer"
+    "tries integer, denials integer, subject text"
 )
 _CLAIM = f"""
     INSERT INTO {correlations.name}
-        (id, correlation, fingerprint, fence, message_id, job_order, tries, denials,
+        (id, correlation, fingerprint, fence, message_id, job_order, tries, denials, subject,
          scope, state, lease_until, updated_at)
     SELECT given.*, :scope, 'claimed', :lease_until, :now FROM {{given}} WHERE true
     ON CONFLICT (id) """
@@ -144,7 +144,8 @@ _UNLESS_KNOWN = "DO NOTHING"
 _OVER_THE_OLD = """DO UPDATE SET
     fingerprint = excluded.fingerprint, fence = excluded.fence, message_id = excluded.message_id,
     job_order = excluded.job_order, tries = excluded.tries, denials = excluded.denials, state = 'claimed',
-    status = NULL, lease_until = excluded.lease_until, updated_at = excluded.updated_at"""
+    subject = excluded.subject, status = NULL, lease_until = excluded.lease_until,
+    updated_at = excluded.updated_at"""
 
 _RECORD_COLUMNS = "id text, fence text, state text, status integer, job_id text"
 _RECORD = f"""

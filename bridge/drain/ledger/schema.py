@@ -15,6 +15,7 @@ correlations = Table(
     Column("scope", Text, nullable=False),
     Column("correlation", Text, nullable=False),
     Column("fingerprint", Text, nullable=False),
+    Column("subject", Text),  # null if revision 1 wrote the row
     Column("state", Text, nullable=False),
     Column("fence", Text, nullable=False),
     Column("lease_until", Double, nullable=False),
@@ -39,6 +40,8 @@ correlations = Table(
         postgresql_where=text("message_id IS NOT NULL"),
     ),
 )
+# What operators' commands may select, since they read a ledger without migrating it.
+correlations_in_every_revision = [column for column in correlations.c if column.name != "subject"]
 
 # Every outcome but acceptance, which its correlation's row already tells.
 history = Table(

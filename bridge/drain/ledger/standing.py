@@ -23,6 +23,7 @@ class State(StrEnum):
 class Standing:
     state: State
     fingerprint: str
+    subject: str | None
     fence: str
     lease_until: float
     job_order: str
@@ -37,14 +38,18 @@ class Standing:
         """If not, any body may use the correlation."""
         return self.state not in (State.REJECTED, State.UNTAKEN)
 
+    def matches(self, request: Request) -> bool:
+        """A row whose Subject was never recorded matches any, so that it still knows its own message."""
+        return self.fingerprint == request.fingerprint and self.subject in (None, request.subject)
 
-def decide(row: Standing, fingerprint: str, now: float) -> Verdict | None:
+
+def decide(row: Standing, request: Request, now: float) -> Verdict | None:
     """The verdict that needs no POST, or None if the correlation is to be claimed."""
     if row.state == State.CLAIMED and row.lease_until > now:
         return IN_FLIGHT
     if not row.may_have_job:
         return None
-    if row.fingerprint != fingerprint:
+    if not row.matches(request):
         return CONFLICT
     return Verdict(Outcome.DUPLICATE, job_id=row.job_id) if row.state == State.ACCEPTED else None
 
@@ -55,11 +60,11 @@ def awaits_the_target(row: Standing | None, request: Request, now: float) -> boo
         return not request.problem
     if row.state == State.REJECTED and row.job_order == request.order:
         return False
-    return decide(row, request.fingerprint, now) in (None, IN_FLIGHT)
+    return decide(row, request, now) in (None, IN_FLIGHT)
 
 
 def past_of(connection: Connection, scope: str, row: Standing, request: Request) -> Past:
-    if row.fingerprint != request.fingerprint:
+    if not row.matches(request):
         return Past()
     accepted_since = exists().where(
         correlations.c.scope == scope,

@@ -5,23 +5,33 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, event, text
 from sqlalchemy.exc import DBAPIError
 
 from bridge.db.database import Database, DatabaseUnavailable, cause_of
 from bridge.db.migrate import migrate
+from bridge.errors import BridgeError
 from bridge.settings import SettingsError
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
+_VERSION_TABLE = "bridge_version"
 
 
 class Ledger:
-    """It migrates on first use, and every failure of the database comes out as DatabaseUnavailable."""
+    """Every failure of the database comes out as DatabaseUnavailable.
 
-    def __init__(self, url: str, scope: str, clock: Callable[[], float] = time.time) -> None:
+    It migrates on first use. With `migrates=False` the tables may be at any released revision, so queries
+    must name only the columns that all of those have.
+    """
+
+    def __init__(
+        self, url: str, scope: str, clock: Callable[[], float] = time.time, *, migrates: bool = True
+    ) -> None:
         try:
             self._database = Database(url, readers=2)
         except OSError as error:
@@ -30,7 +40,7 @@ class Ledger:
             event.listen(self._database.engine, "connect", _plan_for_growth)
         self.scope = scope
         self._clock, self._skew = clock, 0.0
-        self._prepared = False
+        self._migrates, self._prepared = migrates, False
 
     def now(self) -> float:
         """By the database's clock, so that replicas agree on when a lease lapses."""
@@ -45,6 +55,14 @@ class Ledger:
     async def write_grouped(self, work: Callable[[Connection, list[Item]], Sequence[T]], item: Item) -> T:
         return await self._run(lambda: self._database.write_grouped(work, item))
 
+    async def exists(self) -> bool:
+        """Raises for a revision that this version does not know."""
+        revision = await self.read(_revision)
+        known = ScriptDirectory(_MIGRATIONS, version_locations=[_MIGRATIONS]).walk_revisions()
+        if revision and revision not in {script.revision for script in known}:
+            raise BridgeError(f"a newer version has migrated this database ({_VERSION_TABLE}); upgrade to it")
+        return revision is not None
+
     def set_clock(self, connection: Connection) -> None:
         if connection.dialect.name == "postgresql":
             before = time.time()
@@ -58,7 +76,7 @@ class Ledger:
     async def _run(self, start: Callable[[], Awaitable[T]]) -> T:
         try:
             if not self._prepared:
-                await self._database.write_grouped(self._prepare, None)  # once for all who wait
+                await self._prepare()
                 self._prepared = True
             return await start()
         except DatabaseUnavailable:
@@ -68,10 +86,22 @@ class Ledger:
             self._prepared = False
             raise DatabaseUnavailable(f"the database is unusable: {cause_of(error)}") from None
 
-    def _prepare(self, connection: Connection, callers: list[None]) -> list[None]:
-        migrate(connection, _MIGRATIONS, "bridge_version")
+    async def _prepare(self) -> None:
+        if self._migrates:
+            await self._database.write_grouped(self._migrate, None)  # once for all who wait
+        else:
+            await self._database.read(self.set_clock)
+
+    def _migrate(self, connection: Connection, callers: list[None]) -> list[None]:
+        migrate(connection, _MIGRATIONS, _VERSION_TABLE)
         self.set_clock(connection)
         return callers
+
+
+def _revision(connection: Connection) -> str | None:
+    return MigrationContext.configure(
+        connection, opts={"version_table": _VERSION_TABLE}
+    ).get_current_revision()
 
 
 def _plan_for_growth(connection: Any, _record: object) -> None:

@@ -1,7 +1,7 @@
 """What the ledger says of the running bridge, if it is the ledger that the bridge uses at all."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, fields
 from datetime import datetime
 from pathlib import Path
@@ -92,15 +92,15 @@ def not_shared(settings: BridgeSettings) -> str:
     )
 
 
-@contextmanager
-def existing_ledger(settings: BridgeSettings, *, create: bool = False) -> Iterator[Ledger | None]:
-    """None in place of a SQLite file that is not there, since opening would make it."""
+@asynccontextmanager
+async def existing_ledger(settings: BridgeSettings) -> AsyncIterator[Ledger | None]:
+    """None if there is none. It is never migrated, because the running replicas may be an older version."""
     file = ledger_file(settings)
-    if file and not file.exists() and not create:
+    if file and not file.exists():  # opening would make it
         yield None
     else:
-        with closing(Ledger(settings.database_url, settings.scope)) as ledger:
-            yield ledger
+        with closing(Ledger(settings.database_url, settings.scope, migrates=False)) as ledger:
+            yield ledger if await ledger.exists() else None
 
 
 async def read_deployment(ledger: Ledger | None) -> Deployment:
@@ -111,7 +111,10 @@ async def read_deployment(ledger: Ledger | None) -> Deployment:
 
 async def change_pause(settings: BridgeSettings, *, paused: bool) -> Deployment:
     """A pause is recorded even before the first start, so that it holds then."""
-    with existing_ledger(settings, create=paused) as ledger:
+    async with AsyncExitStack() as stack:
+        ledger = await stack.enter_async_context(existing_ledger(settings))
+        if paused and not ledger:
+            ledger = stack.enter_context(closing(Ledger(settings.database_url, settings.scope)))
         if ledger:
             await set_paused(ledger, paused)
         return await read_deployment(ledger)

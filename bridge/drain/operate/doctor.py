@@ -113,7 +113,7 @@ async def _check_database(settings: BridgeSettings) -> list[Check]:
     if file and not _writable(file):
         return [Check("database", Result.FAILED, f"BRIDGE_DATABASE_URL: {name} cannot be written")]
     try:
-        with existing_ledger(settings) as ledger:
+        async with existing_ledger(settings) as ledger:
             deployment = await read_deployment(ledger)
     except BridgeError as error:
         return [Check("database", Result.FAILED, f"BRIDGE_DATABASE_URL: {error}")]
@@ -152,7 +152,7 @@ def judge_target(route: Reply, job: Reply) -> tuple[Result, str]:
     if route.page or job.page:
         return Result.FAILED, (
             "answers with an HTML page, as a gateway does that wants a sign-in: check BRIDGE_TARGET_URL and "
-            "BRIDGE_TARGET_TOKEN, or set BRIDGE_TARGET_ACCEPT_HTML=true if the page is the target's own answer"
+            "BRIDGE_TARGET_TOKEN, or set BRIDGE_TARGET_ACCEPT_HTML=true if the page is the target's own"
         )
     if 401 in (status, job.status):
         return Result.FAILED, "answers 401: check BRIDGE_TARGET_TOKEN"

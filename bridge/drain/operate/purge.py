@@ -108,7 +108,7 @@ def _name(key: object) -> str:
 
 def _create(path: Path) -> TextIO:
     """Private, since it holds bodies, and never over an earlier backup."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
     return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w")
 
 

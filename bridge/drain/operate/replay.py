@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.drain.gate import Notice
+from bridge.drain.ledger.standing import read_rows
 from bridge.drain.operate.deployment import read_deployment
 from bridge.drain.operate.letters import Advance, Letter, text_property
 from bridge.drain.operate.sweep import Sweep
 from bridge.drain.operate.times import span
 from bridge.drain.parts import Parts
-from bridge.drain.request import Request, read_request
+from bridge.drain.request import Request, key_of, read_request
 from bridge.drain.verdict import CONFLICT, WITHHELD, Outcome, Verdict
 from bridge.errors import BridgeError
 
@@ -84,12 +85,22 @@ class Replay:
         presumed = conflicted and (self._as_new or not self._ledger_known)
         verdict = CONFLICT if presumed else await self._submit(request)
         if verdict is CONFLICT and self._as_new:
-            return await self._submit(self._renamed(message, request))
+            return await self._submit(await self._as_new_request(message, request))
         return verdict
 
-    def _renamed(self, message: Message, request: Request) -> Request:
-        """The key stands for the old correlation and the body, so a second replay finds the first one."""
-        message.correlation_id = f"{request.correlation[:400]}~{request.key[:16]}"
+    async def _as_new_request(self, message: Message, request: Request) -> Request:
+        """Its correlation is made from the old one, the body and the Subject, so a second replay finds it."""
+        plain = self._renamed(message, request.correlation, request.key)
+        if not request.subject:
+            return plain
+        # Replays that revision 1 recorded left the Subject out of the name.
+        rows = await self._parts.ledger.read(lambda connection: read_rows(connection, [plain.id], lock=False))
+        if any(row.may_have_job and row.matches(plain) for row in rows.values()):
+            return plain
+        return self._renamed(message, request.correlation, key_of(request.key, request.subject))
+
+    def _renamed(self, message: Message, correlation: str, digest: str) -> Request:
+        message.correlation_id = f"{correlation[:400]}~{digest[:16]}"
         settings = self._parts.settings
         by_envelope = settings.model_copy(update={"correlation_from": ("correlation_id",)})
         return read_request(message, settings.scope, by_envelope)

@@ -48,7 +48,7 @@ async def read_status(settings: BridgeSettings) -> Status:
     async with Bus(settings) as bus:
         await _ask_bus(status, bus)
     try:
-        with existing_ledger(settings) as ledger:
+        async with existing_ledger(settings) as ledger:
             await _ask_ledger(status, ledger, settings)
     except BridgeError as error:
         status.unknown["bridge"] = str(error)

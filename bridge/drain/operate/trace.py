@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select, union
 
 from bridge.drain.bus.client import Bus
 from bridge.drain.events.reports import Told, read_told
-from bridge.drain.ledger.schema import correlations, history
+from bridge.drain.ledger.schema import correlations, correlations_in_every_revision, history
 from bridge.drain.ledger.standing import State
 from bridge.drain.ledger.store import Ledger
 from bridge.drain.operate.asking import JobStanding, read_job
@@ -66,7 +66,7 @@ async def trace(settings: BridgeSettings, wanted: str) -> Trace:
     """`wanted` may be one request's correlation id and another's message or job id. All are given."""
     result = Trace(wanted)
     try:
-        with existing_ledger(settings) as ledger:
+        async with existing_ledger(settings) as ledger:
             if not (await read_deployment(ledger)).known:
                 result.notes.append(not_shared(settings))
             if ledger:
@@ -116,7 +116,9 @@ def _story(connection: Connection, identity: str, now: float) -> Story:
     latest = select(history).where(history.c.id == identity).order_by(history.c.number.desc())
     past = connection.execute(latest.limit(_MOST_SHOWN)).all()[::-1]
     steps = [Step(moment(step.at), step.outcome, step.reason, step.message_id) for step in past]
-    row = connection.execute(select(correlations).where(correlations.c.id == identity)).first()
+    row = connection.execute(
+        select(*correlations_in_every_revision).where(correlations.c.id == identity)
+    ).first()
     if row is None:
         return Story(identity, past[-1].correlation, steps[-1].outcome, 0, steps, None)
     own = _step_of(row, now)

@@ -36,7 +36,7 @@ async def survey(plan: Plan) -> Survey:
     """Refuses before anything is sent, if the messages could not be followed."""
     settings, deployment = plan.settings, Deployment()
     try:
-        with existing_ledger(settings) as ledger:
+        async with existing_ledger(settings) as ledger:
             deployment = await read_deployment(ledger)
         warnings = deployment.hindrances() + ([] if deployment.known else [not_shared(settings)])
     except BridgeError as error:
@@ -60,7 +60,7 @@ async def burst(plan: Plan, found: Survey, timeout: float | None, advance: Advan
     async with AsyncExitStack() as stack:
         bus = await stack.enter_async_context(Bus(settings))
         dead = await stack.enter_async_context(Peeker(bus, dead_letters=True))
-        ledger = stack.enter_context(existing_ledger(settings)) if deployment.known else None
+        ledger = await stack.enter_async_context(existing_ledger(settings)) if deployment.known else None
         # With no live replica, the bridge that takes these messages may well use another ledger.
         entity = (
             None if deployment.live or settings.sessions else await stack.enter_async_context(Peeker(bus))

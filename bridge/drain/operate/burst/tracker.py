@@ -9,7 +9,7 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 from sqlalchemy import Connection, select
 
 from bridge.db.database import DatabaseUnavailable
-from bridge.drain.ledger.schema import correlations, history
+from bridge.drain.ledger.schema import correlations, correlations_in_every_revision, history
 from bridge.drain.ledger.standing import State
 from bridge.drain.ledger.store import Ledger
 from bridge.drain.operate.burst.plan import INDEX_PROPERTY, Plan
@@ -121,7 +121,7 @@ def _completed(
             if (row.outcome, row.scope) == (Outcome.DUPLICATE, scope):
                 deduped.append((DEDUPED, row.message_id, row.job_order, row.at))
         theirs = own.message_id.in_(some) | own.id.in_([ledger_id(scope, each) for each in some])
-        for found in connection.execute(select(correlations).where(theirs)):
+        for found in connection.execute(select(*correlations_in_every_revision).where(theirs)):
             if (found.state, found.scope) == (State.ACCEPTED, scope):
                 accepted.append(
                     (ACCEPTED, found.message_id or found.correlation, found.job_order, found.updated_at)
