@@ -1,9 +1,18 @@
 """Celery's settings."""
 
 from kombu.transport import TRANSPORT_ALIASES
+from kombu.utils.url import url_to_parts
 from pydantic import Field, field_validator
 
 from bridge.drain.settings import TickSettings
+
+
+def _is_broker(url: str) -> bool:
+    try:
+        url_to_parts(url)
+    except ValueError:
+        return False
+    return url.partition("://")[0].partition("+")[0] in TRANSPORT_ALIASES
 
 
 class CelerySettings(TickSettings):
@@ -12,6 +21,6 @@ class CelerySettings(TickSettings):
     @field_validator("broker_url")
     @classmethod
     def _names_a_transport(cls, url: str | None) -> str | None:
-        if url and url.partition("://")[0].partition("+")[0] not in TRANSPORT_ALIASES:
+        if url and not _is_broker(url.partition(";")[0]):  # Celery fails over to those after a semicolon
             raise ValueError("give the URL of a Celery broker, as in redis://host:6379/0")
         return url

@@ -1,81 +1,29 @@
 """The bridge's settings."""
 
 import json
-import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import httpx
 from azure.servicebus import parse_connection_string
-from pydantic import AfterValidator, Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, model_validator
 
 from bridge.db.engine import DatabaseUrl
 from bridge.drain.events.settings import EventSettings
+from bridge.drain.setting_types import (
+    ConnectionString,
+    CorrelationSource,
+    EntityName,
+    File,
+    HeaderName,
+    Host,
+    HttpUrl,
+    ListItem,
+    SubscriptionName,
+)
 from bridge.settings import CommaSeparated, Settings
 
 # While `sbridge up` runs a local bus, other commands in its folder find its settings here.
 UP_FILE = Path(".sbridge/up.json")
-
-_CONNECTION_PARTS = (
-    "Endpoint=",
-    "SharedAccessKeyName=",
-    "SharedAccessKey=",
-    "EntityPath=",
-    "UseDevelopmentEmulator=true",
-)
-
-
-def _matching(pattern: str, advice: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(advice)
-        return text
-
-    return AfterValidator(check)
-
-
-def _http_url(text: str) -> str:
-    try:
-        url = httpx.URL(text)
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
-        raise ValueError("give a whole URL, as in https://host/v1/jobs")
-    return text
-
-
-def _as_the_sdk_wants_it(secret: SecretStr) -> SecretStr:
-    # The SDK honours only these spellings.
-    text = ";".join(part.strip() for part in secret.get_secret_value().split(";"))
-    for part in _CONNECTION_PARTS:
-        text = re.sub(f"(?i)(?<![^;]){part}", part, text)
-    try:
-        parse_connection_string(text)
-    except ValueError:
-        form = "Endpoint=sb://...;SharedAccessKeyName=...;SharedAccessKey=..."
-        raise ValueError(f"it should read {form} (in a shell, put it in quotes)") from None
-    return SecretStr(text)
-
-
-def _host_only(text: str) -> str:
-    # The portal shows the endpoint as https://NAME.servicebus.windows.net:443/
-    host = re.fullmatch(r"(?:\w+://)?([\w-]+(?:\.[\w-]+)+)(?::\d+)?/?", text)
-    if not host:
-        raise ValueError("give the whole host name, as in NAME.servicebus.windows.net")
-    return host[1]
-
-
-ConnectionString = Annotated[SecretStr, AfterValidator(_as_the_sdk_wants_it)]
-Host = Annotated[str, AfterValidator(_host_only)]
-HttpUrl = Annotated[str, AfterValidator(_http_url)]
-HeaderName = Annotated[str, _matching(r"[A-Za-z0-9_-]+", "give a header's name, as in X-Api-Key")]
-CorrelationSource = Annotated[
-    str,
-    _matching(
-        r"correlation_id|message_id|(body|property)\..+",
-        "use correlation_id, message_id, body.NAME or property.NAME",
-    ),
-]
 
 
 class BusSettings(Settings):
@@ -83,9 +31,9 @@ class BusSettings(Settings):
 
     connection_string: ConnectionString | None = Field(None, alias="SERVICEBUS_CONNECTION_STRING")
     namespace_fqdn: Host | None = Field(None, alias="SERVICEBUS_NAMESPACE_FQDN")
-    request_queue: str | None = Field(None, alias="SERVICEBUS_REQUEST_QUEUE")
-    topic: str | None = Field(None, alias="SERVICEBUS_TOPIC")
-    subscription: str | None = Field(None, alias="SERVICEBUS_SUBSCRIPTION")
+    request_queue: EntityName | None = Field(None, alias="SERVICEBUS_REQUEST_QUEUE")
+    topic: EntityName | None = Field(None, alias="SERVICEBUS_TOPIC")
+    subscription: SubscriptionName | None = Field(None, alias="SERVICEBUS_SUBSCRIPTION")
     websockets: bool = Field(False, alias="SERVICEBUS_WEBSOCKETS")
     sessions: bool = Field(False, alias="SERVICEBUS_SESSIONS")
 
@@ -108,6 +56,10 @@ class BusSettings(Settings):
             raise ValueError("set SERVICEBUS_REQUEST_QUEUE or SERVICEBUS_TOPIC, not both")
         if self.topic and not self.subscription:
             raise ValueError("SERVICEBUS_TOPIC needs SERVICEBUS_SUBSCRIPTION")
+        if "/subscriptions/" in (self.topic or "").lower():
+            raise ValueError(
+                "SERVICEBUS_TOPIC takes only the topic; the rest goes in SERVICEBUS_SUBSCRIPTION"
+            )
         if self.subscription and not (self.topic or self.entity_path):
             raise ValueError("SERVICEBUS_SUBSCRIPTION needs SERVICEBUS_TOPIC")
         if self.entity_path and self.entity_path.lower() != self.queue_or_topic.lower():
@@ -160,7 +112,7 @@ class RequestSettings(Settings):
     correlation_from: CommaSeparated[CorrelationSource] = Field(
         ("correlation_id", "message_id"), alias="BRIDGE_CORRELATION_FROM", min_length=1
     )
-    fingerprint_ignore: CommaSeparated[str] = Field((), alias="BRIDGE_FINGERPRINT_IGNORE")
+    fingerprint_ignore: CommaSeparated[ListItem] = Field((), alias="BRIDGE_FINGERPRINT_IGNORE")
     idempotency_field: str | None = Field(None, alias="BRIDGE_IDEMPOTENCY_FIELD")
     body_path: str | None = Field(None, alias="BRIDGE_BODY_PATH")
 
@@ -169,7 +121,7 @@ class TargetSettings(Settings):
     target_url: HttpUrl = Field("http://127.0.0.1:8080/v1/jobs", alias="BRIDGE_TARGET_URL", repr=False)
     bulk_url: HttpUrl | None = Field(None, alias="BRIDGE_TARGET_BULK_URL", repr=False)
     token: SecretStr | None = Field(None, alias="BRIDGE_TARGET_TOKEN")
-    token_file: Path | None = Field(None, alias="BRIDGE_TARGET_TOKEN_FILE")
+    token_file: File | None = Field(None, alias="BRIDGE_TARGET_TOKEN_FILE")
     token_header: HeaderName | None = Field(None, alias="BRIDGE_TARGET_TOKEN_HEADER")
     timeout_seconds: float = Field(90, alias="BRIDGE_TARGET_TIMEOUT_SECONDS", gt=0)
     accept_html: bool = Field(False, alias="BRIDGE_TARGET_ACCEPT_HTML")
@@ -184,6 +136,12 @@ class TargetSettings(Settings):
             raise ValueError("set BRIDGE_TARGET_TOKEN or BRIDGE_TARGET_TOKEN_FILE, not both")
         if self.token_header and not (self.token or self.token_file):
             raise ValueError("BRIDGE_TARGET_TOKEN_HEADER needs BRIDGE_TARGET_TOKEN or its _FILE")
+        return self
+
+    @model_validator(mode="after")
+    def _bulk_has_its_own_url(self) -> Self:
+        if self.bulk_url == self.target_url:
+            raise ValueError("BRIDGE_TARGET_BULK_URL is the URL for single jobs: give that of the bulk call")
         return self
 
 

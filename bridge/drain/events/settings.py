@@ -4,9 +4,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from bridge.drain.setting_types import EntityName, ListItem
 from bridge.settings import CommaSeparated, Settings
 
-Word = Annotated[str, AfterValidator(str.lower)]
+Word = Annotated[ListItem, AfterValidator(str.lower)]
 
 _SUCCESS = "succeeded success successful completed complete done finished"
 _FAILURE = (
@@ -16,9 +17,9 @@ _FAILURE = (
 
 
 class EventSettings(Settings):
-    response_topic: str | None = Field(None, alias="SERVICEBUS_RESPONSE_TOPIC")
-    response_queue: str | None = Field(None, alias="SERVICEBUS_RESPONSE_QUEUE")
-    job_status_fields: CommaSeparated[str] = Field(
+    response_topic: EntityName | None = Field(None, alias="SERVICEBUS_RESPONSE_TOPIC")
+    response_queue: EntityName | None = Field(None, alias="SERVICEBUS_RESPONSE_QUEUE")
+    job_status_fields: CommaSeparated[ListItem] = Field(
         ("status", "state", "runtimeStatus"), alias="BRIDGE_JOB_STATUS_FIELDS", min_length=1
     )
     job_success_statuses: CommaSeparated[Word] = Field(
@@ -45,6 +46,8 @@ class EventSettings(Settings):
             raise ValueError(f"{name} is where requests are sent, so events would become jobs: name another")
         if "/subscriptions/" in entity.lower():
             raise ValueError(f"{name} names a subscription, which cannot be sent to: name its topic")
+        if "/$" in entity:
+            raise ValueError(f"{name} names a dead-letter queue, which cannot be sent to: name another")
         if entity_path:
             raise ValueError(
                 f"{name} is out of reach of a SERVICEBUS_CONNECTION_STRING with EntityPath: "

@@ -37,5 +37,5 @@ class Token:
     def _use(self, token: str, setting: str) -> None:
         if not re.fullmatch("[ -~]+", token):
             raise SettingsError(f"{setting}: a token is one line of ASCII text")
-        bearer = f"Bearer {token.removeprefix('Bearer ')}"
+        bearer = "Bearer " + re.sub("(?i)^bearer +", "", token)
         self._headers = {self._header: token} if self._header else {"Authorization": bearer}

@@ -7,19 +7,30 @@ import aiohttp
 import httpx
 from yarl import URL
 
+from bridge.drain.setting_types import is_http_url
 from bridge.drain.tls import tls_context
+from bridge.settings import SettingsError
 
 # Shorter than servers keep a connection, so that no request is sent on one that is being closed.
 _KEEP_ALIVE_SECONDS = 3
 _CONNECT_SECONDS = 10
 
 
+def proxy_for(url: httpx.URL) -> str | None:
+    direct = url.host in ("127.0.0.1", "localhost", "::1") or proxy_bypass(url.host)
+    if direct or not (proxy := getproxies().get(url.scheme)):
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"  # as curl reads it
+    if not is_http_url(proxy):
+        raise SettingsError(f"{url.scheme.upper()}_PROXY: give an HTTP proxy, as in http://host:3128")
+    return proxy
+
+
 class AiohttpTransport(httpx.AsyncBaseTransport):
     """For requests to the host of `url`. Callers bound the time and the number of requests."""
 
     def __init__(self, url: httpx.URL) -> None:
-        direct = url.host in ("127.0.0.1", "localhost", "::1") or proxy_bypass(url.host)
-        self._proxy = None if direct else getproxies().get(url.scheme)
+        self._proxy = proxy_for(url)
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=tls_context())
         self._session = aiohttp.ClientSession(
             connector=connector,
