@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Iterator
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
@@ -39,8 +38,8 @@ class DrainLoop:
         return bool(self._judging)
 
     @property
-    def quiet_seconds(self) -> float:
-        return time.monotonic() - (self._link.hungry_since or time.monotonic())
+    def empty(self) -> bool:
+        return self._link.empty
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._tasks:

@@ -9,7 +9,8 @@ from bridge.drain.replica import Replica
 from bridge.drain.verdict import Outcome
 from bridge.errors import BridgeError
 
-_QUIET_SECONDS = 1
+_BUS_FAILURES_IN_A_ROW = 3
+_BUS_FAILURES_IN_ALL = 10  # for a bus that takes connections and then answers nothing
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Tick:
 
 
 async def drain_once(parts: Parts, stop: asyncio.Event | None = None) -> Tick:
-    """Ends at its bound, on a quiet entity or when the gate shuts, and hands back what it still holds."""
+    """Ends at its bound, on an empty entity or when the gate shuts, and hands back what it still holds."""
     gate, stop = parts.gate, stop or asyncio.Event()
     async with Replica(parts).running() as replica:
         budget_spent = asyncio.create_task(replica.tick(None))
@@ -53,11 +54,12 @@ async def drain_once(parts: Parts, stop: asyncio.Event | None = None) -> Tick:
 
 def _blocked(parts: Parts) -> bool:
     """A gate that was shut at the start gets one probe. A connection that breaks under way is reopened."""
-    gate = parts.gate
+    gate, bus = parts.gate, parts.bus
     tried = parts.receipts or gate.failing or gate.retry_after
-    no_bus = parts.bus.error and (not parts.receipts or parts.bus.failures > 3)
+    hopeless = bus.failures > _BUS_FAILURES_IN_A_ROW or bus.total_failures > _BUS_FAILURES_IN_ALL
+    no_bus = bus.error and (not parts.receipts or hopeless)
     return bool(gate.paused or gate.ledger_error or no_bus or (gate.shut_reason and tried))
 
 
 def _done(replica: Replica, budget_spent: bool) -> bool:
-    return not replica.loop.busy and (budget_spent or replica.loop.quiet_seconds > _QUIET_SECONDS)
+    return not replica.loop.busy and (budget_spent or replica.loop.empty)

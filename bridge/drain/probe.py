@@ -3,9 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
-from azure.servicebus import ServiceBusMessageState
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.db.database import DatabaseUnavailable
@@ -13,7 +11,7 @@ from bridge.drain.body import size_of
 from bridge.drain.bus.link import Link
 from bridge.drain.ledger.standing import awaits_the_target, read_rows
 from bridge.drain.parts import Parts
-from bridge.drain.request import Request, number_of
+from bridge.drain.request import Request, deliverable, number_of
 from bridge.drain.verdict import Outcome
 
 _STRETCH_MESSAGES = 250
@@ -107,8 +105,3 @@ class Prober:
             stretch += page
             size += sum(map(size_of, page))
         return stretch
-
-
-def deliverable(message: Message) -> bool:
-    expires = message.expires_at_utc
-    return message.state == ServiceBusMessageState.ACTIVE and not (expires and expires <= datetime.now(UTC))

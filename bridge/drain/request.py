@@ -3,9 +3,10 @@
 import hashlib
 import re
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
-from azure.servicebus import ServiceBusReceivedMessage
+from azure.servicebus import ServiceBusMessageState, ServiceBusReceivedMessage
 
 from bridge.drain.body import ABSENT, Body, Malformed, field_at, fingerprint, read_body, with_fields
 from bridge.drain.settings import RequestSettings
@@ -55,6 +56,11 @@ def shown(text: str) -> str:
 
 def number_of(message: ServiceBusReceivedMessage) -> int:
     return message.sequence_number or 0
+
+
+def deliverable(message: ServiceBusReceivedMessage) -> bool:
+    expires = message.expires_at_utc
+    return message.state == ServiceBusMessageState.ACTIVE and not (expires and expires <= datetime.now(UTC))
 
 
 def read_request(message: ServiceBusReceivedMessage, scope: str, settings: RequestSettings) -> Request:

@@ -12,7 +12,7 @@ from azure.servicebus.amqp import AmqpAnnotatedMessage
 from azure.servicebus.exceptions import ServiceBusServerBusyError
 
 from bridge import BridgeError
-from bridge.drain.bus import link
+from bridge.drain.bus import renewal
 from bridge.drain.bus.client import Bus
 from bridge.drain.operate import peeking, sweep
 from bridge.drain.operate.letters import Letter, Selection
@@ -135,7 +135,7 @@ def test_a_sweep_outlasts_expired_locks_and_decides_once(bridge, start_bus):
 
 
 def test_a_sweep_renews_many_locks_though_one_of_them_is_lost(bridge, start_bus, monkeypatch):
-    monkeypatch.setattr(link, "_LONGEST_UNRENEWED_SECONDS", 0.5)
+    monkeypatch.setattr(renewal, "_LONGEST_WAIT_SECONDS", 0.5)
     bus = bridge.use(start_bus())
     bury(bus, "Any", *numbered(range(1, 101)))
     dead = bus.local._namespace.entity("requests/$DeadLetterQueue")

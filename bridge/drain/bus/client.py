@@ -34,6 +34,7 @@ class Bus:
         self._name = settings.entity_path or settings.queue_or_topic  # the SDK wants EntityPath's spelling
         self.error: BridgeError | None = None  # why the drain cannot receive
         self.failures = 0  # in a row
+        self.total_failures = 0
         self._connected = False
         transport = TransportType.AmqpOverWebsocket if settings.websockets else TransportType.Amqp
         options: dict[str, Any] = {
@@ -81,6 +82,7 @@ class Bus:
         if self.failures % _FAILURES_PER_LOG == 0:
             log.error("bus_lost", error=str(self.error))
         self.failures += 1
+        self.total_failures += 1
 
     def explain(self, error: Exception, right: str = "Listen", entity: str | None = None) -> BridgeError:
         """`right` is what the failed call needs."""

@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -16,17 +15,18 @@ from azure.servicebus.aio import ServiceBusReceiver
 from azure.servicebus.exceptions import MessageLockLostError, MessageNotFoundError
 
 from bridge.drain.bus.client import Bus, close_quietly
+from bridge.drain.bus.renewal import renewal_wait, seconds_until
 from bridge.drain.bus.settlement import Action, Settlement, settle
-from bridge.drain.bus.wire import Wire
+from bridge.drain.bus.wire import Wire, take_expiry
 from bridge.drain.cancelling import cancel_all
 from bridge.drain.request import number_of
 
 log = structlog.get_logger()
 
-_OPEN_SECONDS = 15
+OPEN_SECONDS = 20  # opening a receiver takes about seven round trips
+QUIET_SECONDS = 1  # without a message, after which the broker is asked whether it is only slow
 _LOOK_SECONDS = 4  # between peeks that show whether the connection lives, and whether messages wait
 _STALLED_SECONDS = 5
-_LONGEST_UNRENEWED_SECONDS = 15  # in case our clock is behind the broker's
 _CALLS_AT_ONCE = 200
 _RENEWALS_AT_ONCE = 20  # beyond that, locks share a call
 _TRIES = 3
@@ -36,6 +36,7 @@ _TRIES = 3
 class _Lock:
     connection: int
     renewed_at: float
+    seconds: float  # how long it seemed to last, by our clock
 
 
 @dataclass(slots=True)
@@ -58,14 +59,26 @@ class Link:
         dead_letters: bool = False,
     ) -> None:
         self.backlog = False  # as of the last look
-        self.hungry_since: float | None = None  # since when the broker has had credit and sent nothing
         self._bus, self._credit, self._admit, self._dead_letters = bus, credit, admit, dead_letters
         self._wire: Wire | None = None
         self._connection = 0
         self._locks: dict[Message, _Lock] = {}
         self._calls: deque[_Call] = deque()
         self._heard_at = self._reviewed_at = self._looked_at = 0.0
+        self._hungry_since: float | None = None  # since when the broker has had credit and sent nothing
+        self._answered_look_at = 0.0  # when the latest look that has been answered was sent
+        self._stalled_seconds: float = _STALLED_SECONDS  # longer on a bus that was slow to open
         self._last_received = 0
+
+    @property
+    def quiet_seconds(self) -> float:
+        """For how long the broker has had nothing to deliver. Only an answer shows that: it may be slow."""
+        return max(0, self._answered_look_at - self._hungry_since) if self._hungry_since else 0
+
+    @property
+    def empty(self) -> bool:
+        """Messages that a look shows get longer to arrive. If they do not, another receiver holds them."""
+        return self.quiet_seconds > (_LOOK_SECONDS if self.backlog else QUIET_SECONDS)
 
     def wake(self) -> None:
         """Call it when `credit` has changed."""
@@ -110,14 +123,16 @@ class Link:
         while True:
             receiver = self._bus.receiver(dead_letters=self._dead_letters)
             try:
-                await asyncio.wait_for(receiver.__aenter__(), _OPEN_SECONDS)
+                began = time.monotonic()
+                await asyncio.wait_for(receiver.__aenter__(), OPEN_SECONDS)
+                self._stalled_seconds = max(_STALLED_SECONDS, time.monotonic() - began)
                 await self._serve(receiver)
             except Exception as cause:
                 self._bus.note_failure(cause)
             finally:
                 if self._wire:
                     self._wire.close()
-                self._wire = self.hungry_since = None
+                self._wire = self._hungry_since = None
                 await close_quietly(receiver)
             await asyncio.sleep(1)
 
@@ -128,42 +143,42 @@ class Link:
         self._bus.note_success()
         while True:
             if time.monotonic() > self._reviewed_at + 0.4:
-                async with asyncio.timeout(_OPEN_SECONDS):  # Python 3.11's wait_for can swallow a cancel
+                async with asyncio.timeout(OPEN_SECONDS):  # Python 3.11's wait_for can swallow a cancel
                     await wire.check()
-                wire.give_up(sent_before=time.monotonic() - _STALLED_SECONDS)
+                wire.give_up(sent_before=time.monotonic() - self._stalled_seconds)
                 self._review()
             credit = self._credit()
             await wire.set_credit(credit)
             await wire.send_completions()
-            self.hungry_since = (self.hungry_since or time.monotonic()) if credit else None
+            self._hungry_since = (self._hungry_since or time.monotonic()) if credit else None
             if self._calls:
                 await self._make_calls(receiver, wire)
             elif credit == self._credit():
                 await wire.listen(0.5)
 
     def _arrived(self, message: Message) -> bool:
-        self._heard_at, self.hungry_since = time.monotonic(), None
+        self._heard_at, self._hungry_since = time.monotonic(), None
         self.wake()
+        lock = _Lock(self._connection, self._heard_at, seconds_until(take_expiry(message)))
         if not self._admit(message):
             return False
         self._last_received = max(self._last_received, number_of(message))
-        self._locks[message] = _Lock(self._connection, self._heard_at)
+        self._locks[message] = lock
         return True
 
     def _review(self) -> None:
         self._reviewed_at = now = time.monotonic()
         due = []
         for message, lock in self._locks.items():
-            if now < lock.renewed_at + 0.4:
-                continue
-            left = ((message.locked_until_utc or datetime.now(UTC)) - datetime.now(UTC)).total_seconds()
-            if now - lock.renewed_at > min(left, _LONGEST_UNRENEWED_SECONDS):
+            if now > lock.renewed_at + renewal_wait(lock.seconds, len(self._locks)):
                 lock.renewed_at = now
                 due.append(message)
         size = 1 + len(due) // _RENEWALS_AT_ONCE
         for start in range(0, len(due), size):
             self._call(partial(self._renew, due[start : start + size]), self._connection)
-        if now > max(self._looked_at + _LOOK_SECONDS, self._heard_at + 0.4):  # arrivals tell as much
+        look_due = now > max(self._looked_at + _LOOK_SECONDS, self._heard_at + 0.4)  # arrivals tell as much
+        gone_quiet = self._hungry_since and self._looked_at <= self._hungry_since + QUIET_SECONDS < now
+        if look_due or gone_quiet:
             self._looked_at = now
             self._call(self._look_ahead, self._connection)
 
@@ -180,7 +195,9 @@ class Link:
                 self._call(partial(self._renew, half), self._connection)
 
     async def _look_ahead(self, receiver: ServiceBusReceiver, _: Wire) -> None:
+        sent_at = time.monotonic()
         ahead = await receiver.peek_messages(sequence_number=self._last_received + 1)
+        self._answered_look_at = sent_at
         self.backlog = any(message.state == ServiceBusMessageState.ACTIVE for message in ahead)
 
     def _call(
@@ -203,7 +220,7 @@ class Link:
             while pending:
                 began = time.monotonic()
                 done, pending = await asyncio.wait(
-                    pending, timeout=_STALLED_SECONDS, return_when="FIRST_EXCEPTION"
+                    pending, timeout=self._stalled_seconds, return_when="FIRST_EXCEPTION"
                 )
                 for task in done:
                     task.result()

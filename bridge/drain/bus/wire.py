@@ -19,12 +19,13 @@ from azure.servicebus._pyamqp.aio import _receiver_async
 from azure.servicebus._pyamqp.constants import Role
 from azure.servicebus._pyamqp.outcomes import Accepted
 from azure.servicebus._transport import _pyamqp_transport
-from azure.servicebus.aio import ServiceBusReceiver
+from azure.servicebus.aio import ServiceBusReceiver, ServiceBusSession
 from azure.servicebus.amqp import AmqpAnnotatedMessage
 
 from bridge.drain.body import MAX_DEPTH, Undecodable
 
 _FIRST_BODY_SECTION = 0x75
+_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Wire:
@@ -102,9 +103,7 @@ class Wire:
 
     async def renew(self, messages: list[ServiceBusReceivedMessage]) -> None:
         """In one call, which the protocol allows and the SDK does not offer."""
-        answer = await self._receiver._renew_locks(*(message.lock_token for message in messages))
-        for message, milliseconds in zip(messages, answer[b"expirations"], strict=False):
-            message._expiry = datetime.fromtimestamp(milliseconds / 1000, UTC)
+        await self._receiver._renew_locks(*(message.lock_token for message in messages))
 
     async def release(self, message: ServiceBusReceivedMessage) -> None:
         """Hands a message back uncounted, as the SDK does with those in its buffer."""
@@ -134,6 +133,16 @@ def stop_keep_alive(receiver: ServiceBusReceiver) -> None:
     client = cast(Any, receiver._handler)
     client._keep_alive_thread.cancel()
     client._keep_alive_thread = None
+
+
+def take_expiry(locked: ServiceBusReceivedMessage | ServiceBusSession) -> datetime | None:
+    """Gives the end of the lock and hides it from the SDK, which would compare it with our own clock."""
+    expiry = locked.locked_until_utc
+    if isinstance(locked, ServiceBusSession):
+        locked._locked_until_utc = _NEVER
+    else:
+        locked._expiry = _NEVER
+    return expiry
 
 
 def keep_only_lock(message: ServiceBusReceivedMessage) -> None:

@@ -48,7 +48,7 @@ def read_standing(connection: Connection, scope: str, now: float, since: float) 
 def read_told(connection: Connection, identity: str, most: int) -> list[Told]:
     """A request's latest events, oldest first."""
     columns = outbox.c["event_id", "correlation", "status", "error_code", "queued_at", "published_at"]
-    latest = select(columns).where(outbox.c.id == identity).order_by(outbox.c.number.desc()).limit(most)
+    latest = select(*columns).where(outbox.c.id == identity).order_by(outbox.c.number.desc()).limit(most)
     return [
         Told(
             row.event_id,

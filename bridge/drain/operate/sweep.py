@@ -13,7 +13,7 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.drain.body import size_of
 from bridge.drain.bus.client import Bus
-from bridge.drain.bus.link import Link
+from bridge.drain.bus.link import QUIET_SECONDS, Link
 from bridge.drain.bus.settlement import Action, Settlement
 from bridge.drain.bus.wire import keep_only_lock
 from bridge.drain.cancelling import cancel_all
@@ -81,9 +81,8 @@ class Sweep:
             await self._hand_back()
 
     def _exhausted(self) -> bool:
-        now = time.monotonic()
-        quiet_since = max(self._link.hungry_since or now, self._progress_at)
-        return now > quiet_since + _QUIET_SECONDS or now > self._progress_at + _STUCK_SECONDS
+        patience = _QUIET_SECONDS if self._link.quiet_seconds > QUIET_SECONDS else _STUCK_SECONDS
+        return time.monotonic() > self._progress_at + patience
 
     def _credit(self) -> int:
         if self._stopped or not (self._receiving and self._wanted):

@@ -1,0 +1,50 @@
+"""Only the broker's answer shows that an entity is empty, however long it takes.
+
+The waits for a message are shortened, so that a modest delay outlasts them.
+"""
+
+import pytest
+from azure.servicebus.aio import ServiceBusReceiver
+from azure.servicebus.exceptions import ServiceBusError
+
+from bridge.drain import once, sessions
+from bridge.drain.bus import link, session
+from bridge.drain.operate import sweep
+from tests.operate.helpers import bury, numbered
+from tests.operate.test_dead_letters import run_sweep
+from tests.support.bridge import message
+
+DELAY = 0.15
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    monkeypatch.setattr(link, "QUIET_SECONDS", DELAY / 5)
+    monkeypatch.setattr(sweep, "QUIET_SECONDS", DELAY / 5)
+    monkeypatch.setattr(sweep, "_QUIET_SECONDS", DELAY / 5)
+    monkeypatch.setattr(session, "_LINGER_SECONDS", DELAY / 5)
+    monkeypatch.setattr(sessions, "_ACCEPT_SECONDS", 1)
+
+
+@pytest.mark.parametrize("with_sessions", [False, True])
+def test_one_tick_drains_a_slow_bus(bridge, start_bus, with_sessions):
+    bus = bridge.use(start_bus(delay=DELAY, session_queues=["requests"] * with_sessions))
+    bus.send(*(message(n, session_id="s") for n in range(3)))
+    assert bridge.drain(SERVICEBUS_SESSIONS=with_sessions)["completed"] == 3
+    assert bus.counts().deliveries == 3
+
+
+def test_a_sweep_waits_for_a_slow_bus(bridge, start_bus):
+    bus = bridge.use(start_bus(delay=DELAY))
+    bury(bus, "Any", *numbered([1, 2, 3]))
+    assert run_sweep(bridge, [3]) == 1
+
+
+def test_a_bus_that_never_confirms_that_it_is_empty_is_an_error(bridge, bus, monkeypatch):
+    async def refuse(*_, **__):
+        raise ServiceBusError("no answer")
+
+    monkeypatch.setattr(ServiceBusReceiver, "peek_messages", refuse)
+    monkeypatch.setattr(once, "_BUS_FAILURES_IN_ALL", 0)
+    bus.send(message(1))
+    assert "no answer" in str(bridge.tick().error)
