@@ -1,5 +1,6 @@
 """What becomes of a request, decided from plain values."""
 
+from codecs import BOM_UTF8
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -145,7 +146,7 @@ def _accepted(status: int, content: bytes) -> Verdict:
 def _own_words(status: int, content: bytes) -> str:
     fields = json_object(content)
     detail = fields["detail"] if list(fields) == ["detail"] else None
-    words = detail if isinstance(detail, str) else content.decode(errors="replace")
+    words = detail if isinstance(detail, str) else content.decode("utf-8-sig", errors="replace")
     # Service Bus counts characters as .NET does, in UTF-16 units.
     cut = words.strip().encode("utf-16-le")[: 2 * LONGEST_DESCRIPTION].decode("utf-16-le", errors="ignore")
     return cut or f"the target answered {status} and gave no reason"
@@ -153,7 +154,7 @@ def _own_words(status: int, content: bytes) -> str:
 
 def json_object(content: bytes) -> dict[str, Any]:
     try:
-        value = orjson.loads(content)
+        value = orjson.loads(content.removeprefix(BOM_UTF8))
     except orjson.JSONDecodeError:
         return {}
     return value if isinstance(value, dict) else {}

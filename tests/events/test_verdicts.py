@@ -5,6 +5,9 @@ from datetime import UTC, datetime
 import pytest
 from azure.servicebus import ServiceBusMessage
 
+from bridge.drain.events.event import event_for
+from bridge.drain.request import Request
+from bridge.drain.verdict import Past, Reply, judge
 from tests.events.conftest import submit_without_settling
 from tests.support.bridge import message
 from tests.support.target import Answer
@@ -81,3 +84,11 @@ def test_a_request_that_the_target_quotes_stays_out_of_the_event(bridge, bus, jo
     bus.send(message(1))
     bridge.drain()
     assert listener.hears(1, "failed:Rejected422")[0]["error"] == "Field required"
+
+
+def test_a_byte_order_mark_does_not_let_the_request_into_an_event():
+    answer = '{"detail": [{"msg": "Field required", "input": "private"}]}'.encode("utf-8-sig")
+    event = event_for(
+        Request("id", "c", None, 1000, 1), judge(Reply(422, answer), Past(), ()), 0, None, False
+    )
+    assert event.error == "Field required"
