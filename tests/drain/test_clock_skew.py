@@ -2,7 +2,7 @@
 
 import threading
 import time
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -63,8 +63,19 @@ def test_an_outage_ends_though_a_sessions_messages_look_expired(bridge, start_bu
 
 
 @pytest.mark.parametrize(
-    ("seems_to_last", "held", "wait"),
-    [(60, 1, 2), (605, 1, 2), (-595, 3000, 2), (2, 1, 1), (60, 500, 5), (5, 3000, 2.5), (300, 100_000, 15)],
+    ("lock", "we_are_ahead_by", "message_age", "held", "wait"),
+    [
+        (60, 0, 0, 1, 2),
+        (2, 0, 3600, 1, 1),
+        (60, 0, 0, 500, 5),
+        (300, 0, 0, 100_000, 15),
+        (5, -600, 3600, 1, 2),
+        (5, -600, 0, 3000, 2.5),
+        (5, 600, 3600, 3000, 2),
+    ],
 )
-def test_how_long_a_lock_goes_unrenewed(seems_to_last, held, wait):
-    assert renewal.renewal_wait(seems_to_last, held) == wait
+def test_how_long_a_lock_goes_unrenewed(lock, we_are_ahead_by, message_age, held, wait):
+    expiry, now, enqueued = (
+        datetime.fromtimestamp(10**9 + s, UTC) for s in (lock, we_are_ahead_by, -message_age)
+    )
+    assert renewal.renewal_wait(renewal.lock_duration(expiry, now, enqueued), held) == wait

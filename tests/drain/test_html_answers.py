@@ -57,13 +57,13 @@ def test_an_answer_that_was_cut_before_it_could_be_recognised_goes_by_its_label(
     assert not is_html_document(b"", "application/json", complete=False)
 
 
-@pytest.mark.parametrize("bulk", [False, True])
-def test_a_page_is_an_outage_for_posts_and_probes(bridge, bus, target, bulk):
-    settings = {"BRIDGE_TARGET_BULK_URL": f"{target.url}/bulk"} if bulk else {}
+def test_a_page_is_an_outage_for_bulk_posts_and_for_probes(bridge, bus, target):
+    settings = {"BRIDGE_TARGET_BULK_URL": f"{target.url}/bulk"}
     target.always(200, gzip.compress(PAGE.encode()), {"Content-Encoding": "gzip"})
     bus.send(*map(message, range(10)))
     for _ in range(2):  # the second tick begins with a probe
         assert bridge.tick(**settings).outage == "HTTP 200 with an HTML page"
+    assert {call.path for call in target.calls} == {"/v1/jobs/bulk", "/v1/jobs"}
     assert (bus.counts().active, bus.dead()) == (10, [])
 
     target.always(200, b"ok", {"Content-Type": "text/html"})

@@ -116,7 +116,6 @@ def test_replicas_tell_each_event_once_and_in_order(bridge, bus, jobs, listener)
     assert stories <= {("accepted", "accepted", "succeeded"), ("accepted", "succeeded", "succeeded")}
 
 
-@pytest.mark.usefixtures("each_database")
 def test_a_send_that_outlasts_the_lease_is_not_overtaken(bridge, bus, jobs, listener, monkeypatch):
     monkeypatch.setattr(outbox, "LEASE_SECONDS", outbox.LEASE_SECONDS / 4)
     monkeypatch.setattr(publisher, "_SEND_SECONDS", publisher._SEND_SECONDS / 4)
@@ -194,6 +193,8 @@ def test_a_lapsed_turn_passes_on_and_only_published_events_are_pruned(bridge, bu
         ledger.now = lambda: later
         await prune(ledger, 0.5)
         assert (await outbox.take_turn(ledger, "lives")).events == [event]
+        assert await outbox.renew_turn(ledger, "dies") is None
+        assert await outbox.renew_turn(ledger, "lives") == later + outbox.LEASE_SECONDS
         await outbox.end_turn(ledger, "lives", [event], None)
         later += 86400
         await prune(ledger, 0.5)

@@ -57,7 +57,12 @@ def test_without_the_ledger_it_looks_on_the_bus(cli, bus, tmp_path):
 
 @pytest.mark.parametrize(
     ("answer", "cause"),
-    [(Answer(404), "HTTP 404"), (Answer(200, b"<html>"), "no status"), (Answer(hang_up=True), "cut")],
+    [
+        (Answer(404), "HTTP 404"),
+        (Answer(200, b"ok"), "no status"),
+        (Answer(200, b"<html>"), "an HTML page"),
+        (Answer(hang_up=True), "cut"),
+    ],
 )
 def test_a_job_that_cannot_be_read_is_unknown_with_the_cause(bridge, target, answer, cause):
     target.script = lambda call: answer

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from azure.servicebus.aio import ServiceBusReceiver
 from azure.servicebus.exceptions import MessageLockLostError, MessageNotFoundError
 
 from bridge.drain.bus.client import Bus, close_quietly
-from bridge.drain.bus.renewal import renewal_wait, seconds_until
+from bridge.drain.bus.renewal import lock_duration, renewal_wait
 from bridge.drain.bus.settlement import Action, Settlement, settle
 from bridge.drain.bus.wire import Wire, take_expiry
 from bridge.drain.cancelling import cancel_all
@@ -36,7 +37,7 @@ _TRIES = 3
 class _Lock:
     connection: int
     renewed_at: float
-    seconds: float  # how long it seemed to last, by our clock
+    duration: float
 
 
 @dataclass(slots=True)
@@ -159,18 +160,18 @@ class Link:
     def _arrived(self, message: Message) -> bool:
         self._heard_at, self._hungry_since = time.monotonic(), None
         self.wake()
-        lock = _Lock(self._connection, self._heard_at, seconds_until(take_expiry(message)))
         if not self._admit(message):
             return False
         self._last_received = max(self._last_received, number_of(message))
-        self._locks[message] = lock
+        duration = lock_duration(take_expiry(message), datetime.now(UTC), message.enqueued_time_utc)
+        self._locks[message] = _Lock(self._connection, self._heard_at, duration)
         return True
 
     def _review(self) -> None:
         self._reviewed_at = now = time.monotonic()
         due = []
         for message, lock in self._locks.items():
-            if now > lock.renewed_at + renewal_wait(lock.seconds, len(self._locks)):
+            if now > lock.renewed_at + renewal_wait(lock.duration, len(self._locks)):
                 lock.renewed_at = now
                 due.append(message)
         size = 1 + len(due) // _RENEWALS_AT_ONCE

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.aio import ServiceBusReceiver
 from azure.servicebus.exceptions import ServiceBusError
 
-from bridge.drain.bus.renewal import renewal_wait, seconds_until
+from bridge.drain.bus.renewal import lock_duration, renewal_wait
 from bridge.drain.bus.settlement import Settlement, settle
 from bridge.drain.bus.wire import take_expiry
 from bridge.drain.request import deliverable, number_of
@@ -23,7 +24,7 @@ class Session:
 
     def __init__(self, receiver: ServiceBusReceiver) -> None:
         self._receiver = receiver
-        self._lock_seconds = seconds_until(take_expiry(receiver.session))
+        self._lock_duration = lock_duration(take_expiry(receiver.session), datetime.now(UTC))
         self._wait: float = _CALL_SECONDS  # the broker gave this session because it has a message
 
     async def receive(self) -> Message | None:
@@ -48,7 +49,7 @@ class Session:
     async def keep_locked(self, sessions_held: Callable[[], int]) -> None:
         """Until it is cancelled. If the lock is lost, the next receive or settlement fails."""
         while True:
-            await asyncio.sleep(renewal_wait(self._lock_seconds, sessions_held()))
+            await asyncio.sleep(renewal_wait(self._lock_duration, sessions_held()))
             with contextlib.suppress(ServiceBusError):
                 await self._receiver.session.renew_lock()
             take_expiry(self._receiver.session)
