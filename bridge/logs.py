@@ -8,7 +8,7 @@ import structlog
 from pydantic import BeforeValidator, Field
 from structlog.typing import Processor
 
-from bridge.settings import Settings, export_env_file
+from bridge.settings import Settings
 
 # Below ERROR these libraries log URLs, frames and tokens.
 _QUIET_LIBRARIES = ("azure", "httpx", "httpcore", "aiohttp", "alembic")
@@ -21,8 +21,6 @@ class LogSettings(Settings):
 
 
 def configure_logs() -> None:
-    """The first step of every process of ours, Celery's too, so it also brings in `.env`."""
-    export_env_file()
     level = logging.getLevelNamesMapping()[LogSettings.load().level.upper()]
     renderer: Processor = (
         structlog.dev.ConsoleRenderer(repr_native_str=True, exception_formatter=structlog.dev.plain_traceback)

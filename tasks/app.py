@@ -8,10 +8,12 @@ from celery import Celery, signals
 
 from bridge.errors import BridgeError
 from bridge.logs import configure_logs
+from bridge.settings import export_env_file
 from tasks.settings import CelerySettings
 from tasks.worker import EMBEDDED_BROKER, Beat, Worker
 
 try:
+    export_env_file()
     configure_logs()
     settings = CelerySettings.load()
 except BridgeError as error:

@@ -7,6 +7,7 @@ import typer
 from bridge.cli import burst, bus, dlq, doctor, jobs, queue, run, send, status, trace, up, work
 from bridge.errors import BridgeError
 from bridge.logs import configure_logs
+from bridge.settings import export_env_file
 
 app = typer.Typer(
     help="Turns Azure Service Bus messages into jobs, and runs them.",
@@ -20,6 +21,7 @@ for module in (up, run, send, status, trace, doctor, burst, dlq, queue, work, jo
 
 def main() -> None:
     try:
+        export_env_file()
         configure_logs()
         app(prog_name="sbridge")
     except BridgeError as error:

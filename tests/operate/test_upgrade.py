@@ -7,21 +7,20 @@ correlation of 1, replayed as new.
 """
 
 import json
-import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from sqlalchemy import MetaData, insert, select, update
+from sqlalchemy import update
 
 from bridge.db.engine import open_engine
-from bridge.db.migrate import migrate
 from bridge.drain.ledger import store
 from bridge.drain.settings import BusSettings
 from tests.events.conftest import Jobs, Listener, on_ledger
 from tests.operate.helpers import bury
 from tests.support.bridge import message
+from tests.support.revisions import contents, restore, tables
 from tests.support.waiting import until
 
 RELEASED = json.loads(Path(__file__).with_name("ledger_revision_1.json").read_text())
@@ -37,31 +36,15 @@ def engine(bridge, database_url):
 
 
 @pytest.fixture
-def revision_1(bridge, engine, tmp_path, monkeypatch):
+def revision_1(bridge, engine, monkeypatch):
     monkeypatch.setattr(BusSettings, "scope", RELEASED["scope"])  # it names the port of the bus
     bridge.settings |= {"BRIDGE_RETENTION_DAYS": FOR_EVER, "BRIDGE_JOB_MAX_AGE_SECONDS": FOR_EVER}
-    (folder := tmp_path / "revisions").mkdir()
-    shutil.copy(store._MIGRATIONS / "initial.py", folder)
-    with engine.begin() as connection:
-        migrate(connection, folder, "bridge_version")
-        for name, rows in RELEASED["tables"].items():
-            # The database numbers the rows, so that PostgreSQL's sequences move too.
-            unnumbered = [{key: value for key, value in row.items() if key != "number"} for row in rows]
-            connection.execute(insert(tables(connection)[name]), unnumbered)
-
-
-def tables(connection):
-    metadata = MetaData()
-    metadata.reflect(connection)
-    return metadata.tables
-
-
-def contents(engine):
-    with engine.connect() as connection:
-        return {
-            name: [row._asdict() for row in connection.execute(select(table))]
-            for name, table in tables(connection).items()
-        }
+    # The database numbers the rows, so that PostgreSQL's sequences move too.
+    unnumbered = {
+        name: [{key: value for key, value in row.items() if key != "number"} for row in rows]
+        for name, rows in RELEASED["tables"].items()
+    }
+    restore(engine, store._MIGRATIONS / "initial.py", "bridge_version", unnumbered)
 
 
 @pytest.mark.usefixtures("revision_1")
