@@ -73,7 +73,7 @@ def _own_tokens(queue: QueueSettings, *, for_bridge: bool) -> dict[str, str]:
 
 
 def _local_bus() -> LocalBus:
-    named = BridgeSettings.load(SERVICEBUS_CONNECTION_STRING=LocalBus().connection_string)
+    named = BridgeSettings.load(SERVICEBUS_CONNECTION_STRING=LocalBus(_LOCAL_BUS_PORT).connection_string)
     drained = [f"{named.queue_or_topic}/{named.subscription}"] if named.subscription else []
     heard = [f"{named.response_topic}/all"] if named.response_topic else []
     return LocalBus(
