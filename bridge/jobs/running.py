@@ -8,6 +8,7 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 from pydantic_core import to_jsonable_python
@@ -52,15 +53,27 @@ class OwnBatch:
 class RunningJob(Job):
     @functools.cached_property
     def batch(self) -> OwnBatch | None:
-        return OwnBatch(self.batch_id, self.job_id, running.get()[1]) if self.batch_id else None
+        return OwnBatch(self.batch_id, self.job_id, running.get().client) if self.batch_id else None
 
 
-running: ContextVar[tuple[RunningJob, Client]] = ContextVar("running")
+@dataclass
+class RunningAttempt:
+    """Most jobs never ask for `current_job()`, so its JSON is read only when one does."""
+
+    json: bytes
+    client: Client
+
+    @functools.cached_property
+    def job(self) -> RunningJob:
+        return RunningJob.model_validate_json(self.json)
+
+
+running: ContextVar[RunningAttempt] = ContextVar("running")
 
 
 def current_job() -> RunningJob:
     """The job that a worker is running in this thread or task."""
     try:
-        return running.get()[0]
+        return running.get().job
     except LookupError:
         raise BridgeError("current_job() works only inside a job that a worker is running") from None

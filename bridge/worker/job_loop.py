@@ -47,7 +47,7 @@ class JobLoop:
         self._loop.set_default_executor(_Threads())
         self._loop.set_task_factory(self._create_task)
         self._jobs: dict[Ticket, _Job] = {}
-        self._owners: WeakKeyDictionary[asyncio.Task[Any], Ticket] = WeakKeyDictionary()
+        self._owners: WeakKeyDictionary[asyncio.Task[Any], Ticket] = WeakKeyDictionary()  # of subtasks
         self._probing = False
         threading.Thread(target=self._run_forever, name="async-jobs", daemon=True).start()
 
@@ -75,7 +75,8 @@ class JobLoop:
         """Says whether the loop has turned since the previous probe and, if not, whose task it is in."""
         if self._probing:
             task = asyncio.current_task(self._loop)
-            return Pong(True, self._owners.get(task) if task else None)
+            jobs = {job.task: job.ticket for job in list(self._jobs.values())}
+            return Pong(True, (jobs.get(task) or self._owners.get(task)) if task else None)
         self._probing = True
         self._loop.call_soon_threadsafe(setattr, self, "_probing", False)
         return Pong(False, None)
@@ -86,7 +87,6 @@ class JobLoop:
             context = contextvars.Context()
             context.run(_current.set, job)
             job.task = asyncio.Task(coroutine, loop=self._loop, context=context)
-            self._owners[job.task] = ticket
 
     def _create_task(
         self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any

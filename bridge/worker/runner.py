@@ -8,18 +8,31 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import msgspec
 import structlog
 
 from bridge.jobs import exact
 from bridge.jobs.arguments import InvalidJob
 from bridge.jobs.client import Client
 from bridge.jobs.definition import JobDefinition
-from bridge.jobs.running import PermanentError, RunningJob, running
+from bridge.jobs.running import PermanentError, RunningAttempt, running
 from bridge.worker import reports
 from bridge.worker.job_loop import JobLoop
 from bridge.worker.reports import Report, Ticket
 
 log = structlog.get_logger()
+
+
+class _Call(msgspec.Struct):
+    """The fields of a `wire.Job` that are needed to call its function."""
+
+    job_id: str
+    attempt: int
+    kind: str
+    args: dict[str, Any]
+
+
+_CALL_DECODER = msgspec.json.Decoder(_Call)
 
 
 class _Unfit(Exception):
@@ -43,7 +56,7 @@ class Runner:
     def start(self, claimed: list[bytes]) -> None:
         awaited = {}
         for json in claimed:
-            job = RunningJob.model_validate_json(json)
+            job = _CALL_DECODER.decode(json)
             ticket = Ticket(job.job_id, job.attempt)
             if self._definitions[job.kind].is_async:
                 awaited[ticket] = self._run_async(ticket, job, json)
@@ -52,7 +65,7 @@ class Runner:
         if awaited:
             self.loop.start(awaited)
 
-    async def _run_async(self, ticket: Ticket, job: RunningJob, json: bytes) -> None:
+    async def _run_async(self, ticket: Ticket, job: _Call, json: bytes) -> None:
         try:
             report = reports.success(ticket, await self._call(job, json))
         except BaseException as error:
@@ -60,7 +73,7 @@ class Runner:
         await self.loop.finish(ticket)
         self._on_end(report)
 
-    def _run_plain(self, ticket: Ticket, job: RunningJob, json: bytes) -> None:
+    def _run_plain(self, ticket: Ticket, job: _Call, json: bytes) -> None:
         try:
             result = self._call(job, json)
             if inspect.iscoroutine(result):  # an async function under a plain decorator
@@ -70,18 +83,18 @@ class Runner:
             report = _report_of(error, ticket, job)
         self._on_end(report)
 
-    def _call(self, job: RunningJob, json: bytes) -> Any:
+    def _call(self, job: _Call, json: bytes) -> Any:
         definition = self._definitions[job.kind]
         args = exact.loads(json)["args"] if definition.arguments.needs_exact_numbers else job.args
         try:
             values = definition.arguments.convert(args)
         except InvalidJob as error:
             raise _Unfit(error) from None
-        running.set((job, self._client))
+        running.set(RunningAttempt(json, self._client))
         return definition.function(**values)
 
 
-def _report_of(error: BaseException, ticket: Ticket, job: RunningJob, *, logged: bool = True) -> Report:
+def _report_of(error: BaseException, ticket: Ticket, job: _Call, *, logged: bool = True) -> Report:
     if isinstance(error, SystemExit) and error.code in (0, None):
         return reports.success(ticket, None)
     if isinstance(error, _Unfit):
