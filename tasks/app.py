@@ -49,6 +49,4 @@ def drain(task: Any) -> None:
     """One tick. It expires when the next beat is due, and so does its follow-up: one chain runs at most."""
     expires = task.request.expires and datetime.fromisoformat(task.request.expires)
     seconds = (expires - datetime.now(UTC)).total_seconds() if expires else settings.tick_seconds
-    spent = task.app.replica.tick(min(seconds, settings.tick_seconds))
-    if spent and settings.catch_up and not (expires and expires <= datetime.now(UTC)):
-        task.apply_async(expires=expires or settings.tick_seconds)
+    task.app.replica.tick(min(seconds, settings.tick_seconds))

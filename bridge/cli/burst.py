@@ -11,8 +11,8 @@ from bridge.cli.send import read_input
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
-    from bridge.drain.operate.burst.plan import Plan
-    from bridge.drain.operate.burst.report import Report
+    from bridge.admin.burst.plan import Plan
+    from bridge.admin.burst.report import Report
 
 commands = typer.Typer()
 
@@ -43,8 +43,8 @@ def burst(
     as_json: AsJson = False,
 ) -> None:
     """Test a running deployment: send tagged messages, account for each, and remove their dead letters."""
-    from bridge.drain.operate.burst import run
-    from bridge.drain.operate.burst.plan import make_plan
+    from bridge.admin.burst import run
+    from bridge.admin.burst.plan import make_plan
     from bridge.drain.settings import BridgeSettings
 
     template = None if body is None else read_input(body)

@@ -20,8 +20,8 @@ from bridge.cli.output import (
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
-    from bridge.drain.operate.letters import Letter
-    from bridge.drain.operate.replay import Replayed
+    from bridge.admin.letters import Letter
+    from bridge.admin.replay import Replayed
     from bridge.drain.settings import BridgeSettings
 
 commands = typer.Typer()
@@ -68,7 +68,7 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """POST dead letters to the target, and remove those that it accepts."""
-    from bridge.drain.operate.replay import Replayed
+    from bridge.admin.replay import Replayed
 
     letters = _select(reasons, ids, older_than, newer_than, must_match=True)
     if dry_run:
@@ -96,7 +96,7 @@ def purge(
     as_json: AsJson = False,
 ) -> None:
     """Write dead letters to a backup file, and then remove them."""
-    from bridge.drain.operate import purge as purging
+    from bridge.admin import purge as purging
 
     letters = _select(reasons, ids, older_than, newer_than, must_match=True)
     if dry_run:
@@ -121,8 +121,8 @@ def _select(
     *,
     must_match: bool = False,
 ) -> list["Letter"]:
-    from bridge.drain.operate.letters import Selection, select_dead_letters
-    from bridge.drain.operate.times import parse_span
+    from bridge.admin.letters import Selection, select_dead_letters
+    from bridge.admin.times import parse_span
 
     ages = (None if age is None else parse_span(age) for age in (older_than, newer_than))
     selection = Selection(reasons or (), ids or (), *ages)
@@ -136,8 +136,8 @@ def _select(
 
 
 async def _replay(settings: "BridgeSettings", letters: list["Letter"], as_new: bool) -> "Replayed":
-    from bridge.drain.operate.deployment import existing_ledger, not_shared, read_deployment
-    from bridge.drain.operate.replay import Replay
+    from bridge.admin.deployment import existing_ledger, not_shared, read_deployment
+    from bridge.admin.replay import Replay
     from bridge.drain.parts import open_parts
 
     async with existing_ledger(settings) as ledger:
@@ -149,7 +149,7 @@ async def _replay(settings: "BridgeSettings", letters: list["Letter"], as_new: b
 
 
 def _show(letters: list["Letter"], limit: int, as_json: bool, would_be: str | None = None) -> None:
-    from bridge.drain.operate.letters import by_reason
+    from bridge.admin.letters import by_reason
 
     groups = by_reason(letters)
     newest = sorted(letters, key=lambda letter: (letter.enqueued_at, letter.sequence_number))[::-1][:limit]

@@ -12,7 +12,7 @@ commands = typer.Typer()
 @commands.command()
 def doctor(as_json: AsJson = False) -> None:
     """Check the settings, credentials, entity, database and target. It creates no job."""
-    from bridge.drain.operate.doctor import Result, examine
+    from bridge.admin.doctor import Result, examine
 
     checks = quietly(examine())
     failed = [check for check in checks if check.result is Result.FAILED]

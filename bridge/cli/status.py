@@ -10,7 +10,7 @@ from bridge.cli.output import AsJson, print_fields, print_json, print_line, prin
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
-    from bridge.drain.operate.status import Status
+    from bridge.admin.status import Status
     from bridge.drain.settings import BridgeSettings
 
 commands = typer.Typer()
@@ -19,7 +19,7 @@ commands = typer.Typer()
 @commands.command()
 def status(as_json: AsJson = False) -> None:
     """Show the backlog, dead letters and recent outcomes, and why the bridge is not draining."""
-    from bridge.drain.operate.status import read_status
+    from bridge.admin.status import read_status
 
     found = operate(read_status)
     if as_json:
@@ -36,7 +36,7 @@ def status(as_json: AsJson = False) -> None:
 
 
 def _bus_fields(found: "Status") -> dict[str, object]:
-    from bridge.drain.operate.times import span
+    from bridge.admin.times import span
 
     def count(name: str, messages: int | None, exact: bool) -> str:
         figure = "unknown" if messages is None else f"at least {messages}"
@@ -53,8 +53,8 @@ def _bus_fields(found: "Status") -> dict[str, object]:
 
 
 def _bridge_fields(found: "Status") -> dict[str, object]:
-    from bridge.drain.operate.status import RECENT_SECONDS
-    from bridge.drain.operate.times import span
+    from bridge.admin.status import RECENT_SECONDS
+    from bridge.admin.times import span
 
     gate, tick_at = found.gate, found.last_tick_at
     if gate is None:
@@ -68,8 +68,8 @@ def _bridge_fields(found: "Status") -> dict[str, object]:
 
 
 def _event_fields(found: "Status") -> dict[str, object]:
-    from bridge.drain.operate.status import RECENT_SECONDS
-    from bridge.drain.operate.times import span
+    from bridge.admin.status import RECENT_SECONDS
+    from bridge.admin.times import span
 
     if not (events := found.events):
         return {}
@@ -94,7 +94,7 @@ def resume(as_json: AsJson = False) -> None:
 
 
 async def _change_pause(settings: "BridgeSettings", *, paused: bool, as_json: bool) -> None:
-    from bridge.drain.operate.deployment import change_pause, not_shared
+    from bridge.admin.deployment import change_pause, not_shared
 
     deployment = await change_pause(settings, paused=paused)
     live, word = len(deployment.live), "paused" if paused else "resumed"

@@ -9,7 +9,7 @@ from bridge.cli.output import AsJson, print_fields, print_json, print_line, prin
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
-    from bridge.drain.operate.trace import Story, Trace
+    from bridge.admin.trace import Story, Trace
 
 commands = typer.Typer()
 
@@ -20,7 +20,7 @@ def trace(
     as_json: AsJson = False,
 ) -> None:
     """Show what happened to a message: its tries, its verdict and its job's present status."""
-    from bridge.drain.operate import trace as tracing
+    from bridge.admin import trace as tracing
 
     result = operate(lambda settings: tracing.trace(settings, wanted))
     if as_json:

@@ -35,8 +35,8 @@ async def drain_once(parts: Parts, stop: asyncio.Event | None = None) -> Tick:
     """Ends at its bound, on an empty entity or when the gate shuts, and hands back what it still holds."""
     gate, stop = parts.gate, stop or asyncio.Event()
     async with Replica(parts).running() as replica:
-        budget_spent = asyncio.create_task(replica.tick(None))
-        while not (stop.is_set() or _blocked(parts) or _done(replica, budget_spent.done())):  # noqa: ASYNC110
+        replica.tick()
+        while not (stop.is_set() or _blocked(parts) or _done(replica, parts.budget.left <= 0)):  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         error = parts.bus.error
         gate.shut_if_failing()

@@ -64,13 +64,11 @@ class Replica:
         except* BridgeError as errors:
             raise _first(errors) from None
 
-    async def tick(self, seconds: float | None) -> bool:
-        """Grants a budget, and returns when it is spent (True) or the time is up."""
-        budget, gate = self.parts.budget, self.parts.gate
+    def tick(self, seconds: float = 0) -> None:
+        """Grants a budget. With catch-up, it is refilled for the `seconds` until the next tick is due."""
+        settings = self.parts.settings
         self._quiet_since, self._tick_at = time.monotonic(), self.parts.ledger.now()
-        budget.grant(self.parts.settings.max_messages)
-        await self.parts.pulse.until(lambda: budget.left <= 0 or gate.stopping, seconds)
-        return budget.left <= 0 and not gate.stopping
+        self.parts.budget.grant(settings.max_messages, refill_for=seconds if settings.catch_up else 0)
 
     @property
     def ticking(self) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future
 
 import uvloop
 
@@ -26,13 +26,10 @@ class ReplicaThread:
         threading.Thread(target=self._run, name="replica", daemon=True).start()
         self._loop, self._replica = self._started.result()
 
-    def tick(self, seconds: float) -> bool:
-        """True if the budget was spent in that time."""
-        if self._stop.is_set() or self._ended.done():
-            return False
-        spent = asyncio.run_coroutine_threadsafe(self._replica.tick(seconds), self._loop)
-        wait([spent, self._ended], return_when=FIRST_COMPLETED)
-        return spent.done() and not spent.cancelled() and spent.result()
+    def tick(self, seconds: float) -> None:
+        """Grants a budget, and returns at once. The next tick is due in `seconds`."""
+        with contextlib.suppress(RuntimeError):  # it has ended already
+            self._loop.call_soon_threadsafe(self._replica.tick, seconds)
 
     def stop(self) -> None:
         """Returns at once, so a signal handler may call it."""

@@ -38,7 +38,7 @@ class RunningReplica:
         self._thread.join()
 
     def _tick(self):
-        while not self._stopped.is_set() and not self.failures:
+        while not self._stopped.wait(0.02) and not self.failures:
             self._thread.tick(1)
 
 

@@ -6,15 +6,15 @@ from datetime import datetime
 
 from sqlalchemy import Connection, func, select
 
+from bridge.admin.census import take_census
+from bridge.admin.deployment import GateStanding, existing_ledger, not_shared, read_deployment
+from bridge.admin.times import moment
 from bridge.drain.bus.client import Bus
 from bridge.drain.events.reports import EventsStanding, read_standing
 from bridge.drain.ledger.board import Heartbeat
 from bridge.drain.ledger.schema import correlations, history
 from bridge.drain.ledger.standing import State
 from bridge.drain.ledger.store import Ledger
-from bridge.drain.operate.census import take_census
-from bridge.drain.operate.deployment import GateStanding, existing_ledger, not_shared, read_deployment
-from bridge.drain.operate.times import moment
 from bridge.drain.settings import BridgeSettings
 from bridge.drain.verdict import Outcome
 from bridge.errors import BridgeError

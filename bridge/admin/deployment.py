@@ -8,12 +8,12 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
+from bridge.admin.times import moment, span
 from bridge.db.engine import parse_url
 from bridge.drain.gate import GateState
 from bridge.drain.ledger.board import HEARTBEAT_SECONDS, Heartbeat, set_paused
 from bridge.drain.ledger.schema import gates, replicas
 from bridge.drain.ledger.store import Ledger
-from bridge.drain.operate.times import moment, span
 from bridge.drain.settings import BridgeSettings
 
 _LIVE_SECONDS = 5 * HEARTBEAT_SECONDS

@@ -1,12 +1,12 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+from bridge.admin import census
+from bridge.admin.deployment import Deployment, GateStanding
+from bridge.admin.entity import Entity
 from bridge.drain.gate import GateState
 from bridge.drain.ledger.board import Heartbeat
-from bridge.drain.operate import census
-from bridge.drain.operate.deployment import Deployment, GateStanding
-from bridge.drain.operate.entity import Entity
-from tests.operate.helpers import bury, dead_counts, numbered, start_replica
+from tests.admin.helpers import bury, dead_counts, numbered, start_replica
 from tests.support.bridge import message
 from tests.support.target import Answer
 from tests.support.waiting import until

@@ -7,9 +7,9 @@ import pytest
 import requests
 from azure.core.pipeline.transport import AsyncHttpTransport, AsyncioRequestsTransportResponse
 
+from bridge.admin.doctor import judge_entity, judge_target
+from bridge.admin.entity import Entity, Undescribed, describe
 from bridge.drain.bus.client import Bus
-from bridge.drain.operate.doctor import judge_entity, judge_target
-from bridge.drain.operate.entity import Entity, Undescribed, describe
 from bridge.drain.verdict import Reply
 from tests.support.processes import free_port
 from tests.support.queue import RunningQueue

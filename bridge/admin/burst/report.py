@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from bridge.admin.burst.plan import Plan
+from bridge.admin.burst.tracker import ACCEPTED, DEAD_LETTERED, DEDUPED, GONE, Tracker
+from bridge.admin.times import span
 from bridge.drain.ledger.board import Heartbeat
-from bridge.drain.operate.burst.plan import Plan
-from bridge.drain.operate.burst.tracker import ACCEPTED, DEAD_LETTERED, DEDUPED, GONE, Tracker
-from bridge.drain.operate.times import span
 from bridge.drain.settings import TickSettings
 
 

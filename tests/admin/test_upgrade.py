@@ -17,8 +17,8 @@ from sqlalchemy import update
 from bridge.db.engine import open_engine
 from bridge.drain.ledger import store
 from bridge.drain.settings import BusSettings
+from tests.admin.helpers import bury
 from tests.events.conftest import Jobs, Listener, on_ledger
-from tests.operate.helpers import bury
 from tests.support.bridge import message
 from tests.support.revisions import contents, restore, tables
 from tests.support.waiting import until

@@ -1,7 +1,7 @@
 import sqlite3
 from contextlib import closing
 
-from tests.operate.helpers import bury, dead_counts, dead_ids, numbered, start_replica
+from tests.admin.helpers import bury, dead_counts, dead_ids, numbered, start_replica
 from tests.support.bridge import message
 from tests.support.target import Answer
 from tests.support.waiting import until

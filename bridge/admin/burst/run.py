@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 from azure.servicebus import ServiceBusMessage
 
+from bridge.admin.burst.plan import Plan
+from bridge.admin.burst.report import Forecast, Report, forecast, report_on
+from bridge.admin.burst.tracker import GONE, Tracker
+from bridge.admin.census import count_backlog
+from bridge.admin.deployment import Deployment, existing_ledger, not_shared, read_deployment
+from bridge.admin.letters import Advance
+from bridge.admin.peeking import SESSIONS_HIDE, Peeker
+from bridge.admin.sweep import Sweep
 from bridge.drain.bus.client import Bus
-from bridge.drain.operate.burst.plan import Plan
-from bridge.drain.operate.burst.report import Forecast, Report, forecast, report_on
-from bridge.drain.operate.burst.tracker import GONE, Tracker
-from bridge.drain.operate.census import count_backlog
-from bridge.drain.operate.deployment import Deployment, existing_ledger, not_shared, read_deployment
-from bridge.drain.operate.letters import Advance
-from bridge.drain.operate.peeking import SESSIONS_HIDE, Peeker
-from bridge.drain.operate.sweep import Sweep
 from bridge.drain.send import send
 from bridge.errors import BridgeError
 

@@ -8,13 +8,13 @@ from typing import Any
 from azure.servicebus import ServiceBusReceivedMessage as Message
 from sqlalchemy import Connection, select
 
+from bridge.admin.burst.plan import INDEX_PROPERTY, Plan
+from bridge.admin.letters import BURST_PROPERTY, Letter, text_property
+from bridge.admin.peeking import Peeker
 from bridge.db.database import DatabaseUnavailable
 from bridge.drain.ledger.schema import correlations, correlations_in_every_revision, history
 from bridge.drain.ledger.standing import State
 from bridge.drain.ledger.store import Ledger
-from bridge.drain.operate.burst.plan import INDEX_PROPERTY, Plan
-from bridge.drain.operate.letters import BURST_PROPERTY, Letter, text_property
-from bridge.drain.operate.peeking import Peeker
 from bridge.drain.request import ledger_id, number_of
 from bridge.drain.verdict import Outcome
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
+from bridge.admin.deployment import read_deployment
+from bridge.admin.letters import Advance, Letter, text_property
+from bridge.admin.sweep import Sweep
+from bridge.admin.times import span
 from bridge.drain.gate import Notice
 from bridge.drain.ledger.standing import read_rows
-from bridge.drain.operate.deployment import read_deployment
-from bridge.drain.operate.letters import Advance, Letter, text_property
-from bridge.drain.operate.sweep import Sweep
-from bridge.drain.operate.times import span
 from bridge.drain.parts import Parts
 from bridge.drain.request import Request, key_of, read_request
 from bridge.drain.verdict import CONFLICT, WITHHELD, Outcome, Verdict

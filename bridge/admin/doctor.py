@@ -9,18 +9,18 @@ from pathlib import Path
 
 import httpx
 
-from bridge.drain.bus.client import Bus, SessionMismatch
-from bridge.drain.operate.asking import ask
-from bridge.drain.operate.deployment import (
+from bridge.admin.asking import ask
+from bridge.admin.deployment import (
     existing_ledger,
     ledger_file,
     ledger_name,
     not_shared,
     read_deployment,
 )
-from bridge.drain.operate.entity import Entity, Undescribed, describe
-from bridge.drain.operate.peeking import Peeker
-from bridge.drain.operate.times import span
+from bridge.admin.entity import Entity, Undescribed, describe
+from bridge.admin.peeking import Peeker
+from bridge.admin.times import span
+from bridge.drain.bus.client import Bus, SessionMismatch
 from bridge.drain.settings import BridgeSettings
 from bridge.drain.verdict import Reply
 from bridge.errors import BridgeError

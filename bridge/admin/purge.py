@@ -11,10 +11,10 @@ from typing import Any, TextIO
 from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.amqp import AmqpMessageBodyType
 
+from bridge.admin.letters import Advance, Letter
+from bridge.admin.peeking import Peeker
+from bridge.admin.sweep import Sweep
 from bridge.drain.bus.client import Bus
-from bridge.drain.operate.letters import Advance, Letter
-from bridge.drain.operate.peeking import Peeker
-from bridge.drain.operate.sweep import Sweep
 from bridge.drain.request import number_of
 from bridge.drain.settings import BusSettings
 from bridge.errors import BridgeError

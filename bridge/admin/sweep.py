@@ -11,13 +11,13 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
+from bridge.admin.letters import Advance
 from bridge.drain.body import size_of
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.link import QUIET_SECONDS, Link
 from bridge.drain.bus.settlement import Action, Settlement
 from bridge.drain.bus.wire import keep_only_lock
 from bridge.drain.cancelling import cancel_all
-from bridge.drain.operate.letters import Advance
 from bridge.drain.request import number_of
 
 _WINDOW_MESSAGES = 200

@@ -7,8 +7,8 @@ from typing import Any
 
 from azure.servicebus import ServiceBusMessage
 
+from bridge.admin.letters import BURST_PROPERTY
 from bridge.drain.body import ABSENT, Malformed, field_at, read_body
-from bridge.drain.operate.letters import BURST_PROPERTY
 from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError
 

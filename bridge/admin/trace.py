@@ -7,16 +7,16 @@ from typing import Any
 
 from sqlalchemy import Connection, select, union
 
+from bridge.admin.asking import JobStanding, read_job
+from bridge.admin.deployment import existing_ledger, not_shared, read_deployment
+from bridge.admin.letters import Letter, spellings
+from bridge.admin.peeking import SESSIONS_HIDE, Peeker
+from bridge.admin.times import moment
 from bridge.drain.bus.client import Bus
 from bridge.drain.events.reports import Told, read_told
 from bridge.drain.ledger.schema import correlations, correlations_in_every_revision, history
 from bridge.drain.ledger.standing import State
 from bridge.drain.ledger.store import Ledger
-from bridge.drain.operate.asking import JobStanding, read_job
-from bridge.drain.operate.deployment import existing_ledger, not_shared, read_deployment
-from bridge.drain.operate.letters import Letter, spellings
-from bridge.drain.operate.peeking import SESSIONS_HIDE, Peeker
-from bridge.drain.operate.times import moment
 from bridge.drain.request import ledger_id
 from bridge.drain.settings import BridgeSettings
 from bridge.drain.verdict import Outcome

@@ -12,12 +12,12 @@ from azure.servicebus.amqp import AmqpAnnotatedMessage
 from azure.servicebus.exceptions import ServiceBusServerBusyError
 
 from bridge import BridgeError
+from bridge.admin import peeking, sweep
+from bridge.admin.letters import Letter, Selection
+from bridge.admin.times import moment, parse_span
 from bridge.drain.bus import renewal
 from bridge.drain.bus.client import Bus
-from bridge.drain.operate import peeking, sweep
-from bridge.drain.operate.letters import Letter, Selection
-from bridge.drain.operate.times import moment, parse_span
-from tests.operate.helpers import bury, dead_counts, dead_ids, numbered
+from tests.admin.helpers import bury, dead_counts, dead_ids, numbered
 from tests.support.waiting import eventually
 
 

@@ -9,9 +9,9 @@ from typing import Self
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
+from bridge.admin.peeking import Peeker
+from bridge.admin.times import moment
 from bridge.drain.bus.client import Bus
-from bridge.drain.operate.peeking import Peeker
-from bridge.drain.operate.times import moment
 from bridge.drain.request import property_of, read_request, shown
 from bridge.drain.settings import BridgeSettings, RequestSettings
 

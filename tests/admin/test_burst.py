@@ -3,10 +3,10 @@ import json
 import pytest
 
 from bridge import BridgeError
-from bridge.drain.operate.burst.plan import make_plan
-from bridge.drain.operate.burst.report import forecast
+from bridge.admin.burst.plan import make_plan
+from bridge.admin.burst.report import forecast
 from bridge.drain.settings import TickSettings
-from tests.operate.helpers import bury, dead_counts, dead_ids, numbered, start_replica
+from tests.admin.helpers import bury, dead_counts, dead_ids, numbered, start_replica
 from tests.support.queue import RunningQueue
 
 COUNTS = ("sent", "accepted", "deduped", "dead_lettered", "removed", "missing")

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from bridge.drain.operate.asking import read_job
-from tests.operate.helpers import bury, start_replica
+from bridge.admin.asking import read_job
+from tests.admin.helpers import bury, start_replica
 from tests.support.bridge import message
 from tests.support.target import Answer
 from tests.support.waiting import until

@@ -6,10 +6,10 @@ from datetime import datetime
 
 from azure.servicebus import ServiceBusMessageState
 
+from bridge.admin.entity import Undescribed, describe
+from bridge.admin.peeking import SESSIONS_HIDE, Peeker
 from bridge.drain.body import size_of
 from bridge.drain.bus.client import Bus
-from bridge.drain.operate.entity import Undescribed, describe
-from bridge.drain.operate.peeking import SESSIONS_HIDE, Peeker
 from bridge.errors import BridgeError
 
 # A Standard namespace allows 1,000 operations a second, and each peeked message is one.
