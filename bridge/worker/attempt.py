@@ -7,10 +7,13 @@ from msgspec import Struct
 
 from bridge.worker import reports
 from bridge.worker.reports import Report, Ticket
+from bridge.worker.timing import Timing
 
 # Attempts share a process only if they have the same placement, and never if that is "alone".
 Placement = Literal["shared", "limited", "alone"]
 StopCause = Literal["timeout", "lost", "lease_ending", "shutdown"]
+
+_PROCESS = "its process"
 
 
 class ClaimedJob(Struct):
@@ -22,6 +25,8 @@ class ClaimedJob(Struct):
     timeout: float | None
     has_concurrency_limit: bool
     suspect: bool
+    error: str | None
+    has_rate_limit: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -33,6 +38,7 @@ class Attempt:
     claimed_at: float
     lease_ends: float  # at the earliest, by this machine's clock
     ran: float = 0  # seconds that count toward its timeout
+    held_up: float = 0  # seconds that it has lost to other jobs in its process
     stop_cause: StopCause | None = None
     stopped_at: float = 0
     stuck: bool = False  # it was told to stop, and only the end of its process will stop it
@@ -47,20 +53,33 @@ class Attempt:
             return "alone"
         return "limited" if self.job.has_concurrency_limit else "shared"
 
+    def keeps_other_suspects_waiting(self, timing: Timing) -> bool:
+        """A suspect may kill the whole worker, unless a worker has survived its last crash."""
+        survived = (self.job.error or "").startswith(_PROCESS)
+        return self.job.suspect and not (survived and self.ran >= timing.stall_limit)
+
     def stop(self, cause: StopCause, now: float) -> None:
         self.stop_cause, self.stopped_at = cause, now
 
-    def report_on_end(self, outcome: Report) -> Report:
+    def report_on_end(self, outcome: Report, timing: Timing) -> Report:
         """A job that succeeds while it is being stopped has succeeded, unless it has timed out."""
         if self.stop_cause == "timeout":
             return self._timed_out(suspect=self.stuck and self.is_async)
-        return outcome if outcome.ok or not self.stop_cause else reports.release(self.ticket)
+        if self.stop_cause and not outcome.ok:
+            return reports.release(self.ticket)
+        if outcome.is_timeout and self.held_up >= timing.stall_notice:
+            return reports.crash(self.ticket, f"{_PROCESS} was held up by another job, and a timeout ran out")
+        return outcome
 
-    def report_on_death(self, how: str) -> Report:
+    def report_on_death(self, ending: str) -> Report:
         """For an attempt whose process has ended before it did."""
         if self.stop_cause == "timeout":
             return self._timed_out(suspect=self.is_async)
-        return reports.release(self.ticket) if self.stop_cause else reports.crash(self.ticket, how)
+        return (
+            reports.release(self.ticket)
+            if self.stop_cause
+            else reports.crash(self.ticket, f"{_PROCESS} {ending}")
+        )
 
     def _timed_out(self, *, suspect: bool) -> Report:
         text = f"timed out: still running after its timeout of {self.job.timeout:g} s"

@@ -1,4 +1,4 @@
-"""A child process as the supervisor sees it: started, given jobs, checked on every tick, and buried."""
+"""A child process as the supervisor sees it: it is started, given jobs and checked on every tick."""
 
 import asyncio
 import contextlib
@@ -84,11 +84,15 @@ class Child(asyncio.Protocol):
             with contextlib.suppress(TimeoutError):  # a fork that left the group may hold the socket open
                 await asyncio.wait_for(self._closed.wait(), self._timing.clean_up)
             self._transport.close()
-        self._bury(process.pid, code, expected=expected)
+        self._report_exit(process.pid, code, expected=expected)
 
     def run(self, attempts: list[Attempt], now: float) -> None:
-        """They are in `attempts` already."""
-        self._send(Run([each.json for each in attempts], self._watchdog.lease_left(now)))
+        """They are in `attempts` already. A rate limit counts a start at the claim, so it cannot be late."""
+        patience = self._timing.prompt_start
+        jobs = [
+            (each.json, each.claimed_at + patience if each.job.has_rate_limit else None) for each in attempts
+        ]
+        self._send(Run(jobs, self._watchdog.lease_left(now)))
         for attempt in attempts:
             attempt.json = b""
 
@@ -145,7 +149,8 @@ class Child(asyncio.Protocol):
             match message:
                 case Ended(reports):
                     self.idle_since = time.monotonic()
-                    self._on_change([self.attempts.pop(each.ticket).report_on_end(each) for each in reports])
+                    ended = [(self.attempts.pop(report.ticket), report) for report in reports]
+                    self._on_change([each.report_on_end(report, self._timing) for each, report in ended])
                 case Pong():
                     self._watchdog.hear(message)
                 case Ready(kinds):
@@ -162,13 +167,13 @@ class Child(asyncio.Protocol):
             self._transport.write(pack(message))
 
     def _log_stall(self) -> None:
-        if self._watchdog.blocker in self.attempts:
-            blocker = self.attempts[self._watchdog.blocker]
+        if self._watchdog.on_the_loop in self.attempts:
+            blocker = self.attempts[self._watchdog.on_the_loop]
             log.warning("event_loop_blocked", kind=blocker.job.kind, **blocker.ticket._asdict())
         else:
             log.warning("process_stalled", pid=self._pid, jobs=self._job_ids())
 
-    def _bury(self, pid: int, code: int, *, expected: bool) -> None:
+    def _report_exit(self, pid: int, code: int, *, expected: bool) -> None:
         ending = (
             f"exited with code {code}" if code >= 0 else f"got signal {-code} ({signal.strsignal(-code)})"
         )
@@ -179,7 +184,7 @@ class Child(asyncio.Protocol):
         elif self.attempts:
             ending = f"was killed, because {self._killed_because}"
             log.warning("process_killed", pid=pid, reason=self._killed_because, jobs=self._job_ids())
-        reports = [each.report_on_death(f"its process {ending}") for each in self.attempts.values()]
+        reports = [each.report_on_death(ending) for each in self.attempts.values()]
         self.attempts.clear()
         self._on_change(reports)
 

@@ -38,7 +38,7 @@ _SWITCH_INTERVAL = 0.0005
 _GATHER_SECONDS = 0.001  # short jobs that were claimed together are then reported together
 
 
-class _Server:
+class _ChildProcess:
     def __init__(
         self, supervisor: socket.socket, definitions: Mapping[str, JobDefinition], threads: int
     ) -> None:
@@ -66,7 +66,7 @@ class _Server:
                 match message:
                     case Run(jobs, lease_left):
                         self._started += len(jobs)
-                        self._runner.start(jobs)
+                        self._runner.start(message)
                     case Ping(lease_left):
                         self._send(self._runner.loop.probe())
                     case Cancel(ticket):
@@ -106,7 +106,7 @@ def main(jobs: str, threads: int, socket_descriptor: int, lifeline: int) -> None
     try:
         configure_logs()
         definitions = load_jobs(jobs)
-        server = _Server(supervisor, definitions, threads)
+        server = _ChildProcess(supervisor, definitions, threads)
     except BridgeError as error:
         return supervisor.sendall(pack(CannotStart(str(error))))
     gc.freeze()  # spares each collection a walk over everything imported

@@ -6,7 +6,7 @@ import contextvars
 import threading
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -20,71 +20,72 @@ T = TypeVar("T")
 
 
 @dataclass(eq=False, slots=True)
-class _Job:
+class _AsyncJob:
     ticket: Ticket
     task: asyncio.Task[None] | None = None
+    threads: ThreadPoolExecutor | None = None
     cancelled: bool = False
-    thread_calls: set[Future[Any]] = field(default_factory=set)  # from `asyncio.to_thread`, until they end
+    ended: bool = False
 
 
-_current: contextvars.ContextVar[_Job | None] = contextvars.ContextVar("job", default=None)
+_current: contextvars.ContextVar[_AsyncJob | None] = contextvars.ContextVar("job", default=None)
 
 
-class _Threads(ThreadPoolExecutor):
+class _ThreadsPerJob(ThreadPoolExecutor):
+    """Serves `asyncio.to_thread`. With one pool for all, a job that fills it would stall the others."""
+
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        call = super().submit(fn, *args, **kwargs)
-        if job := _current.get():
-            job.thread_calls.add(call)
-            call.add_done_callback(job.thread_calls.discard)
-        return call
+        if (job := _current.get()) is None or job.ended:
+            return super().submit(fn, *args, **kwargs)
+        job.threads = job.threads or ThreadPoolExecutor()
+        return job.threads.submit(fn, *args, **kwargs)
 
 
 class JobLoop:
-    """It runs in a thread of its own. Only `finish` and `was_cancelled` are called from that thread."""
+    """It runs in a thread of its own. Only `finish` is called from that thread."""
 
     def __init__(self) -> None:
+        self.cancels = 0
         self._loop = uvloop.new_event_loop()
-        self._loop.set_default_executor(_Threads())
+        self._loop.set_default_executor(_ThreadsPerJob())
         self._loop.set_task_factory(self._create_task)
-        self._jobs: dict[Ticket, _Job] = {}
-        self._owners: WeakKeyDictionary[asyncio.Task[Any], Ticket] = WeakKeyDictionary()  # of subtasks
+        self._jobs: dict[Ticket, _AsyncJob] = {}
+        self._subtasks: WeakKeyDictionary[asyncio.Task[Any], Ticket] = WeakKeyDictionary()
         self._probing = False
         threading.Thread(target=self._run_forever, name="async-jobs", daemon=True).start()
 
     def start(self, coroutines: Mapping[Ticket, Coroutine[Any, Any, None]]) -> None:
-        """Each coroutine must await `finish`."""
+        """They run in copies of the caller's context, and each must await `finish`."""
         self._loop.call_soon_threadsafe(self._start, coroutines)
-
-    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     def cancel(self, ticket: Ticket) -> None:
         # One more turn of the loop lets a task that was only just created begin, so that it can report.
         self._loop.call_soon_threadsafe(self._loop.call_soon, self._cancel, ticket)
 
-    def was_cancelled(self, ticket: Ticket) -> bool:
-        return self._jobs[ticket].cancelled
-
     async def finish(self, ticket: Ticket) -> None:
         """Cancelling does not stop a call in a thread, so a cancelled job has not ended before that has."""
         job = self._jobs.pop(ticket)
-        if job.cancelled:
-            await asyncio.gather(*map(asyncio.wrap_future, job.thread_calls.copy()), return_exceptions=True)
+        job.ended = True
+        if job.threads:
+            job.threads.shutdown(wait=False)
+            if job.cancelled:
+                with ThreadPoolExecutor(1) as waiter:
+                    await asyncio.wrap_future(waiter.submit(job.threads.shutdown))
 
     def probe(self) -> Pong:
-        """Says whether the loop has turned since the previous probe and, if not, whose task it is in."""
-        if self._probing:
-            task = asyncio.current_task(self._loop)
-            jobs = {job.task: job.ticket for job in list(self._jobs.values())}
-            return Pong(True, (jobs.get(task) or self._owners.get(task)) if task else None)
-        self._probing = True
-        self._loop.call_soon_threadsafe(setattr, self, "_probing", False)
-        return Pong(False, None)
+        """Says whose task the loop is in, and whether it has turned since the previous probe."""
+        blocked, self._probing = self._probing, True
+        if not blocked:
+            self._loop.call_soon_threadsafe(setattr, self, "_probing", False)
+        if (task := asyncio.current_task(self._loop)) is None:
+            return Pong(blocked, None)
+        owners = {job.task: job.ticket for job in list(self._jobs.values())}
+        return Pong(blocked, owners.get(task) or self._subtasks.get(task))
 
     def _start(self, coroutines: Mapping[Ticket, Coroutine[Any, Any, None]]) -> None:
         for ticket, coroutine in coroutines.items():
-            job = self._jobs[ticket] = _Job(ticket)
-            context = contextvars.Context()
+            job = self._jobs[ticket] = _AsyncJob(ticket)
+            context = contextvars.copy_context()
             context.run(_current.set, job)
             job.task = asyncio.Task(coroutine, loop=self._loop, context=context)
 
@@ -93,12 +94,13 @@ class JobLoop:
     ) -> asyncio.Task[Any]:
         task = asyncio.Task(coroutine, loop=loop, **options)
         if job := _current.get():
-            self._owners[task] = job.ticket
+            self._subtasks[task] = job.ticket
         return task
 
     def _cancel(self, ticket: Ticket) -> None:
         if (job := self._jobs.get(ticket)) and job.task:
             job.cancelled = True
+            self.cancels += 1
             job.task.cancel()
 
     def _run_forever(self) -> None:

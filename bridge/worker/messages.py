@@ -22,7 +22,7 @@ class _Message(Struct, tag=True, array_like=True):
 
 
 class Run(_Message):
-    jobs: list[bytes]  # as the queue sent them
+    jobs: list[tuple[bytes, float | None]]  # as the queue sent each, and the time by which it must start
     lease_left: float | None  # the child kills itself if it hears nothing more for this long
 
 
@@ -48,7 +48,7 @@ class Ended(_Message):
 
 class Pong(_Message):
     loop_blocked: bool  # since the previous ping
-    blocker: Ticket | None
+    on_the_loop: Ticket | None  # whose task is running at this moment
 
 
 ToChild = Run | Ping | Cancel

@@ -122,8 +122,11 @@ class Pool:
         given: dict[Child, list[Attempt]] = defaultdict(list)
         for waiting in sorted(filter(None, self._waiting.values()), key=lambda each: each[0].claimed_at):
             placement = waiting[0].placement
-            usable = [each for each in self._children if each.takes_jobs and _suits(each, placement)]
-            while waiting and (child := self._choose(usable, placement)):
+            ready = [each for each in self._children if each.takes_jobs]
+            usable = [each for each in ready if _suits(each, placement)]
+            while waiting and (
+                child := self._choose(usable, placement) or self._fall_back(ready, waiting[0])
+            ):
                 attempt = waiting.popleft()
                 child.attempts[attempt.ticket] = attempt
                 given[child].append(attempt)
@@ -139,6 +142,12 @@ class Pool:
         if not sharing or (idle and len(sharing) < self._options.processes):
             return idle
         return min(sharing, key=lambda child: len(child.attempts))
+
+    def _fall_back(self, ready: list[Child], attempt: Attempt) -> Child | None:
+        """While no process can be added, as when the module binds a port, sharing one beats waiting."""
+        if attempt.job.suspect or not (self._start_error and time.monotonic() < self._next_start):
+            return None
+        return self._choose([each for each in ready if not _holds_a_suspect(each)], "shared")
 
     def _missing(self) -> int:
         """Negative if there are more than `processes`."""
@@ -171,9 +180,10 @@ class Pool:
             child.start_error = f"cannot start a process: {error.strerror}"
         del self._children[child]
         self._next_start = max(self._next_start, started + self._timing.restart)
+        self._start_error = child.start_error
         if child.start_error:
-            self._start_error = child.start_error
             self._next_start = time.monotonic() + self._timing.restart_after_bad_start
+            self._place()
             self.release_waiting()
             if self.kinds:
                 log.error("worker_cannot_start", cause=child.start_error)
@@ -198,3 +208,7 @@ class Pool:
 
 def _suits(child: Child, placement: Placement) -> bool:
     return not child.attempts or next(iter(child.attempts.values())).placement == placement
+
+
+def _holds_a_suspect(child: Child) -> bool:
+    return any(attempt.job.suspect for attempt in child.attempts.values())

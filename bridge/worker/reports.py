@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -24,9 +25,10 @@ class Report(Struct, array_like=True, eq=False):
     """One entry of a list in `POST /v1/work`."""
 
     ticket: Ticket
-    field: Literal["finished", "crashed", "release"]
+    field: Literal["finished", "crashed", "release", "unstarted"]
     json: bytes
     ok: bool = False
+    is_timeout: bool = False  # the job raised a timeout of its own, as an HTTP client does
     alone: bool = False  # it was part of a refused request, so it is sent by itself to find the cause
 
 
@@ -55,6 +57,10 @@ def crash(ticket: Ticket, error: str) -> Report:
 
 def release(ticket: Ticket) -> Report:
     return Report(ticket, "release", _entry(ticket))
+
+
+def unstarted(ticket: Ticket, started_at: datetime) -> Report:
+    return Report(ticket, "unstarted", _entry(ticket, started_at=started_at))
 
 
 def _entry(ticket: Ticket, **fields: object) -> bytes:

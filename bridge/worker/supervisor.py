@@ -27,7 +27,7 @@ _JOB_DECODER = msgspec.json.Decoder(ClaimedJob)
 
 
 class Supervisor:
-    """A slot is taken from the claim until the queue hears the report. One slot at most holds a suspect."""
+    """A slot is taken from the claim until the queue hears the report. Suspects run one at a time."""
 
     def __init__(self, api: WorkApi, options: PoolOptions, timing: Timing) -> None:
         self._api, self._options, self._timing = api, options, timing
@@ -37,7 +37,7 @@ class Supervisor:
         self._outbox = Outbox()
         self._asked = 0  # slots kept, beyond those being reported, for the answers to claims
         self._claims = 0
-        self._suspect: Ticket | None = None
+        self._suspect: Attempt | None = None  # the latest, until it has ended
         self._asked_for_suspect = False
         self._stopping = self._hurried = False
         self._changed = asyncio.Event()
@@ -129,8 +129,10 @@ class Supervisor:
             return
         for attempt in attempts:
             attempt.lease_ends = sent_at + self._timing.lease
-        gone = {ticket for ticket in tickets if ticket.job_id in lost or ticket != latest[ticket.job_id]}
-        self._pool.stop("lost", lambda attempt: attempt.ticket in gone)
+        gone = {
+            each for each in attempts if each.job.job_id in lost or each.ticket != latest[each.job.job_id]
+        }
+        self._pool.stop("lost", gone.__contains__)
 
     def _takes_jobs(self) -> bool:
         return not self._stopping and self._pool.takes_jobs
@@ -141,7 +143,8 @@ class Supervisor:
     @contextlib.contextmanager
     def _claiming(self, slots: int) -> Iterator[int]:
         """Keeps slots for the answer to a claim. Gives how many suspects it may bring."""
-        suspects = not (self._suspect or self._asked_for_suspect)
+        waiting = self._suspect and self._suspect.keeps_other_suspects_waiting(self._timing)
+        suspects = not (waiting or self._asked_for_suspect)
         self._asked_for_suspect |= suspects
         self._asked += slots
         self._claims += 1
@@ -160,14 +163,14 @@ class Supervisor:
             ticket, is_async = Ticket(job.job_id, job.attempt), self._pool.kinds[job.kind].is_async
             attempts.append(Attempt(job, ticket, bytes(json), is_async, now, lease_ends))
             if job.suspect:
-                self._suspect = ticket
+                self._suspect = attempts[-1]
         if self._stopping:
             self._add_reports([release(attempt.ticket) for attempt in attempts])
         elif attempts:
             self._pool.add(attempts)
 
     def _add_reports(self, reports: list[Report]) -> None:
-        if self._suspect and any(report.ticket == self._suspect for report in reports):
+        if self._suspect and any(report.ticket == self._suspect.ticket for report in reports):
             self._suspect = None
         self._outbox.waiting += reports
         self._notify()

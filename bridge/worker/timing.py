@@ -9,6 +9,7 @@ class Timing:
     clean_up: float = 2  # for an async job that was told to stop, and for a process that was told to exit
     stall_notice: float = 1  # a process that is stalled for this long is logged, and given no more jobs
     stall_limit: float = 60  # or the lease, if that is longer; the process is then killed
+    prompt_start: float = 0.2  # a job with a rate limit that cannot start this soon is claimed again
     surplus_idle: float = 600  # until a process beyond `--processes` exits
     restart: float = 1  # between the starts of processes that keep dying
     restart_after_bad_start: float = 5

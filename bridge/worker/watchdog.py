@@ -16,8 +16,8 @@ class Watchdog:
     timing: Timing
     attempts: dict[Ticket, Attempt] = field(default_factory=dict)
     silent_for: float | None = None  # since the ping that it has not answered
-    blocked_for: float | None = None  # since `blocker` began to block the loop
-    blocker: Ticket | None = None
+    blocked_for: float | None = None  # since the job that is `on_the_loop` began to block it
+    on_the_loop: Ticket | None = None
 
     @property
     def stalled_for(self) -> float:
@@ -26,9 +26,9 @@ class Watchdog:
     def hear(self, pong: Pong) -> None:
         if not pong.loop_blocked:
             self.blocked_for = None
-        elif self.blocked_for is None or pong.blocker != self.blocker:
+        elif self.blocked_for is None or pong.on_the_loop != self.on_the_loop:
             self.blocked_for = 0
-        self.silent_for, self.blocker = None, pong.blocker
+        self.silent_for, self.on_the_loop = None, pong.on_the_loop
 
     def pass_time(self, seconds: float, now: float) -> None:
         """Time that an attempt loses to another's stall does not count toward its timeout."""
@@ -37,7 +37,11 @@ class Watchdog:
         if self.blocked_for is not None:
             self.blocked_for += seconds
         for attempt in self.attempts.values():
-            if not self._is_held_up(attempt):
+            # Many short blocks are never seen as a stall, but pings sample them. Their credit has an end.
+            sampled = attempt.is_async and self.on_the_loop not in (None, attempt.ticket)
+            if self._is_held_up(attempt) or (sampled and attempt.held_up < self.timing.stall_limit):
+                attempt.held_up += seconds
+            else:
                 attempt.ran += seconds
             if attempt.stop_cause:
                 attempt.stuck = not attempt.is_async or now - attempt.stopped_at >= self.timing.clean_up
@@ -72,11 +76,13 @@ class Watchdog:
         return None
 
     def _is_held_up(self, attempt: Attempt) -> bool:
-        behind_blocker = attempt.is_async and self.blocked_for is not None and self.blocker != attempt.ticket
+        behind_blocker = (
+            attempt.is_async and self.blocked_for is not None and self.on_the_loop != attempt.ticket
+        )
         return len(self.attempts) > 1 and (self.silent_for is not None or behind_blocker)
 
     def _may_be_stalling_past_its_end(self, attempt: Attempt) -> bool:
-        if attempt.ticket == self.blocker and attempt.stuck:
+        if attempt.ticket == self.on_the_loop and self.blocked_for is not None and attempt.stuck:
             return True
         # A silent process cannot say which of its jobs holds the interpreter.
         overdue = (self.silent_for or 0) - self.timing.clean_up

@@ -67,6 +67,50 @@ async def in_thread(gate="gate"):
 
 
 @job
+async def many_threads():
+    await asyncio.gather(*(asyncio.to_thread(plain) for _ in range(40)))
+
+
+@job(kind="wrapped_awaited")
+@functools.wraps(awaited)
+def wrapped_awaited(**args):
+    return awaited(**args)
+
+
+@functools.cache
+def shared_task():
+    return asyncio.create_task(asyncio.Event().wait())
+
+
+@job
+async def sharing():
+    note("start")
+    if current_job().attempt == 1:
+        await shared_task()
+
+
+@job
+async def choppy():
+    note("start")
+    while not os.path.exists("gate"):  # noqa: ASYNC240, PTH110
+        time.sleep(0.04)  # noqa: ASYNC251
+        await asyncio.sleep(0)
+
+
+@job
+async def many_turns(turns: int):
+    for _ in range(turns):
+        await asyncio.sleep(0)
+
+
+@job
+async def with_own_timeout():
+    async with asyncio.timeout(1):
+        await awaited("soon")
+        await asyncio.sleep(0.01)
+
+
+@job
 async def swallowing():
     try:
         await asyncio.Event().wait()

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.support.queue import ticket
 from tests.support.waiting import until
 from tests.worker.helpers import LEASE, ONE, alive, all_succeed, reaches
 
@@ -150,3 +151,43 @@ def test_jobs_that_need_a_process_each_reuse_it_and_the_surplus_exits(queue, wor
     all_succeed(queue, jobs)
     assert reaches(queue, queue.add(kind="pid", timeout=60), "succeeded")["result"] in pids
     until(lambda: sum(map(alive, pids)) == 1)
+
+
+def test_a_job_that_uses_many_threads_leaves_some_for_others(queue, work, trail):
+    trail.open("open")
+    work()
+    trail.started(queue.add(kind="many_threads"))
+    reaches(queue, queue.add(kind="in_thread", args={"gate": "open"}), "succeeded")
+
+
+def test_a_cancel_that_reaches_others_through_a_shared_task_costs_them_nothing(queue, work, trail):
+    cancelled, *others = (queue.add(kind="sharing", max_attempts=1) for _ in range(3))
+    work()
+    trail.started(cancelled, *others)
+    queue.post(f"/v1/jobs/{cancelled}/cancel")
+    all_succeed(queue, others)
+
+
+def test_time_lost_to_many_short_blocks_does_not_count_toward_a_timeout(queue, work, trail):
+    work()
+    trail.started(queue.add(kind="choppy"))
+    job_id = queue.add(kind="many_turns", args={"turns": 50}, timeout=1, max_attempts=1)
+    assert reaches(queue, job_id, "succeeded")["attempt"] == 1
+
+
+def test_a_jobs_own_timeout_that_ran_out_behind_a_blocker_is_not_counted(queue, work, trail):
+    victim, blocker = queue.add(kind="with_own_timeout", max_attempts=1), queue.add(kind="blocking")
+    work()
+    trail.started(victim, blocker)
+    trail.open("soon")
+    until(lambda: time.time() > trail("start")[-1].at + 2)
+    trail.open()
+    assert reaches(queue, victim, "succeeded")["attempt"] == 2
+
+
+def test_a_long_suspect_from_a_crash_lets_the_next_one_start(queue, work, trail):
+    long, short = queue.add(kind="plain", args={"gate": "never"}), queue.add(kind="pid")
+    queue.work(crashed=[ticket(job, error="its process got signal 11") for job in queue.claim()])
+    work(stall_limit=1)
+    reaches(queue, short, "succeeded")
+    assert queue.status(long) == "running"

@@ -62,6 +62,14 @@ def test_a_module_that_breaks_later_is_logged_and_tried_again(sbridge, queue, wo
     assert not reaches(queue, job_id, "succeeded")["suspect"]
 
 
+def test_if_the_module_can_be_loaded_only_once_its_jobs_share_that_process(sbridge, queue, work, trail):
+    (sbridge.folder / "once.py").write_text(f"open('loaded', 'x')\n{JOBS.read_text()}")
+    worker = work("once")
+    trail.started(queue.add(kind="plain"))
+    assert reaches(queue, queue.add(kind="pid", timeout=60), "succeeded")["result"] == trail("start")[0].pid
+    assert "FileExistsError" in worker.stderr
+
+
 def test_a_bad_token_stops_the_start_and_is_not_shown(tmp_path, sbridge):
     with RunningQueue(f"sqlite:///{tmp_path}/locked.db", QUEUE_SUBMIT_TOKENS="hunter2") as locked:
         worker = sbridge.run("work", "--jobs", JOBS, QUEUE_URL=locked.url, QUEUE_TOKEN="hunter2", code=1)

@@ -27,6 +27,15 @@ def test_a_cancelled_job_is_stopped_before_its_slot_is_freed(queue, work, trail)
     assert trail("end", first)[0].at < trail("start", second)[0].at
 
 
+def test_an_async_job_under_a_plain_decorator_can_be_cancelled(queue, work, trail):
+    neighbour, job_id = queue.add(kind="plain"), queue.add(kind="wrapped_awaited")
+    work()
+    trail.started(neighbour, job_id)
+    queue.post(f"/v1/jobs/{job_id}/cancel")
+    reaches(queue, job_id, "cancelled")
+    assert [note.job_id for note in trail("end")] == [job_id]
+
+
 def test_an_attempt_that_lost_its_lease_stops_and_the_next_one_does_not(queue, work, trail):
     job_id = queue.add(kind="awaited")
     work()
