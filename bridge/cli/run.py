@@ -22,7 +22,7 @@ _TRY_LATER = 75
 def run() -> None:
     """Run the bridge until stopped: a Celery worker with its own beat."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until Celery takes the signal over
-    from tasks import app
+    from bridge_tasks.standalone import app
 
     worker = app.Worker(beat=True, quiet=True)
     worker.start()

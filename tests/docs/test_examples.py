@@ -43,7 +43,7 @@ def write_files(page):
                 file.write(text)
     if not Path("tasks.py").exists():
         return None
-    # Under another name, so that no later test finds it in place of our own `tasks`.
+    # Under another name, so that no later test finds it in place of its own `tasks`.
     return load_jobs(str(Path("tasks.py").rename("documented.py")))
 
 

@@ -7,7 +7,7 @@ import pytest
 from bridge.drain.settings import UP_FILE, BridgeSettings
 from bridge.drain.target.transport import proxy_for
 from bridge.settings import SettingsError
-from tasks.settings import CelerySettings
+from bridge_tasks.settings import CelerySettings
 
 SAS = "Endpoint=sb://Shop.servicebus.windows.net/;SharedAccessKeyName=listen;SharedAccessKey=s3cret="
 

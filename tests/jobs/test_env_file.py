@@ -21,7 +21,7 @@ def test_its_variables_reach_the_process_and_real_ones_win(sbridge, under):
     if under == "sbridge":
         process = sbridge.run("queue", "--jobs", "show.py", code=1, **real)
     else:
-        process = sbridge.spawn(sys.executable, "-c", "import tasks, show", **real)
+        process = sbridge.spawn(sys.executable, "-c", "from bridge_tasks import app; import show", **real)
         assert process.code == 0
     assert process.stdout == "north side real None real/x\n"
 

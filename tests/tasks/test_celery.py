@@ -9,14 +9,9 @@ import pytest
 import redis
 
 from tests.support.bridge import message
-from tests.support.processes import BIN, free_port, require
+from tests.support.processes import BIN, free_port
 from tests.support.target import Answer
 from tests.support.waiting import until
-
-
-@pytest.fixture(autouse=True)
-def _settings(sbridge, bridge):
-    sbridge.settings = bridge.settings
 
 
 def events(process):
@@ -48,7 +43,7 @@ def test_catch_up_needs_no_second_beat(sbridge, bus, target):
     process = sbridge.spawn(
         BIN / "celery",
         "-A",
-        "tasks",
+        "bridge_tasks",
         "worker",
         "-B",
         SERVICEBUS_DRAIN_CATCH_UP="true",
@@ -59,35 +54,32 @@ def test_catch_up_needs_no_second_beat(sbridge, bus, target):
     assert (process.code, len(target.calls)) == (0, 300)
 
 
-def test_worker_and_beat_run_apart_on_redis_and_stale_ticks_expire(sbridge, bus):
-    port = free_port()
-    sbridge.spawn(require("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "")
+def test_worker_and_beat_run_apart_on_redis_and_stale_ticks_expire(sbridge, bus, redis_url):
     sbridge.settings |= {
-        "CELERY_BROKER_URL": f"redis://127.0.0.1:{port}",
+        "CELERY_BROKER_URL": redis_url,
         "CELERY_BEAT_SERVICEBUS_DRAIN_SECONDS": 0.5,
         "SERVICEBUS_DRAIN_MAX_MESSAGES": 2,
     }
-    until(lambda: "Ready to accept" in sbridge.processes[0].stdout)
-    broker, metrics_port = redis.Redis("127.0.0.1", port), free_port()
+    broker, metrics_port = redis.Redis.from_url(redis_url), free_port()
     bus.send(*map(message, range(10)))
-    beat = sbridge.spawn(BIN / "celery", "-A", "tasks", "beat", SERVICEBUS_CONNECTION_STRING=None)
+    beat = sbridge.spawn(BIN / "celery", "-A", "bridge_tasks", "beat", SERVICEBUS_CONNECTION_STRING=None)
     until(lambda: broker.llen("servicebus-bridge") >= 5, "ticks to pile up")
     beat.kill()
 
-    worker = sbridge.spawn(BIN / "celery", "-A", "tasks", "worker", BRIDGE_METRICS_PORT=metrics_port)
+    worker = sbridge.spawn(BIN / "celery", "-A", "bridge_tasks", "worker", BRIDGE_METRICS_PORT=metrics_port)
     until(lambda: broker.llen("servicebus-bridge") == 0 and "bus_connected" in events(worker))
     health = f"http://127.0.0.1:{metrics_port}/healthz"
     until(lambda: httpx.get(health, trust_env=False).status_code == 503, "liveness to fail without ticks")
     assert bus.counts().completed <= 2
 
-    sbridge.spawn(BIN / "celery", "-A", "tasks", "beat")
+    sbridge.spawn(BIN / "celery", "-A", "bridge_tasks", "beat")
     until(lambda: bus.counts().completed == 10, bus.counts)
     assert worker.terminate() == 0
 
 
 @pytest.mark.parametrize("part", ["worker", "beat"])
 def test_a_part_alone_needs_a_broker(sbridge, part):
-    process = sbridge.spawn(BIN / "celery", "-A", "tasks", part)
+    process = sbridge.spawn(BIN / "celery", "-A", "bridge_tasks", part)
     assert process.code == 1
     assert "CELERY_BROKER_URL" in process.stderr
 
