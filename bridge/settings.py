@@ -11,7 +11,7 @@ from dotenv.parser import Binding, parse_stream
 from pydantic import BeforeValidator, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from bridge.errors import BridgeError
+from bridge.errors import BridgeError, explain
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ CommaSeparated = Annotated[tuple[T, ...], NoDecode, BeforeValidator(_split)]
 
 
 class Settings(BaseSettings):
-    """Each field names its variable with `Field(alias="NAME")`. An empty value unsets all but a list."""
+    """A field names its variable with `Field(alias="NAME")`. An empty value is unset, except for a list."""
 
     model_config = SettingsConfigDict(extra="ignore", frozen=True, allow_inf_nan=False)
 
@@ -78,13 +78,9 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:
-        """Overrides go by variable name. An error names the setting, never its value: it may be a secret."""
+        """Overrides are keyed by variable name. An error never shows a value, which may be a secret."""
         from_file: dict[str, Any] = {name.upper(): value for name, value in _env_file().items()}
         try:
             return cls(**from_file | overrides)
         except ValidationError as error:
-            problems = (
-                ": ".join([*map(str, problem["loc"][:1]), problem["msg"].removeprefix("Value error, ")])
-                for problem in error.errors()
-            )
-            raise SettingsError("; ".join(problems)) from None
+            raise SettingsError(explain(error.errors(), lambda loc: loc[:1])) from None

@@ -21,10 +21,11 @@ def queue(
 ) -> None:
     """Run the queue service."""
     from bridge.jobs.definition import load_jobs
-    from bridge.queue.calls import Definitions
+    from bridge.queue.domain.validation import Definitions
     from bridge.queue.server import run
     from bridge.queue.settings import QueueSettings
+    from bridge.web.routes import router as page
 
     settings = QueueSettings.load()
     by_kind = {} if jobs is None else load_jobs(jobs)
-    run(settings, host, port, Definitions(by_kind, any_kind or jobs is None))
+    run(settings, host, port, Definitions(by_kind, any_kind or jobs is None), page)

@@ -49,10 +49,10 @@ def up(
 ) -> None:
     """Run the bridge, the queue and a worker until stopped, on a local bus if no namespace is set."""
     _exit_on_signals(0)
-    from bridge.jobs.connection import Connection
+    from bridge.jobs.connection import QueueConnection
     from bridge.up import bring_up
 
-    with bring_up(port if port is not None else Connection.load().url.port or 0, jobs) as running:
+    with bring_up(port if port is not None else QueueConnection.load().url.port or 0, jobs) as running:
         print_line(f"The queue's page is at {running.stack.url}/ and its API at {running.stack.url}/docs")
         if not running.own_target:
             print_line("The bridge POSTs to BRIDGE_TARGET_URL, which is not this queue.")

@@ -26,7 +26,7 @@ class DatabaseUnavailable(BridgeError):
 
 
 def cause_of(error: Exception) -> str:
-    """The first line of the driver's words. The rest, and SQLAlchemy's own text, may quote a statement."""
+    """The first line of the driver's error. The rest, and SQLAlchemy's own text, may quote a statement."""
     return str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
 
 

@@ -36,7 +36,7 @@ class SqliteFiles:
             make_private(file)
 
     def note_opened(self, *_: object) -> None:
-        """The pool keeps a connection from now on, so SQLite itself removes none of the files."""
+        """Records which files are open. The pool keeps a connection, so SQLite itself will remove none."""
         self._opened = self._opened or self._identities()
 
     def are_gone(self) -> bool:

@@ -1,4 +1,4 @@
-"""Finds, without connecting, what makes a database URL useless. Later it would look like an outage.
+"""Finds mistakes in a database URL without connecting, since a failed connection looks like an outage.
 
 Each check raises `ValueError`, whose text names an option and never its value.
 """
@@ -49,7 +49,7 @@ def check_postgresql(url: URL) -> None:
     authority = options.get("sslrootcert", "system")
     if "verify" in options.get("sslmode", "") and authority != "system" and not Path(authority).is_file():
         raise ValueError("the file of sslrootcert does not exist")
-    # libpq judges the other values first, and then gives up at port 0 before it opens a socket.
+    # libpq checks the other values first, and then gives up at port 0 before it opens a socket.
     nowhere = conninfo.make_conninfo("", **options | {"port": 0}).encode()
     if pq.PGconn.ping(nowhere) == pq.Ping.NO_ATTEMPT:
         raise ValueError(pq.PGconn.connect_start(nowhere).error_message.decode().partition(": ")[0])

@@ -6,38 +6,22 @@ import string
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
-from pydantic import (
-    ConfigDict,
-    Field,
-    PydanticSchemaGenerationError,
-    TypeAdapter,
-    ValidationError,
-    with_config,
-)
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic.errors import PydanticSchemaGenerationError
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict, get_type_hints
 
-from bridge.errors import BridgeError
+from bridge.errors import BridgeError, explain
 from bridge.jobs import decimals
 
 Values = Mapping[str, Any]
 
 # Pydantic's words for these quote the value, or whatever a user's validator said of it.
-_QUOTING = {"value_error", "assertion_error", "union_tag_invalid", "uuid_parsing", "zoneinfo_str"}
-_MOST_PROBLEMS = 10
+_QUOTING = ("value_error", "assertion_error", "union_tag_invalid", "uuid_parsing", "zoneinfo_str")
 
 
 class InvalidJob(BridgeError):
     """A job that its definition refuses. The text names the field, never its value."""
-
-
-def describe(error: ValidationError, *prefix: str) -> str:
-    return "; ".join(
-        ".".join([*prefix, *(str(part)[:100] for part in problem["loc"])])
-        + ": "
-        + ("Input is not valid" if problem["type"] in _QUOTING else problem["msg"])
-        for problem in error.errors(include_url=False, include_input=False)[:_MOST_PROBLEMS]
-    )
 
 
 class Arguments:
@@ -75,7 +59,7 @@ class Arguments:
                 args = decimals.restore(args, self._validator.validate_python)
             values: dict[str, Any] = self._validator.validate_python(args)
         except ValidationError as error:
-            raise InvalidJob(describe(error, "args")) from None
+            raise InvalidJob(explain(error.errors(), lambda loc: ["args", *loc], hide=_QUOTING)) from None
         except Exception as error:
             raise InvalidJob(f"args: a validator raised {type(error).__name__}") from None
         return values

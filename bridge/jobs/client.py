@@ -11,26 +11,12 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from bridge.jobs.connection import Connection, QueueError, encode
-from bridge.jobs.definition import InvalidJob, JobOptions, kind_of
-from bridge.jobs.wire import (
-    MAX_JOBS,
-    MAX_REQUEST_BYTES,
-    Accepted,
-    Batch,
-    BatchPage,
-    BatchStatus,
-    BulkReply,
-    Job,
-    JobPage,
-    JobRequest,
-    QueueReply,
-    Refused,
-    Stats,
-    Status,
-    Submitted,
-    explain,
-)
+from bridge.errors import explain
+from bridge.jobs import wire
+from bridge.jobs.arguments import InvalidJob
+from bridge.jobs.connection import QueueConnection, QueueError, encode
+from bridge.jobs.definition import JobOptions, kind_of
+from bridge.jobs.wire import Batch, BatchPage, Job, JobPage, JobRequest, QueueReply, Status
 
 Kind = str | Callable[..., Any]
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -50,19 +36,19 @@ def call(kind: Kind, args: Mapping[str, Any] | None = None, **options: Unpack[Su
     try:
         return JobRequest.model_validate({"kind": _name(kind), "args": args or {}, **options})
     except ValidationError as error:
-        raise InvalidJob(explain(error)) from None
+        raise InvalidJob(explain(error.errors())) from None
 
 
 class Client:
     """Calls the queue at `url` (default `QUEUE_URL`) with `token` (default `QUEUE_TOKEN`). Thread-safe.
 
-    Reads and submits are repeated for up to `patience` seconds while the queue is away or busy. Each
+    Reads and submits are repeated for up to `patience` seconds while the queue is down or busy. Each
     submit carries an idempotency key, so that is safe. What still fails raises `QueueError`.
     """
 
     def __init__(self, url: str | None = None, token: str | None = None, *, patience: float = 30) -> None:
         given = {"QUEUE_URL": url, "QUEUE_TOKEN": token}
-        self._connection = Connection.load(**{name: value for name, value in given.items() if value})
+        self._connection = QueueConnection.load(**{name: value for name, value in given.items() if value})
         self._http = httpx.Client(**self._connection.http_options())
         self._patience = patience
 
@@ -77,14 +63,14 @@ class Client:
 
     def submit(
         self, kind: Kind, args: Mapping[str, Any] | None = None, **options: Unpack[SubmitOptions]
-    ) -> Submitted:
-        return self._repeat(Submitted, "POST", "jobs", _keyed(_body(call(kind, args, **options))))
+    ) -> wire.Submitted:
+        return self._repeat(wire.Submitted, "POST", "jobs", _keyed(_body(call(kind, args, **options))))
 
-    def submit_many(self, jobs: Iterable[JobRequest]) -> list[Accepted | Refused]:
-        """Submits any number of `call(...)`s in order, each as if alone. Gives one result for each."""
+    def submit_many(self, jobs: Iterable[JobRequest]) -> list[wire.AcceptedJob | wire.RefusedJob]:
+        """Submits any number of `call(...)`s in order, each as if alone. Returns one result for each."""
         bodies = (_keyed(_body(each)) for each in jobs)
         results = []
-        while chunk := list(itertools.islice(bodies, MAX_JOBS)):
+        while chunk := list(itertools.islice(bodies, wire.MAX_JOBS)):
             results += self._bulk(chunk)
         return results
 
@@ -92,7 +78,7 @@ class Client:
         return self._repeat(Job, "GET", f"jobs/{_segment(job_id)}")
 
     def wait(self, job_id: str, timeout: float = 60) -> Job:
-        """The job once it has ended, however it did. Raises `TimeoutError`."""
+        """Returns the job once it has ended, in whatever status. Raises `TimeoutError`."""
         return _once_ended(lambda: self.get(job_id), timeout)
 
     def jobs(
@@ -147,7 +133,7 @@ class Client:
         """The batch once it has finished. Raises `TimeoutError`."""
         return _once_ended(lambda: self.get_batch(batch_id), timeout)
 
-    def batches(self, *, status: BatchStatus | None = None) -> Iterator[Batch]:
+    def batches(self, *, status: wire.BatchStatus | None = None) -> Iterator[Batch]:
         for page in self._pages(BatchPage, "batches", status=status):
             yield from page.batches
 
@@ -167,18 +153,18 @@ class Client:
         """Cancels the queue's pending jobs."""
         return self._send(QueueReply, "POST", f"queues/{_segment(name)}/clear")
 
-    def stats(self) -> Stats:
-        return self._repeat(Stats, "GET", "stats")
+    def stats(self) -> wire.Stats:
+        return self._repeat(wire.Stats, "GET", "stats")
 
-    def _bulk(self, bodies: list[dict[str, Any]]) -> list[Accepted | Refused]:
+    def _bulk(self, bodies: list[dict[str, Any]]) -> list[wire.AcceptedJob | wire.RefusedJob]:
         try:
-            return self._repeat(BulkReply, "POST", "jobs/bulk", {"jobs": bodies}).results
+            return self._repeat(wire.BulkReply, "POST", "jobs/bulk", {"jobs": bodies}).results
         except QueueError as error:
             if error.status_code != 413:
                 raise
             if half := len(bodies) // 2:
                 return self._bulk(bodies[:half]) + self._bulk(bodies[half:])
-            return [Refused(code=413, detail=str(error))]
+            return [wire.RefusedJob(code=413, detail=str(error))]
 
     def _pages(self, shape: type[Page], path: str, **filters: str | None) -> Iterator[Page]:
         query = {name: value for name, value in filters.items() if value is not None}
@@ -190,7 +176,7 @@ class Client:
             query["cursor"] = page.next_cursor
 
     def _repeat(self, shape: type[Reply], method: str, path: str, body: object = None) -> Reply:
-        """`_send`, for calls that do no harm if they arrive twice."""
+        """Like `_send`, but retries. Use it only for calls that do no harm if they arrive twice."""
         deadline, pause = time.monotonic() + self._patience, 0.05
         while True:
             try:
@@ -206,8 +192,8 @@ class Client:
             content = None if body is None else encode(body)
         except (ValueError, TypeError) as error:
             raise InvalidJob(f"args: not JSON ({error})") from None
-        if content and len(content) > MAX_REQUEST_BYTES:
-            raise QueueError(f"the request is larger than {MAX_REQUEST_BYTES // 2**20} MiB", 413)
+        if content and len(content) > wire.MAX_REQUEST_BYTES:
+            raise QueueError(f"the request is larger than {wire.MAX_REQUEST_BYTES // 2**20} MiB", 413)
         try:
             reply = self._http.request(method, f"v1/{path}", content=content)
         except httpx.RequestError as error:

@@ -28,7 +28,7 @@ class QueueError(BridgeError):
         return self.status_code is None or self.status_code in (408, 429) or self.status_code >= 500
 
 
-class Connection(Settings):
+class QueueConnection(Settings):
     url: HttpUrl = Field(HttpUrl("http://127.0.0.1:8080"), alias="QUEUE_URL")
     token: SecretStr | None = Field(None, alias="QUEUE_TOKEN")
 
@@ -73,12 +73,12 @@ class Connection(Settings):
         )
 
     def read(self, reply: httpx.Response, parse: Callable[[bytes], Reply]) -> Reply:
-        """A successful reply, parsed. Any other is raised as a `QueueError`."""
+        """Parses a successful reply. Raises `QueueError` for any other."""
         code = reply.status_code
         try:
             if reply.is_success:
                 return parse(reply.content)
-            detail = _Refusal.model_validate_json(reply.content).detail
+            detail = _ErrorBody.model_validate_json(reply.content).detail
         except ValueError:
             text = f"{self.address} answered {code}, but not as the queue does; check QUEUE_URL"
             raise QueueError(text, code) from None
@@ -89,7 +89,7 @@ class Connection(Settings):
         )
 
 
-class _Refusal(BaseModel):
+class _ErrorBody(BaseModel):
     detail: Any
 
 
@@ -99,5 +99,5 @@ _ENCODER = json.JSONEncoder(
 
 
 def encode(value: object) -> bytes:
-    """JSON, also of dates, models and dataclasses. Raises `ValueError` or `TypeError` for what has none."""
+    """Writes JSON, also of dates, models and dataclasses. Raises `ValueError` or `TypeError` otherwise."""
     return _ENCODER.encode(value).encode()

@@ -1,4 +1,4 @@
-"""Finds what the decorators above `@job` made of a function, since `@job` is given only the function."""
+"""Finds the wrapper that decorators above `@job` put around a function; `@job` sees only the function."""
 
 import ast
 import functools
@@ -50,7 +50,7 @@ def outermost(function: Callable[..., Any], sites: list[Site]) -> Callable[..., 
 
 
 def _choose(function: Callable[..., Any], named: Any, is_top: bool, direct: bool) -> Callable[..., Any]:
-    """`named` is what the function's name has come to mean."""
+    """`named` is the object that the function's name refers to after all decorators have run."""
     wraps = _holds(named, function)
     if named is function or (is_top and not wraps):
         return function
@@ -88,7 +88,7 @@ def _references(value: object) -> Iterable[object]:
 
 
 def _stands_in_for(wrapper: Callable[..., Any], function: Callable[..., Any]) -> bool:
-    """An object that does not say what it wraps may do anything when called, as a Click command does."""
+    """Whether calling `wrapper` runs the function. An unknown object, such as a Click command, may not."""
     if not (inspect.isfunction(wrapper) or hasattr(wrapper, "__wrapped__")):
         return False
     if inspect.isgeneratorfunction(wrapper) or inspect.isasyncgenfunction(wrapper):

@@ -13,14 +13,12 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import ValidationError
 
-from bridge.errors import BridgeError
+from bridge.errors import BridgeError, explain
 from bridge.jobs import decorators, groups
 from bridge.jobs.arguments import Arguments, InvalidJob, Values
 from bridge.jobs.modules import import_from, locate
 from bridge.jobs.policies import MAX_KEY_LENGTH, Coalesce, Concurrency, RateLimit
-from bridge.jobs.wire import JobRequest, explain
-
-__all__ = ["InvalidJob", "JobDefinition", "JobOptions", "job", "kind_of", "load_jobs"]
+from bridge.jobs.wire import JobRequest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -214,6 +212,7 @@ def _cause(error: BaseException) -> str:
     """What went wrong and, if that was in a module's own code, where."""
     if isinstance(error, BridgeError):
         return str(error)
-    text = explain(error) if isinstance(error, ValidationError) else f"{type(error).__name__}: {error}"
+    invalid = isinstance(error, ValidationError) and explain(error.errors())
+    text = invalid or f"{type(error).__name__}: {error}"
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})" if frames else text

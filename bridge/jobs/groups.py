@@ -1,10 +1,8 @@
-"""Keeps a declared limit in force. The latest submit's limit applies to a key, so all must give the same."""
+"""Finds limits that conflict within a group. The latest submit sets a key's limit, so all must agree."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
-
-from bridge.jobs.policies import Concurrency, RateLimit
 
 
 @dataclass(frozen=True)
@@ -20,14 +18,14 @@ class Limit:
 
 def limits_of(kind: str, options: Mapping[str, Any]) -> list[Limit]:
     return [
-        Limit(kind, name, kind if each.group is None else each.group, each.key, _terms(each))
+        Limit(kind, name, kind if p.group is None else p.group, p.key, (p.limit, getattr(p, "per", None)))
         for name in ("concurrency", "rate_limit")
-        if (each := options.get(name))
+        if (p := options.get(name))
     ]
 
 
 def contradicted(limit: Limit, declared: Iterable[Limit]) -> Limit | None:
-    """A declared limit that `limit` differs from. Only keys that are plainly apart may differ in a group."""
+    """Returns a declared limit that conflicts with `limit`. Keys that can never be equal may differ."""
     group = [each for each in declared if each.group == limit.group and each.option == limit.option]
     others = [each for each in group if each.terms != limit.terms]
     if len(others) < len(group):
@@ -35,12 +33,8 @@ def contradicted(limit: Limit, declared: Iterable[Limit]) -> Limit | None:
     return others[0] if others else None
 
 
-def _terms(policy: Concurrency | RateLimit) -> tuple[int, float | None]:
-    return policy.limit, policy.per if isinstance(policy, RateLimit) else None
-
-
 def _may_be_equal(one: Any, other: Any) -> bool:
-    """Judged by the text before a template's first field."""
+    """Compares the text before the first field of each template."""
     if callable(one) or callable(other):
         return True
     (start, field, _), (other_start, other_field, _) = one.partition("{"), other.partition("{")

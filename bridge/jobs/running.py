@@ -46,7 +46,7 @@ class OwnBatch:
         return await asyncio.to_thread(self.add, kind, args, **options)
 
     def read(self) -> Batch:
-        """Its present counts, and its metadata."""
+        """Returns the batch with its current counts and its metadata."""
         return self._client.get_batch(self.batch_id)
 
 

@@ -1,12 +1,10 @@
 """What travels over `/v1`. Durations are seconds. No text may hold a lone surrogate."""
 
-from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, ValidationError, model_validator
-from pydantic_core import ErrorDetails
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, model_validator
 
 from bridge.jobs.policies import (
     MAX_COUNT,
@@ -60,19 +58,6 @@ Name = Annotated[str, Field(min_length=1, max_length=256), WithoutNul]
 Id = Annotated[str, Field(min_length=1, max_length=MAX_KEY_LENGTH), WithoutNul]
 JobOrder = Annotated[str, Field(pattern=r"^[0-9]{1,20}-[0-9]{1,20}$")]
 
-_PLAINER = {"extra_forbidden": "unknown field", "model_type": "must be a JSON object"}
-
-
-def explain(error: ValidationError) -> str:
-    """Short text that names the fields at fault and never shows their values."""
-    problems = error.errors(include_url=False, include_input=False)[:5]
-    return "; ".join(name_problem(problem["loc"], problem) for problem in problems)
-
-
-def name_problem(place: Sequence[int | str], problem: ErrorDetails) -> str:
-    field = ".".join(str(part)[:64] for part in place) or "body"
-    return f"{field}: {_PLAINER.get(problem['type'], problem['msg'].removeprefix('Value error, '))}"
-
 
 class _Body(Model):
     @model_validator(mode="before")
@@ -86,7 +71,7 @@ class _Body(Model):
 
 
 class JobRequest(_Body):
-    """The body of `POST /v1/jobs`. The last three fields beat the headers of the same meaning."""
+    """The body of `POST /v1/jobs`. The last three fields override the headers of the same meaning."""
 
     kind: Name
     args: dict[str, Any] = Field(default_factory=dict)
@@ -125,7 +110,7 @@ class BulkRequest(Model):
     jobs: list[JobRequest] = Field(max_length=MAX_JOBS)
 
 
-class Accepted(Submitted):
+class AcceptedJob(Submitted):
     code: Literal[202] = 202
 
 
@@ -135,12 +120,12 @@ class Problem(BaseModel):
     detail: str
 
 
-class Refused(Problem):
+class RefusedJob(Problem):
     code: int
 
 
 class BulkReply(BaseModel):
-    results: list[Accepted | Refused]
+    results: list[AcceptedJob | RefusedJob]
 
 
 class Batch(BaseModel):
@@ -180,7 +165,7 @@ class Job(BaseModel):
     has_concurrency_limit: bool = Field(False, description="Its worker must stop it before its lease lapses.")
     suspect: bool = Field(False, description="A process died with this job in it, so it should run alone.")
     created_at: datetime
-    run_at: datetime = Field(description="When it falls due, or last did.")
+    run_at: datetime = Field(description="When it is due, or when it last became due.")
     started_at: datetime | None
     ended_at: datetime | None
 
@@ -206,14 +191,14 @@ class StatusesReply(BaseModel):
     jobs: list[JobStatus]
 
 
-class Ticket(Model):
+class AttemptId(Model):
     """Names one attempt of a job."""
 
     job_id: str = Field(max_length=MAX_KEY_LENGTH)
     attempt: Count
 
 
-class Finished(Ticket):
+class Finished(AttemptId):
     ok: bool
     result: Any = None
     error: str | None = None
@@ -223,11 +208,11 @@ class Finished(Ticket):
     suspect: bool = Field(False, description="Its process had to be killed, so it should run alone.")
 
 
-class Crashed(Ticket):
+class Crashed(AttemptId):
     error: str = "the process that ran it died"
 
 
-class Renewal(Ticket):
+class Renewal(AttemptId):
     stuck: bool = Field(False, description="It was named in `lost`, and cannot be stopped yet.")
 
 
@@ -236,14 +221,14 @@ class WorkRequest(_Body):
 
     worker: Name
     claim: Annotated[int, Field(ge=0, le=MAX_JOBS)] = 0
-    suspects: Annotated[int, Field(ge=0, le=1, description="How many of those may be suspects.")] = 1
+    suspects: Annotated[int, Field(ge=0, le=1, description="How many claimed jobs may be suspects.")] = 1
     queues: list[Name] | None = None
     kinds: list[Name] | None = None
     wait: Annotated[float, Field(ge=0, le=MAX_WAIT)] = 0
     lease: Annotated[Seconds, Field(ge=1)] = 60
     finished: list[Finished] = Field(default_factory=list)
     crashed: list[Crashed] = Field(default_factory=list)
-    release: list[Ticket] = Field(default_factory=list)
+    release: list[AttemptId] = Field(default_factory=list)
     renew: list[Renewal] = Field(default_factory=list)
     declared: dict[Name, list[Name]] | None = Field(None, description="By kind, the options on its `@job`.")
 

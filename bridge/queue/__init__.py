@@ -1,1 +1,1 @@
-"""The job queue behind `/v1`."""
+"""The job queue. `server.py` starts it, and a request goes from `api/` to `domain/` to `storage/`."""

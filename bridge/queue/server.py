@@ -8,20 +8,20 @@ import socket
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass
 
 import structlog
 import uvicorn
 import uvloop
+from fastapi import APIRouter
 from starlette.types import ASGIApp
 
 from bridge.errors import BridgeError
-from bridge.queue.calls import Definitions
-from bridge.queue.http.access import is_loopback
-from bridge.queue.http.app import App, unavailable
-from bridge.queue.service import Queue, open_queue
+from bridge.queue.api.access import is_loopback
+from bridge.queue.api.app import App, unavailable
+from bridge.queue.domain.validation import Definitions
+from bridge.queue.service import QueueService, open_queue
 from bridge.queue.settings import QueueSettings
-from bridge.queue.storage.opening import why_away
+from bridge.queue.storage.opening import outage_cause
 from bridge.queue.storage.transaction import Clock
 
 _FINISH_SECONDS = 15
@@ -31,28 +31,22 @@ _KEEP_ALIVE_SECONDS = 250  # longer than clients and proxies keep theirs, so tha
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
-class Service:
-    url: str
-    queue: Queue
-
-
-class _Server(uvicorn.Server):
+class _Uvicorn(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # `run` handles them: uvicorn would wait for long polls, and then die of the signal
 
 
-def run(settings: QueueSettings, host: str, port: int, definitions: Definitions) -> None:
-    """Until SIGTERM or SIGINT."""
+def run(settings: QueueSettings, host: str, port: int, definitions: Definitions, page: APIRouter) -> None:
+    """Serves until SIGTERM or SIGINT. `page` holds the routes of the web page."""
 
     async def main() -> None:
         stop, starting = asyncio.Event(), asyncio.current_task()
         assert starting
         _on_signal(starting.cancel)
-        async with serving(settings, host, port, definitions) as service:
+        async with serving(settings, host, port, definitions, page) as (url, _):
             _on_signal(stop.set)
-            log.info("queue_listening", url=service.url, page=f"{service.url}/", docs=f"{service.url}/docs")
+            log.info("queue_listening", url=url, page=f"{url}/", docs=f"{url}/docs")
             gc.freeze()  # collections would otherwise take a third of a busy service's time
             gc.set_threshold(20_000)
             await stop.wait()
@@ -65,9 +59,14 @@ def run(settings: QueueSettings, host: str, port: int, definitions: Definitions)
 
 @asynccontextmanager
 async def serving(
-    settings: QueueSettings, host: str, port: int, definitions: Definitions, clock: Clock | None = None
-) -> AsyncIterator[Service]:
-    """On leaving, long polls end at once and other requests get time to finish."""
+    settings: QueueSettings,
+    host: str,
+    port: int,
+    definitions: Definitions,
+    page: APIRouter,
+    clock: Clock | None = None,
+) -> AsyncIterator[tuple[str, QueueService]]:
+    """Yields the URL and the queue. On exit, long polls end at once and other requests may finish."""
     if not settings.has_tokens and not is_loopback(host):
         raise BridgeError(
             f"listening on {host} needs tokens: "
@@ -76,30 +75,29 @@ async def serving(
     with _listen(host, port) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit this
         await _wait_for_database(settings.database_url, listener)
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         async with (
             open_queue(settings, definitions, clock) as queue,
-            _answering(App(queue, settings), listener),
+            _answering(App(queue, settings, page), listener),
         ):
             try:
-                yield Service(
-                    f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", queue
-                )
+                yield url, queue
             finally:
                 queue.stop_waiting()
 
 
 async def _wait_for_database(url: str, listener: socket.socket) -> None:
-    if cause := await asyncio.to_thread(why_away, url):
+    if cause := await asyncio.to_thread(outage_cause, url):
         log.error("database_unavailable", cause=cause)
         async with _answering(unavailable(), listener.dup()):
             while cause:
                 await asyncio.sleep(_LOOK_EVERY)
-                cause = await asyncio.to_thread(why_away, url)
+                cause = await asyncio.to_thread(outage_cause, url)
 
 
 @asynccontextmanager
 async def _answering(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
-    """On leaving, it closes the listener."""
+    """Serves `app` on the listener, and closes the listener on exit."""
     config = uvicorn.Config(
         app,
         interface="asgi3",
@@ -112,7 +110,7 @@ async def _answering(app: ASGIApp, listener: socket.socket) -> AsyncIterator[Non
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_FINISH_SECONDS,
     )
-    server = _Server(config)
+    server = _Uvicorn(config)
     task = asyncio.create_task(server.serve([listener]))
     try:
         yield
@@ -127,7 +125,7 @@ def _on_signal(act: Callable[[], object]) -> None:
 
 
 def _exit_in(seconds: float) -> None:
-    """Python waits for its threads, and one may be waiting for a database that hangs."""
+    """Forces the exit: Python waits for its threads, and one may be stuck on a database that hangs."""
     timer = threading.Timer(seconds, os._exit, [0])
     timer.daemon = True
     timer.start()

@@ -1,4 +1,4 @@
-"""The queue as the HTTP layer uses it: the calls that take more than one plain read or write."""
+"""Assembles the queue, and runs the operations that need more than a single read or write."""
 
 import asyncio
 import time
@@ -8,43 +8,47 @@ from itertools import islice
 
 from bridge.jobs.arguments import InvalidJob
 from bridge.jobs.wire import MAX_REQUEST_BYTES, WorkRequest
-from bridge.queue import attempts, batches, operations, payloads, recurring
-from bridge.queue.calls import Call, Definitions
-from bridge.queue.reading import JobFilter, args_of, find_jobs
-from bridge.queue.refusal import Refusal
+from bridge.queue.background.clock_watch import ClockWatch, extend_leases
+from bridge.queue.background.due_work import DueWork
+from bridge.queue.background.timer import Timer
+from bridge.queue.background.undelivered import UndeliveredClaims
+from bridge.queue.domain import attempts, batches, operations, payloads, recurring
+from bridge.queue.domain.claims import Claimed
+from bridge.queue.domain.consequences import apply_consequences
+from bridge.queue.domain.submit import Answer, submit
+from bridge.queue.domain.validation import Definitions, PreparedCall
+from bridge.queue.domain.work import WorkAnswer, WorkCall, work
+from bridge.queue.errors import ApiError
 from bridge.queue.settings import QueueSettings
 from bridge.queue.storage.opening import open_database
+from bridge.queue.storage.reading import JobFilter, args_of, find_jobs
+from bridge.queue.storage.store import Store
 from bridge.queue.storage.transaction import Clock, Transaction
-from bridge.queue.store import Store
-from bridge.queue.submit import Answer, submit
-from bridge.queue.timer import Timer
-from bridge.queue.undelivered import Undelivered
-from bridge.queue.work import Claimed, WorkAnswer, WorkCall, work
 
 _POLL_EVERY = 1.5  # in case a wake-up was lost
 _SMALL_SUBMIT = (100, MAX_REQUEST_BYTES // 256)  # jobs and bytes; only these share a transaction
 
 
-class Queue:
+class QueueService:
     def __init__(self, store: Store, timer: Timer, definitions: Definitions) -> None:
         self.store, self.timer, self.definitions = store, timer, definitions
-        self.undelivered = Undelivered(store)
+        self.undelivered = UndeliveredClaims(store)
         self._submit = store.grouped(_submit_lists)
         self._work = store.grouped(work)
         self._stopping = False
 
     def stop_waiting(self) -> None:
-        """Long polls end now, and no new one begins."""
+        """Ends every long poll now, and lets no new one wait."""
         self._stopping = True
         self.store.wakeups.wake_all()
 
-    async def submit(self, calls: list[Call]) -> list[Answer | Refusal]:
+    async def submit(self, calls: list[PreparedCall]) -> list[Answer | ApiError]:
         if len(calls) <= _SMALL_SUBMIT[0] and sum(len(call.args) for call in calls) <= _SMALL_SUBMIT[1]:
             return await self._submit(calls)
         return await self.store.write(submit, calls)
 
     async def work(self, request: WorkRequest, hung_up: Callable[[], Awaitable[object]]) -> WorkAnswer:
-        """`hung_up` returns if the caller leaves. Jobs that the caller never hears of are taken back."""
+        """`hung_up` returns if the caller disconnects. Claims that do not reach the caller are undone."""
         self.timer.workers_seen.add(request.worker)
         call = WorkCall(request, Claimed(request.worker), attempts.reports_in(request))
         await self._check_unfit(call.reports)
@@ -60,31 +64,21 @@ class Queue:
             if not delivered:
                 self.undelivered.add(call.claimed)
 
-    def unenforced(self, declared: Mapping[str, list[str]]) -> dict[str, list[str]]:
-        """By kind, the options that a worker's module declares and this queue's does not."""
-        known = {kind: each.declared for kind, each in self.definitions.by_kind.items()}
-        return {
-            kind: missing
-            for kind, options in declared.items()
-            if (missing := [name for name in options if name not in known.get(kind, ())])
-        }
-
-    async def clear(self, queue: str) -> int:
-        """Jobs that arrive meanwhile, such as the callbacks of batches it ends, are left alone."""
-        newest = await self.store.read(find_jobs, JobFilter(), 1)
-        before, total = newest[0][0] + 1 if newest else 1, 0
-        while (cancelled := await self.store.write(operations.clear_some, queue, before)) is not None:
-            total += cancelled
-        return total
-
-    async def cancel_batch(self, batch_id: str) -> None:
-        await self.store.write(batches.doom, batch_id)
-        before = None
-        while before := await self.store.write(operations.cancel_some_members, batch_id, before):
-            pass
+    async def _check_unfit(self, reports: Sequence[attempts.AttemptReport]) -> None:
+        """If a worker refuses arguments that this queue accepts, the job waits for another worker."""
+        unfit = {report.job_id: report for report in reports if report.unfit}
+        if not (unfit and self.definitions.by_kind):
+            return
+        for job_id, kind, args in await self.store.read(args_of, list(unfit)):
+            if job_id in unfit and (definition := self.definitions.by_kind.get(kind)):
+                try:
+                    definition.arguments.convert(payloads.parse(args.encode()))
+                    unfit[job_id].event = "postponed"
+                except InvalidJob:
+                    unfit[job_id].event = "failed"  # retried, since this service may be the outdated one
 
     async def _long_poll(self, call: WorkCall, gone: asyncio.Future[object]) -> WorkAnswer:
-        """A worker with lost jobs hears of them without waiting."""
+        """Claims until it gets a job or time is up. A worker that has lost a job is answered at once."""
         deadline = time.monotonic() + call.request.wait
         with self.store.wakeups.watch(call.request) as woken:
             gone.add_done_callback(lambda _: woken.set())
@@ -97,7 +91,7 @@ class Queue:
             return answer
 
     async def _wait(self, woken: asyncio.Event, deadline: float, last: WorkAnswer) -> bool:
-        """Sleep until it is worth claiming again. False if the long poll is over."""
+        """Sleeps until it is worth claiming again. Returns False if the long poll is over."""
         left = deadline - time.monotonic()
         if left <= 0 or self._stopping:
             return False
@@ -107,21 +101,31 @@ class Queue:
         woken.clear()
         return not self._stopping
 
-    async def _check_unfit(self, reports: Sequence[attempts.Report]) -> None:
-        """Arguments that one worker refuses wait for another if this queue's own definition takes them."""
-        unfit = {report.job_id: report for report in reports if report.unfit}
-        if not (unfit and self.definitions.by_kind):
-            return
-        for job_id, kind, args in await self.store.read(args_of, list(unfit)):
-            if job_id in unfit and (definition := self.definitions.by_kind.get(kind)):
-                try:
-                    definition.arguments.convert(payloads.parse(args.encode()))
-                    unfit[job_id].news = "postponed"
-                except InvalidJob:
-                    unfit[job_id].news = "failed"  # retried, since this service may be the outdated one
+    def unenforced(self, declared: Mapping[str, list[str]]) -> dict[str, list[str]]:
+        """Returns, by kind, the options that a worker's module declares and this queue's does not."""
+        known = {kind: each.declared for kind, each in self.definitions.by_kind.items()}
+        return {
+            kind: missing
+            for kind, options in declared.items()
+            if (missing := [name for name in options if name not in known.get(kind, ())])
+        }
+
+    async def clear(self, queue: str) -> int:
+        """Cancels a queue's pending jobs, but not those that arrive meanwhile, such as batch callbacks."""
+        newest = await self.store.read(find_jobs, JobFilter(), 1)
+        before, total = newest[0][0] + 1 if newest else 1, 0
+        while (cancelled := await self.store.write(operations.clear_some, queue, before)) is not None:
+            total += cancelled
+        return total
+
+    async def cancel_batch(self, batch_id: str) -> None:
+        await self.store.write(batches.begin_cancelling, batch_id)
+        before = None
+        while before := await self.store.write(operations.cancel_some_members, batch_id, before):
+            pass
 
 
-def _submit_lists(tx: Transaction, lists: Sequence[list[Call]]) -> list[list[Answer | Refusal]]:
+def _submit_lists(tx: Transaction, lists: Sequence[list[PreparedCall]]) -> list[list[Answer | ApiError]]:
     answers = iter(submit(tx, [call for calls in lists for call in calls]))
     return [list(islice(answers, len(calls))) for calls in lists]
 
@@ -129,18 +133,19 @@ def _submit_lists(tx: Transaction, lists: Sequence[list[Call]]) -> list[list[Ans
 @asynccontextmanager
 async def open_queue(
     settings: QueueSettings, definitions: Definitions, clock: Clock | None = None
-) -> AsyncIterator[Queue]:
-    """With a `clock`, time passes only when the caller says so, through `queue.timer`."""
+) -> AsyncIterator[QueueService]:
+    """With a `clock`, the timer's loops are not started, and the caller runs the due work itself."""
     schedules = recurring.declared(definitions)
     async with open_database(settings.database_url) as database:
-        store = Store(database, clock)
-        timer = Timer(store, schedules, settings.retention_days * 86_400)
+        store = Store(database, clock, before_commit=apply_consequences)
+        due = DueWork(store, schedules, settings.retention_days * 86_400)
+        timer = Timer(store, ClockWatch(store, schedules), due)
         await store.write(recurring.register, schedules, definitions)
-        await timer.give_grace()
-        queue = Queue(store, timer, definitions)
+        await store.write(extend_leases)
+        queue = QueueService(store, timer, definitions)
         loops = [queue.undelivered.keep_undoing()]
         if not clock:
-            loops += [timer.keep_ticking(), timer.keep_house()]
+            loops += [timer.keep_ticking(), timer.keep_cleaning_up()]
         if store.postgresql:
             loops += [store.wakeups.announce(), store.wakeups.listen()]
         tasks = [asyncio.create_task(loop) for loop in loops]

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import signal
 
-from bridge.jobs.connection import Connection
+from bridge.jobs.connection import QueueConnection
 from bridge.worker.pool import PoolOptions
 from bridge.worker.supervisor import Supervisor
 from bridge.worker.timing import Timing
@@ -12,7 +12,7 @@ from bridge.worker.work_api import WorkApi
 
 
 async def run_worker(options: PoolOptions, queues: list[str] | None, timing: Timing) -> None:
-    api = WorkApi(Connection.load(), queues, timing)
+    api = WorkApi(QueueConnection.load(), queues, timing)
     supervisor, loop = Supervisor(api, options, timing), asyncio.get_running_loop()
 
     def interrupt() -> None:

@@ -10,7 +10,7 @@ import httpx
 import msgspec
 import structlog
 
-from bridge.jobs.connection import Connection, QueueError, encode
+from bridge.jobs.connection import QueueConnection, QueueError, encode
 from bridge.worker.reports import Outbox, Report, Ticket, failure
 from bridge.worker.timing import Timing
 
@@ -31,7 +31,7 @@ _REPLY_DECODER = msgspec.json.Decoder(_Reply)
 class WorkApi:
     """Claimed jobs are returned as JSON, so that no number in their arguments changes on the way."""
 
-    def __init__(self, connection: Connection, queues: Sequence[str] | None, timing: Timing) -> None:
+    def __init__(self, connection: QueueConnection, queues: Sequence[str] | None, timing: Timing) -> None:
         self._connection, self._timing = connection, timing
         self._http = httpx.AsyncClient(**connection.http_options())
         name = f"{socket.gethostname()}:{os.getpid()}"

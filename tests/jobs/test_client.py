@@ -89,7 +89,7 @@ def test_any_number_of_jobs_is_submitted_and_listed(client):
 
 
 def test_a_bulk_too_large_for_one_request_is_split(client, monkeypatch):
-    monkeypatch.setattr(client_module, "MAX_REQUEST_BYTES", 1000)
+    monkeypatch.setattr(client_module.wire, "MAX_REQUEST_BYTES", 1000)
     results = client.submit_many(call(report, DAY | {"text": "x" * size}) for size in (600, 600, 2000, 1))
     assert [result.code for result in results] == [202, 202, 413, 202]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bridge.jobs.connection import Connection
+from bridge.jobs.connection import QueueConnection
 from bridge.settings import SettingsError
 
 SHOW = "import os; print(*map(os.environ.get, ['SHOP', 'REAL', 'https_proxy', 'BOTH']))"
@@ -31,15 +31,15 @@ def test_a_client_reads_it_and_leaves_the_programs_environment_alone(monkeypatch
         "# the queue\n\nqueue_url=http://127.0.0.1:9\nQUEUE_TOKEN=file\nNOTE='a\nb'\nEMPTY="
     )
     monkeypatch.setenv("QUEUE_TOKEN", "real")
-    connection = Connection.load()
+    connection = QueueConnection.load()
     assert (connection.url.port, connection.token.get_secret_value()) == (9, "real")
     assert not {"QUEUE_URL", "queue_url", "NOTE"} & os.environ.keys()
-    assert Connection.load(QUEUE_URL="http://127.0.0.1:7").url.port == 7
+    assert QueueConnection.load(QUEUE_URL="http://127.0.0.1:7").url.port == 7
 
 
 def test_a_folder_of_that_name_is_no_env_file():
     Path(".env").mkdir()
-    assert Connection.load().url.port == 8080
+    assert QueueConnection.load().url.port == 8080
 
 
 @pytest.mark.parametrize(
@@ -58,5 +58,5 @@ def test_a_folder_of_that_name_is_no_env_file():
 def test_a_line_that_cannot_be_read_is_named_and_not_shown(line):
     Path(".env").write_bytes(b"A=1\r\n\r\n" + line)
     with pytest.raises(SettingsError, match=r"^\.env line 3 ") as raised:
-        Connection.load()
+        QueueConnection.load()
     assert "s3cret" not in str(raised.value)

@@ -11,9 +11,10 @@ import httpx
 import pytest
 
 from bridge.errors import BridgeError
-from bridge.queue.calls import Definitions
+from bridge.queue.domain.validation import Definitions
 from bridge.queue.server import serving
 from bridge.queue.settings import QueueSettings
+from bridge.web.routes import router as page
 from tests.support.waiting import PATIENCE, until
 
 
@@ -71,7 +72,7 @@ def test_a_public_address_needs_tokens():
     ):
         asyncio.run(
             serving(
-                QueueSettings.load(), "0.0.0.0", taken.getsockname()[1], Definitions({}, True)
+                QueueSettings.load(), "0.0.0.0", taken.getsockname()[1], Definitions({}, True), page
             ).__aenter__()
         )
 

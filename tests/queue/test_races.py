@@ -10,8 +10,8 @@ import pytest
 
 from bridge.queue import service
 from tests.queue.conftest import empty
-from tests.queue.test_batches import JOB, SUCCESS, callbacks, new_batch, tally
-from tests.queue.test_declared_jobs import declare
+from tests.queue.domain.test_batches import JOB, SUCCESS, callbacks, new_batch, tally
+from tests.queue.domain.test_declared_jobs import declare
 from tests.support.queue import Clock, RunningQueue, ids, ticket
 from tests.support.waiting import PATIENCE, until
 

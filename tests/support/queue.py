@@ -13,9 +13,10 @@ from contextlib import AsyncExitStack
 
 import httpx
 
-from bridge.queue.calls import Definitions
+from bridge.queue.domain.validation import Definitions
 from bridge.queue.server import serving
 from bridge.queue.settings import QueueSettings
+from bridge.web.routes import router as page
 from tests.support.waiting import PATIENCE
 
 _UNUSED_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # spares each client loading certificates
@@ -50,13 +51,12 @@ class RunningQueue:
         try:
             loaded = QueueSettings.load(QUEUE_DATABASE_URL=database_url, **settings)
             definitions = Definitions(jobs or {}, any_kind or jobs is None)
-            service = self.run(
-                self._stack.enter_async_context(serving(loaded, "127.0.0.1", port, definitions, clock))
+            self.url, self.service = self.run(
+                self._stack.enter_async_context(serving(loaded, "127.0.0.1", port, definitions, page, clock))
             )
         except BaseException:
             self.close()
             raise
-        self.url, self.service = service.url, service.queue
         self.http.base_url = self.url
 
     def __enter__(self):
@@ -79,11 +79,12 @@ class RunningQueue:
 
     def advance(self, seconds):
         self.clock.now += seconds
-        while self.run(self.service.timer.tick()) <= 0:
+        due = self.service.timer.due  # not `timer.tick`, which would take this for a step of the clock
+        while self.run(due.run(*self.run(self.service.store.read(due.look)))) <= 0:
             pass
 
     def sweep(self):
-        self.run(self.service.timer.sweep())
+        self.run(self.service.timer.due.sweep(self.clock.now))
 
     def sql(self, statement, **parameters):
         rows = self.run(self.service.store.read(lambda sql: sql.rows(statement, **parameters)))

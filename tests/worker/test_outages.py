@@ -8,7 +8,7 @@ import pytest
 import respx
 
 from bridge import QueueError
-from bridge.jobs.connection import Connection
+from bridge.jobs.connection import QueueConnection
 from bridge.worker.reports import MAX_REPORT_BYTES, Outbox, Ticket, release, success
 from bridge.worker.timing import Timing
 from bridge.worker.work_api import WorkApi
@@ -67,7 +67,7 @@ def test_a_job_with_a_limit_is_restarted_uncharged_by_an_outage_that_outlasts_it
     [httpx.ReadTimeout(""), httpx.Response(503), httpx.Response(401), httpx.Response(200, text="<html>")],
 )
 async def test_a_report_is_kept_until_the_queue_has_heard_it(fault):
-    api = WorkApi(Connection.load(), None, Timing())
+    api = WorkApi(QueueConnection.load(), None, Timing())
     outbox = Outbox([success(Ticket("a", 1), 42), release(Ticket("b", 1))])
     with respx.mock:
         route = respx.post("http://127.0.0.1:8080/v1/work")
@@ -83,7 +83,7 @@ async def test_a_report_is_kept_until_the_queue_has_heard_it(fault):
 async def test_a_queue_of_the_first_version_is_named_as_the_cause():
     with respx.mock, pytest.raises(QueueError, match="upgrade it first"):
         respx.post("http://127.0.0.1:8080/v1/work").respond(422, json={"detail": "declared: unknown field"})
-        await WorkApi(Connection.load(), None, Timing()).greet({"ship": []})
+        await WorkApi(QueueConnection.load(), None, Timing()).greet({"ship": []})
 
 
 def test_large_results_are_spread_over_requests():

@@ -1,1 +1,1 @@
-"""The queue's tables, and how a transaction locks, reads and writes them."""
+"""The queue's tables, all its SQL, and how a transaction locks, reads and writes rows."""

@@ -20,8 +20,8 @@ from bridge.errors import BridgeError
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
 
-# A queue grows from empty to huge faster than statistics follow. Every query is written for an index,
-# so the planner is left no other choice, and plans once.
+# A queue can grow faster than PostgreSQL updates its statistics. Every query is written for an index,
+# so these settings make the planner use that index, and plan each query only once.
 _POSTGRESQL_SESSION = """
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
     SET enable_mergejoin = off; SET enable_material = off; SET jit = off;
@@ -29,8 +29,8 @@ _POSTGRESQL_SESSION = """
 _SQLITE_SESSION = "PRAGMA cache_size = -16000; PRAGMA wal_autocheckpoint = 8000"
 
 
-def why_away(url: str) -> str | None:
-    """None if waiting cannot help: the server is up, though it may refuse this login."""
+def outage_cause(url: str) -> str | None:
+    """Returns why PostgreSQL cannot be reached, or None if it is up, even if it refuses this login."""
     location = parse_url(url)
     if location.drivername == "sqlite":
         return None
@@ -44,7 +44,7 @@ def why_away(url: str) -> str | None:
 
 
 def _takes_connections(options: Mapping[str, Any]) -> bool:
-    """Asks without the URL's TLS options: a server that cannot meet them is up all the same."""
+    """Pings without the URL's TLS options, because a server that cannot meet them is still up."""
     names = ("host", "hostaddr", "port", "service", "user", "dbname", "connect_timeout")
     place = {name: options.get(name) for name in names}
     return pq.PGconn.ping(make_conninfo("", **place).encode()) == pq.Ping.OK
@@ -57,15 +57,12 @@ async def open_database(url: str) -> AsyncIterator[Database]:
         if location.drivername == "sqlite":
             stack.enter_context(_only_service(str(location.database)))
         database = stack.enter_context(closing(Database(url)))
-        event.listen(
-            database.engine, "connect", _tune_sqlite if location.drivername == "sqlite" else _tune_postgresql
-        )
+        event.listen(database.engine, "connect", _tune_session)
         try:
             await database.write(lambda connection: migrate(connection, _MIGRATIONS, "queue_version"))
         except (DBAPIError, DatabaseUnavailable) as error:
-            raise BridgeError(
-                f"cannot set up the database of QUEUE_DATABASE_URL: {cause_of(error)}"
-            ) from None
+            cause = cause_of(error)
+            raise BridgeError(f"cannot set up the database of QUEUE_DATABASE_URL: {cause}") from None
         yield database
 
 
@@ -88,10 +85,9 @@ def _only_service(path: str) -> Iterator[None]:
         yield
 
 
-def _tune_postgresql(connection: Any, _record: object) -> None:
-    connection.execute(_POSTGRESQL_SESSION)
-    connection.commit()
-
-
-def _tune_sqlite(connection: Any, _record: object) -> None:
-    connection.executescript(_SQLITE_SESSION)
+def _tune_session(connection: Any, _record: object) -> None:
+    if isinstance(connection, psycopg.Connection):
+        connection.execute(_POSTGRESQL_SESSION)
+        connection.commit()
+    else:
+        connection.executescript(_SQLITE_SESSION)

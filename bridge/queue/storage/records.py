@@ -19,12 +19,12 @@ def digest(*parts: str) -> str:
 
 
 def new_job_id(seq: int) -> str:
-    """80 random bits, then the row's number: unguessable, yet found with no index of its own."""
+    """80 random bits, so that it cannot be guessed, and the row's `seq`, so that it needs no index."""
     return f"{os.urandom(10).hex()}{seq:012x}"
 
 
 def seq_of(job_id: str) -> int:
-    """Where to look for a job. The row found is that job only if its whole id matches."""
+    """Returns the `seq` in a job id. The caller must check that the whole id matches that row's."""
     return int(job_id[20:], 16) if _JOB_ID.fullmatch(job_id) else 0
 
 
@@ -34,13 +34,18 @@ class Policies(BaseModel):
     rate_limit: RateLimit | None = None
 
 
+def dump_policies(concurrency: Concurrency | None, coalesce: Coalesce | None, rate: RateLimit | None) -> str:
+    policies = Policies(concurrency=concurrency, coalesce=coalesce, rate_limit=rate)
+    return policies.model_dump_json(exclude_defaults=True)
+
+
 @lru_cache(maxsize=256)
 def parse_policies(stored: str | None) -> Policies:
     return Policies.model_validate_json(stored or "{}")
 
 
 @dataclass(slots=True)
-class Job:
+class JobRow:
     seq: int  # the order of arrival
     id: str
     kind: str
@@ -54,7 +59,7 @@ class Job:
     policies: str | None
     slot: str | None = None  # the id of its concurrency key
     rate_key: str | None = None
-    status: str = ""  # empty until its first move
+    status: str = ""  # empty until `lifecycle` gives it one
     due_at: float | None = None  # when a scheduled job falls due, or a running one's lease lapses
     attempt: int = 0
     failures: int = 0
@@ -63,12 +68,12 @@ class Job:
     started_at: float | None = None
     ended_at: float | None = None
     reason: str | None = None
-    sheddable: bool = True  # until it first falls due
+    sheddable: bool = True  # its concurrency policy may discard it only when it first falls due
     parked: bool = False  # ready, but kept from claims by its rate limit
     coalesce_key: str | None = None  # set while it takes further calls
-    collected: int = 0  # how many calls it lists
+    collected: int = 0  # how many calls it has collected
     job_order: str | None = None
-    size: int = 0  # of what it carries
+    size: int = 0  # characters of its arguments, collected calls and result
     # These may be large or are seldom needed, so they are never loaded. One that is set gets written.
     timeout: float | None = None
     correlation_id: str | None = None
@@ -112,7 +117,7 @@ class Rate:
 
 
 @dataclass(slots=True)
-class Batch:
+class BatchRow:
     id: str  # sorts by age
     status: str
     created_at: float
@@ -121,7 +126,7 @@ class Batch:
     completed: int = 0
     failed: int = 0
     ended_at: float | None = None
-    reason: str | None = None  # why it fails, if not for a job
+    reason: str | None = None  # "cancelled" or "expired"
 
 
 @dataclass(slots=True)

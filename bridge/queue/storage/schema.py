@@ -2,20 +2,8 @@
 
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    CheckConstraint,
-    Column,
-    Double,
-    Index,
-    Integer,
-    MetaData,
-    Sequence,
-    Table,
-    Text,
-    text,
-)
+import sqlalchemy as sa
+from sqlalchemy import BigInteger, Boolean, CheckConstraint, Column, Double, Index, Integer, Table, Text, text
 
 # A query must repeat a partial index's condition word for word to use it.
 OFFERED = "status = 'ready' AND NOT parked"
@@ -25,8 +13,8 @@ PRUNABLE = "ended_at IS NOT NULL AND status <> 'failed'"
 CONTENDED = "blocked > 0"
 LISTED = "seq > 0"  # always true: it keeps every query but a listing off that index
 
-metadata = MetaData()
-Sequence("queue_job_seq", metadata=metadata)
+metadata = sa.MetaData()
+sa.Sequence("queue_job_seq", metadata=metadata)
 
 
 def _needed(kind: Any, *names: str) -> list[Column[Any]]:

@@ -73,6 +73,10 @@ class Sql:
     def rows(self, statement: str, /, **parameters: Any) -> Sequence[Row]:
         return self.run(statement, **parameters).all()
 
+    def dicts(self, statement: str, /, **parameters: Any) -> list[dict[str, Any]]:
+        names = tuple((result := self.run(statement, **parameters)).keys())
+        return [dict(zip(names, row, strict=True)) for row in result.all()]
+
     def column(self, statement: str, /, **parameters: Any) -> list[Any]:
         return [row[0] for row in self.rows(statement, **parameters)]
 

@@ -5,10 +5,10 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import Generic, TypeVar
 
-from bridge.queue.storage.records import Batch, Job, Rate, Receipt, Recurring, Slot, Worker
+from bridge.queue.storage.records import BatchRow, JobRow, Rate, Receipt, Recurring, Slot, Worker
 from bridge.queue.storage.sql import Row, Sql, quoted
 
-R = TypeVar("R", Slot, Rate, Batch, Receipt, Recurring, Worker)
+R = TypeVar("R", Slot, Rate, BatchRow, Receipt, Recurring, Worker)
 
 
 def columns_of(record: type) -> tuple[str, ...]:
@@ -32,7 +32,7 @@ class Table(Generic[R]):
                 self._known[row[0]] = self._record(*row)
 
     def get(self, key: str) -> R | None:
-        """None if there is no such row. It is a fault to ask for one that was not loaded."""
+        """Returns None if there is no such row. Raises `KeyError` if the id was not loaded first."""
         return self._known[key]
 
     def save(self, record: R) -> None:
@@ -54,7 +54,7 @@ class Table(Generic[R]):
             self.changed.clear()
 
 
-_ALL = columns_of(Job)
+_ALL = columns_of(JobRow)
 _LOADED = _ALL[: _ALL.index("timeout")]
 _STATE = ("run_at", *_LOADED[_LOADED.index("status") :])
 _UPDATED = ("seq", *_STATE, "args", "later_calls", "result", "error", "error_type")
@@ -69,25 +69,25 @@ _ASSIGNMENTS = ", ".join(
 JOB_COLUMNS = ", ".join(f"job.{name}" for name in _LOADED)
 
 
-class Jobs:
+class JobTable:
     """Jobs by `seq`. Each is loaded once, so that every step of a transaction sees the others' changes."""
 
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
-        self._known: dict[int, Job] = {}
-        self._changed: dict[int, Job] = {}
-        self._new: dict[int, Job] = {}
+        self._known: dict[int, JobRow] = {}
+        self._changed: dict[int, JobRow] = {}
+        self._new: dict[int, JobRow] = {}
         self._free_seqs: Iterator[int] = iter(())
         self._last_seq = 0
 
-    def select(self, statement: str, /, **parameters: object) -> list[Job]:
+    def select(self, statement: str, /, **parameters: object) -> list[JobRow]:
         """The statement selects `JOB_COLUMNS`."""
         return self.adopt(self._sql.rows(statement, **parameters))
 
-    def adopt(self, rows: Iterable[Row]) -> list[Job]:
-        return [self._known.setdefault(row[0], Job(*row)) for row in rows]
+    def adopt(self, rows: Iterable[Row]) -> list[JobRow]:
+        return [self._known.setdefault(row[0], JobRow(*row)) for row in rows]
 
-    def get(self, seq: int) -> Job | None:
+    def get(self, seq: int) -> JobRow | None:
         return self._known.get(seq)
 
     def reserve(self, count: int) -> None:
@@ -104,10 +104,10 @@ class Jobs:
     def next_seq(self) -> int:
         return next(self._free_seqs)
 
-    def add(self, job: Job) -> None:
+    def add(self, job: JobRow) -> None:
         self._known[job.seq] = self._new[job.seq] = job
 
-    def save(self, job: Job) -> None:
+    def save(self, job: JobRow) -> None:
         if job.seq not in self._new:
             self._changed[job.seq] = job
 

@@ -19,9 +19,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bridge.jobs.policies import RateLimit
-from bridge.queue.storage.records import Batch, Job, Rate, Receipt, Recurring, Slot, Worker
+from bridge.queue.storage.records import BatchRow, JobRow, Rate, Receipt, Recurring, Slot, Worker
 from bridge.queue.storage.sql import Row, Sql
-from bridge.queue.storage.tables import JOB_COLUMNS, Jobs, Table
+from bridge.queue.storage.tables import JOB_COLUMNS, JobTable, Table
 
 Clock = Callable[[], float]
 Lane = tuple[str, str]  # a queue and a kind
@@ -50,7 +50,7 @@ def current_time(sql: Sql, clock: Clock | None) -> float:
 
 
 @dataclass(slots=True)
-class News:
+class AfterCommit:
     """What the service acts on once the transaction has committed."""
 
     ready: set[Lane] = field(default_factory=set)
@@ -64,23 +64,23 @@ class Transaction:
         self._now: float | None = None
         self._locked: set[str | None] = {None}
         self._rates_locked = False
-        self.jobs = Jobs(sql)
+        self.jobs = JobTable(sql)
         self.slots = Table(sql, "queue_slots", Slot)
         self.rates = Table(sql, "queue_rates", Rate)
-        self.batches = Table(sql, "queue_batches", Batch)
+        self.batches = Table(sql, "queue_batches", BatchRow)
         self.receipts = Table(sql, "queue_receipts", Receipt)
         self.recurring = Table(sql, "queue_recurring", Recurring)
-        self.workers = Table(sql, "queue_workers", Worker)
+        self._workers = Table(sql, "queue_workers", Worker)
         self.rate_changes: dict[str, tuple[RateLimit, bool]] = {}  # the policy, and whether a submit gave it
         self.correlations: set[tuple[int, str]] = set()
         self.errors: list[Row] = []
         self.counts: Counter[tuple[str, str, str]] = Counter()  # by status, queue and kind
         self.outcomes: Counter[tuple[str, str]] = Counter()  # by kind and outcome
-        self.news = News()
+        self.after_commit = AfterCommit()
 
     @property
     def now(self) -> float:
-        """It stands still, except that waiting for a lock brings it up to date."""
+        """The time stays the same during a transaction, except that it is read again after each lock."""
         if self._now is None:
             self._now = current_time(self.sql, self._clock)
         return self._now
@@ -90,8 +90,8 @@ class Transaction:
             self._wait(_LOCK_NAMES, names=list(wanted))
             self._locked |= wanted
 
-    def lock_jobs(self, seqs: list[int]) -> list[Job]:
-        """Those that exist, with all that a change of their status touches."""
+    def lock_jobs(self, seqs: list[int]) -> list[JobRow]:
+        """Locks and loads those of the jobs that exist, with their concurrency slots and batches."""
         if not seqs:
             return []
         if not self.sql.postgresql:
@@ -113,30 +113,25 @@ class Transaction:
             self._rates_locked = True
         self.rates.load(ids)
 
+    def note_workers(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._workers.save(Worker(name, self.now))
+
     def log(self, event: str, **details: Any) -> None:
-        self.news.events.append((event, details))
+        self.after_commit.events.append((event, details))
 
     def before_reading(self, status: str) -> None:
-        """Write the changed jobs now, if that alters which have this status."""
+        """Writes the changed jobs now if any has gained or lost this status, so that a query sees them."""
         if any(key[0] == status for key in self.counts):
             self.jobs.flush()
 
     def flush(self) -> None:
         """The last step before the commit."""
-        for table in (
-            self.jobs,
-            self.slots,
-            self.rates,
-            self.batches,
-            self.receipts,
-            self.recurring,
-            self.workers,
-        ):
+        self.jobs.flush()
+        for table in (self.slots, self.rates, self.batches, self.receipts, self.recurring, self._workers):
             table.flush()
-        correlations = list(self.correlations)
-        self.sql.insert(
-            "queue_correlations", ("seq", "correlation_id"), correlations, "ON CONFLICT DO NOTHING"
-        )
+        pairs = list(self.correlations)
+        self.sql.insert("queue_correlations", ("seq", "correlation_id"), pairs, "ON CONFLICT DO NOTHING")
         columns = ("seq", "attempt", "worker", "error", "started_at", "ended_at")
         self.sql.insert("queue_errors", columns, self.errors)
         self._add_up("queue_counts", ("status", "queue", "kind"), self.counts.items())
@@ -145,7 +140,9 @@ class Transaction:
             totals = [((minute, *key), count) for key, count in self.outcomes.items() for minute in minutes]
             self._add_up("queue_outcomes", ("minute", "kind", "outcome"), totals)
         self.sql.send()
-        self.news.ready |= {key[1:] for key, count in self.counts.items() if key[0] == "ready" and count > 0}
+        self.after_commit.ready |= {
+            key[1:] for key, count in self.counts.items() if key[0] == "ready" and count > 0
+        }
 
     def _add_up(self, table: str, key: tuple[str, ...], amounts: Iterable[tuple[Row, int]]) -> None:
         rows = sorted((*values, self._shard, amount) for values, amount in amounts if amount)

@@ -1,0 +1,57 @@
+"""The routes of batches."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from bridge.jobs import wire
+from bridge.queue.api.bodies import Service, read_json, reply, takes
+from bridge.queue.api.jobs import Listing
+from bridge.queue.api.submitting import header_fields, with_fields
+from bridge.queue.domain import batches, validation
+from bridge.queue.storage import reading
+
+router = APIRouter(prefix="/v1/batches", tags=["Batches"])
+
+
+class _BatchListing(Listing):
+    status: wire.BatchStatus | None = None
+    cursor: wire.Id | None = None
+
+
+@router.post(
+    "", status_code=202, response_model=wire.Batch, openapi_extra=takes(wire.BatchRequest, "Idempotency-Key")
+)
+async def create_batch(service: Service, request: Request) -> Response:
+    """Creates the batch with all its jobs, or creates nothing."""
+    fields = {name: value for name, value in header_fields(request).items() if name == "idempotency_key"}
+    sent = validation.validate(wire.BatchRequest, with_fields(await read_json(request), fields))
+    new = batches.prepare(sent, service.definitions, time.time())
+    batch_id = await service.store.write(batches.create, new)
+    return reply(await service.store.read(reading.get_batch, batch_id), 202)
+
+
+@router.get("", response_model=wire.BatchPage)
+async def list_batches(service: Service, query: Annotated[_BatchListing, Query()]) -> Response:
+    """Lists batches, newest first."""
+    return reply(await service.store.read(reading.list_batches, query.status, query.limit, query.cursor))
+
+
+@router.get("/{batch_id}", response_model=wire.Batch)
+async def read_batch(service: Service, batch_id: wire.Id) -> Response:
+    return reply(await service.store.read(reading.get_batch, batch_id))
+
+
+@router.post("/{batch_id}/close", response_model=wire.Batch)
+async def close_batch(service: Service, batch_id: wire.Id) -> Response:
+    """Lets the batch finish once none of its jobs is pending. Closing it again is harmless."""
+    await service.store.write(batches.close, batch_id)
+    return reply(await service.store.read(reading.get_batch, batch_id))
+
+
+@router.post("/{batch_id}/cancel", response_model=wire.Batch)
+async def cancel_batch(service: Service, batch_id: wire.Id) -> Response:
+    """Cancels its jobs. When the last running job has stopped, the batch fails and queues its callbacks."""
+    await service.cancel_batch(batch_id)
+    return reply(await service.store.read(reading.get_batch, batch_id))

@@ -1,0 +1,47 @@
+"""Reads request bodies and writes replies. The busiest routes use this, so it must stay fast."""
+
+from typing import Annotated, Any
+
+import orjson
+from fastapi import Depends, Request, Response
+from pydantic import BaseModel
+
+from bridge.jobs.wire import MAX_REQUEST_BYTES
+from bridge.queue.domain import payloads
+from bridge.queue.errors import ApiError
+from bridge.queue.service import QueueService
+
+
+async def queue_of(request: Request) -> QueueService:
+    queue: QueueService = request.scope["queue"]
+    return queue
+
+
+Service = Annotated[QueueService, Depends(queue_of)]
+
+
+async def read_json(request: Request) -> Any:
+    """Ignores the Content-Type. A body that is too large is refused before it is read to its end."""
+    size = 0
+    if int(request.headers.get("content-length", 0)) <= MAX_REQUEST_BYTES:
+        chunks = []
+        async for chunk in request.stream():
+            if (size := size + len(chunk)) > MAX_REQUEST_BYTES:
+                break
+            chunks.append(chunk)
+        else:
+            return payloads.parse(b"".join(chunks))
+    raise ApiError(413, f"body: larger than {MAX_REQUEST_BYTES // 2**20} MiB")
+
+
+def reply(content: Any, code: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(orjson.dumps(content, option=orjson.OPT_UTC_Z), code, headers, "application/json")
+
+
+def takes(model: type[BaseModel], *headers: str) -> dict[str, Any]:
+    """For `/docs`: describes the body and headers of a route that reads them itself."""
+    schema = {"$ref": f"#/components/schemas/{model.__name__}"}
+    return {
+        "requestBody": {"required": True, "content": {"application/json": {"schema": schema}}},
+        "parameters": [{"name": name, "in": "header", "schema": {"type": "string"}} for name in headers],
+    }

@@ -1,0 +1,96 @@
+"""The routes that read jobs, and act on one job or a whole queue."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
+
+from bridge.jobs import wire
+from bridge.jobs.policies import Model
+from bridge.queue.api.access import Role
+from bridge.queue.api.bodies import Service, read_json, reply, takes
+from bridge.queue.domain import operations, validation
+from bridge.queue.storage import queries, reading
+
+router = APIRouter(prefix="/v1", tags=["Jobs"])
+
+_STATUSES_LINK = {"Link": '</v1/jobs/statuses>; rel="statuses"'}
+
+
+class Listing(Model):
+    """A misspelt filter is refused, because ignoring it would list everything."""
+
+    limit: int = Field(100, ge=1, le=wire.MAX_JOBS)
+
+
+class _JobListing(Listing):
+    status: wire.Status | None = None
+    kind: wire.Name | None = None
+    queue: wire.Name | None = None
+    batch_id: wire.Id | None = None
+    correlation_id: str | None = None
+    cursor: int | None = Field(None, ge=1, le=2**62)
+
+
+@router.get("/jobs", response_model=wire.JobPage)
+async def list_jobs(service: Service, query: Annotated[_JobListing, Query()]) -> Response:
+    """Newest first. `correlation_id` also finds the job that a call was coalesced into."""
+    status = query.status and query.status.value
+    correlation_id = query.correlation_id and validation.storable(query.correlation_id)
+    wanted = reading.JobFilter(status, query.kind, query.queue, query.batch_id, correlation_id)
+    return reply(await service.store.read(reading.list_jobs, wanted, query.limit, query.cursor))
+
+
+@router.post("/jobs/statuses", response_model=wire.StatusesReply, openapi_extra=takes(wire.StatusesRequest))
+async def read_statuses(service: Service, request: Request) -> Response:
+    """Returns the status of many jobs in one call. Unknown ids are left out."""
+    job_ids = validation.validate(wire.StatusesRequest, await read_json(request)).job_ids
+    return reply({"jobs": await service.store.read(reading.statuses_of, job_ids)})
+
+
+@router.get("/jobs/{job_id}", response_model=wire.Job)
+async def read_job(service: Service, request: Request, job_id: str) -> Response:
+    """A caller with a submit token sees the `args` and `calls` of a coalescing job as empty."""
+    job = await service.store.read(reading.get_job, job_id, for_submitter=request.scope["role"] < Role.WORKER)
+    return reply(job, headers=_STATUSES_LINK)
+
+
+@router.post("/jobs/{job_id}/cancel", response_model=wire.Job)
+async def cancel_job(service: Service, job_id: str) -> Response:
+    """A running job stays `running` until its worker reports or its lease lapses."""
+    await service.store.write(operations.cancel, job_id)
+    return reply(await service.store.read(reading.get_job, job_id))
+
+
+@router.post("/jobs/{job_id}/retry", response_model=wire.Job)
+async def retry_job(service: Service, job_id: str) -> Response:
+    """Gives a failed, cancelled or discarded job a fresh set of attempts."""
+    await service.store.write(operations.retry, job_id)
+    return reply(await service.store.read(reading.get_job, job_id))
+
+
+@router.delete("/jobs/{job_id}", response_model=wire.Job)
+async def delete_job(service: Service, job_id: str) -> Response:
+    """Deletes a job that has ended, and answers with the job as it was."""
+    return reply(await service.store.write(operations.delete, job_id))
+
+
+@router.post("/queues/{name:path}/pause", tags=["Queues"])
+async def pause_queue(service: Service, name: wire.Name) -> wire.QueueReply:
+    """A paused queue still takes submits."""
+    await service.store.write(lambda tx: queries.pause_queue(tx.sql, name))
+    return wire.QueueReply(queue=name, paused=True)
+
+
+@router.post("/queues/{name:path}/resume", tags=["Queues"])
+async def resume_queue(service: Service, name: wire.Name) -> wire.QueueReply:
+    await service.store.write(operations.resume, name)
+    return wire.QueueReply(queue=name, paused=False)
+
+
+@router.post("/queues/{name:path}/clear", tags=["Queues"])
+async def clear_queue(service: Service, name: wire.Name) -> wire.QueueReply:
+    """Cancels its pending jobs."""
+    cancelled = await service.clear(name)
+    paused = name in await service.store.read(reading.paused_queues)
+    return wire.QueueReply(queue=name, paused=paused, cancelled=cancelled)

@@ -1,0 +1,94 @@
+"""The routes that submit jobs."""
+
+from typing import Any
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from bridge.jobs import wire
+from bridge.jobs.policies import Model
+from bridge.queue.api.bodies import queue_of, read_json, reply, takes
+from bridge.queue.domain import validation
+from bridge.queue.domain.submit import Answer
+from bridge.queue.domain.validation import Definitions, PreparedCall
+from bridge.queue.errors import ApiError
+from bridge.queue.storage.reading import View
+from bridge.queue.storage.records import digest
+
+router = APIRouter(prefix="/v1", tags=["Jobs"])
+
+_FIELDS = {
+    "Idempotency-Key": "idempotency_key",
+    "X-Job-Order": "job_order",
+    "X-Correlation-Id": "correlation_id",
+}
+_RAW_FIELDS = {header.lower().encode(): field for header, field in _FIELDS.items()}
+
+
+class _Bulk(Model):
+    """Its jobs are validated one by one, so that a bad job does not get the others refused."""
+
+    jobs: list[Any] = Field(max_length=wire.MAX_JOBS)
+
+
+@router.post(
+    "/jobs", status_code=202, response_model=wire.Submitted, openapi_extra=takes(wire.JobRequest, *_FIELDS)
+)
+async def submit_job(request: Request) -> Response:
+    """Answers after the commit. A field of the body overrides the header of the same meaning."""
+    queue = await queue_of(request)
+    call = _prepare(await read_json(request), header_fields(request), queue.definitions)
+    [answer] = await queue.submit([call])
+    if isinstance(answer, ApiError):
+        raise answer
+    return reply(_submitted(answer), 202)
+
+
+@router.post("/jobs/bulk", response_model=wire.BulkReply, openapi_extra=takes(wire.BulkRequest, *_FIELDS))
+async def submit_jobs(request: Request) -> Response:
+    """Treats each job as if sent alone, in order. Its key is the `Idempotency-Key` plus its position."""
+    queue, fields = await queue_of(request), header_fields(request)
+    key = fields.get("idempotency_key")
+    prepared: list[PreparedCall | ApiError] = []
+    for number, body in enumerate(validation.validate(_Bulk, await read_json(request)).jobs):
+        if key:
+            fields["idempotency_key"] = f"{digest(key)}/{number}"
+        try:
+            prepared.append(_prepare(body, fields, queue.definitions))
+        except ApiError as refusal:
+            prepared.append(refusal)
+    answers = iter(await queue.submit([call for call in prepared if isinstance(call, PreparedCall)]))
+    results = [_result(next(answers) if isinstance(each, PreparedCall) else each) for each in prepared]
+    return reply({"results": results})
+
+
+def header_fields(request: Request) -> dict[str, str]:
+    fields = {
+        _RAW_FIELDS[name]: value.decode(errors="backslashreplace").strip()
+        for name, value in request.scope["headers"]
+        if name in _RAW_FIELDS and value
+    }
+    if "correlation_id" in fields:
+        fields["correlation_id"] = unquote(fields["correlation_id"])
+    return fields
+
+
+def with_fields(body: Any, fields: dict[str, str]) -> Any:
+    if not fields or not isinstance(body, dict):
+        return body
+    return body | {name: value for name, value in fields.items() if body.get(name) is None}
+
+
+def _prepare(body: Any, fields: dict[str, str], definitions: Definitions) -> PreparedCall:
+    return validation.prepare(validation.validate(wire.JobRequest, with_fields(body, fields)), definitions)
+
+
+def _submitted(answer: Answer) -> View:
+    return answer._asdict() | {"status_url": f"/v1/jobs/{answer.job_id}"}
+
+
+def _result(answer: Answer | ApiError) -> View:
+    if isinstance(answer, ApiError):
+        return {"code": answer.code, "detail": str(answer)}
+    return {"code": 202, **_submitted(answer)}

@@ -1,0 +1,53 @@
+"""The work that time makes due: scheduled jobs, lapsed leases, recurring jobs, expiry and retention."""
+
+import math
+
+from bridge.jobs.wire import MAX_JOBS, Status
+from bridge.queue.domain import attempts, batches, lifecycle, recurring
+from bridge.queue.domain.policies import rate_limit
+from bridge.queue.storage import queries, retention
+from bridge.queue.storage.sql import Sql
+from bridge.queue.storage.store import Store
+from bridge.queue.storage.transaction import Transaction, current_time
+
+_OFFER_OVERDUE = 0.5  # claims offer rate-limited jobs themselves, so only an offer this late is made here
+
+
+class DueWork:
+    def __init__(self, store: Store, schedules: dict[str, recurring.Schedule], kept_seconds: float) -> None:
+        self._store, self._schedules, self.kept_seconds = store, schedules, kept_seconds
+
+    def look(self, sql: Sql) -> tuple[float, list[float]]:
+        """Returns the time, and the seconds until the next job, recurring job and offer are due."""
+        now = current_time(sql, self._store.clock)
+        [times] = sql.rows(queries.NEXT_DUE_TIMES, kinds=list(self._schedules))
+        return now, [math.inf if at is None else at - now for at in times]
+
+    async def run(self, now: float, waits: list[float]) -> float:
+        """Does some of what `look` found due. Returns the seconds until more is due."""
+        jobs, schedules, offers = waits
+        if jobs <= 0:
+            await self._store.write(_advance_jobs, now)
+        if schedules <= 0:
+            await self._store.write(recurring.submit_due, self._schedules)
+        if offers <= -_OFFER_OVERDUE and await self._store.write(rate_limit.offer):
+            return 0
+        return min(jobs, schedules)
+
+    async def sweep(self, now: float) -> None:
+        while await self._store.write(batches.expire_idle, now):
+            pass
+        while await self._store.write(retention.prune, self.kept_seconds, now):
+            pass
+
+
+def _advance_jobs(tx: Transaction, now: float) -> None:
+    """Uses the `now` that was checked for a clock step, since the clock may have stepped since then."""
+    jobs = tx.lock_jobs(tx.sql.column(queries.DUE_JOBS, now=now, limit=MAX_JOBS))
+    for job in sorted(jobs, key=lambda job: (job.due_at or 0, job.priority, job.seq)):
+        if job.due_at is None or job.due_at > now:
+            continue  # it changed while we waited for its lock
+        if job.status == Status.RUNNING:
+            attempts.lapse(tx, job)
+        else:
+            lifecycle.fall_due(tx, job)

@@ -1,0 +1,76 @@
+"""The loops that do the due work on time, clean up, and record which workers are alive."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+
+from bridge.db.database import DatabaseUnavailable
+from bridge.queue.background.clock_watch import ClockReading, ClockWatch
+from bridge.queue.background.due_work import DueWork
+from bridge.queue.errors import log_unexpected
+from bridge.queue.storage.store import Store
+from bridge.queue.storage.transaction import Transaction
+
+_LOOK_EVERY = 0.5  # to find what other services have scheduled
+_SHORTEST_SLEEP = 0.005
+_NOTE_WORKERS_EVERY = 5
+_SWEEP_EVERY = 60
+
+
+class Timer:
+    def __init__(self, store: Store, clock_watch: ClockWatch, due: DueWork) -> None:
+        self._store, self.clock_watch, self.due = store, clock_watch, due
+        self._alarm, self._alarm_at = asyncio.Event(), math.inf
+        self.workers_seen: set[str] = set()
+        store.on_scheduled = self._wake_within
+
+    async def keep_ticking(self) -> None:
+        while True:
+            self._alarm.clear()
+            self._alarm_at = math.inf
+            sleep = await _survive(self.tick())
+            if sleep is None:
+                self.clock_watch.checked_at = -math.inf  # a failed tick counts as downtime
+            sleep = _LOOK_EVERY if sleep is None else min(max(sleep, _SHORTEST_SLEEP), _LOOK_EVERY)
+            self._alarm_at = time.monotonic() + sleep
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._alarm.wait(), sleep)
+            await asyncio.sleep(_SHORTEST_SLEEP if self._alarm.is_set() else 0)
+
+    async def tick(self) -> float:
+        """Checks the clock, then does some due work. Returns the seconds until more is due."""
+        before = self.clock_watch.monotonic()
+        now, waits = await self._store.read(self.due.look)
+        if await self.clock_watch.check(ClockReading(now, before, self.clock_watch.monotonic())):
+            return await self.due.run(now, waits)
+        return _LOOK_EVERY
+
+    async def keep_cleaning_up(self) -> None:
+        sweep_every, swept_at = min(_SWEEP_EVERY, self.due.kept_seconds), time.monotonic()
+        while True:
+            await asyncio.sleep(max(1, min(_NOTE_WORKERS_EVERY, sweep_every)))
+            await _survive(self.note_workers())
+            if time.monotonic() - swept_at >= sweep_every:
+                await _survive(self.due.sweep(self.clock_watch.trusted_now))
+                swept_at = time.monotonic()
+
+    async def note_workers(self) -> None:
+        names, self.workers_seen = self.workers_seen, set()
+        if names:
+            await self._store.write(Transaction.note_workers, names)
+
+    def _wake_within(self, seconds: float) -> None:
+        if time.monotonic() + seconds < self._alarm_at:
+            self._alarm.set()
+
+
+async def _survive(step: Awaitable[float | None]) -> float | None:
+    """Returns None if the step fails. The loop goes on, and tries it again on its next turn."""
+    try:
+        return await step
+    except Exception as error:
+        if not isinstance(error, DatabaseUnavailable):
+            log_unexpected("timer_failed", error)
+        return None

@@ -1,0 +1,140 @@
+"""A batch finishes once it is closed and none of its jobs is pending.
+
+Adding a job, ending a job and closing the batch all hold the batch's lock. The step that leaves it done
+also finishes it and queues its callbacks, so that happens exactly once and no job can join afterwards.
+"""
+
+import os
+from dataclasses import dataclass
+
+import orjson
+
+from bridge.jobs.wire import MAX_JOBS, BatchRequest, JobRequest
+from bridge.queue.domain import idempotency, payloads, submit, validation
+from bridge.queue.domain.idempotency import RequestKey
+from bridge.queue.domain.validation import Definitions, PreparedCall
+from bridge.queue.errors import ApiError
+from bridge.queue.storage import queries
+from bridge.queue.storage.reading import batch_view
+from bridge.queue.storage.records import BatchRow, digest
+from bridge.queue.storage.transaction import Transaction
+
+_EVENTS = ("on_success", "on_failure", "on_finish")
+_LONGEST_METADATA = 65_536
+_IDLE_SECONDS = 86_400
+
+
+@dataclass(slots=True)
+class NewBatch:
+    id: str
+    open: bool
+    members: list[PreparedCall]
+    callbacks: str
+    metadata: str
+    key: RequestKey
+
+
+def prepare(request: BatchRequest, definitions: Definitions, now: float) -> NewBatch:
+    batch_id = f"{int(now * 1e6):014x}{os.urandom(10).hex()}"
+    events = {event: job for event in _EVENTS if (job := getattr(request, event))}
+    members = [_prepare_job(f"jobs.{n}", job, definitions, batch_id) for n, job in enumerate(request.jobs)]
+    callbacks = {}
+    for event, job in events.items():
+        call = _prepare_job(event, job, definitions, None)
+        options = call.request.model_copy(update={"args": {}, "correlation_id": call.correlation_id})
+        callbacks[event] = (options.model_dump_json(), call.args)
+    metadata = payloads.encode(request.metadata, "metadata")
+    if len(metadata) > _LONGEST_METADATA:
+        raise ApiError(422, f"metadata: longer than {_LONGEST_METADATA:,} characters")
+    key = RequestKey()
+    if request.idempotency_key:
+        jobs = map(validation.fingerprint, [*request.jobs, *events.values()])
+        rounded = digest(str(request.open), payloads.canonical(request.metadata).decode(), *events, *jobs)
+        args = [job.args for job in (*request.jobs, *events.values())]
+        exact = payloads.exact_digest([request.metadata, *args])
+        key = RequestKey(digest("batch", request.idempotency_key), rounded, exact)
+    stored = orjson.dumps(callbacks).decode()
+    return NewBatch(batch_id, request.open, members, stored, metadata, key)
+
+
+def _prepare_job(field: str, job: JobRequest, definitions: Definitions, batch_id: str | None) -> PreparedCall:
+    try:
+        if job.batch_id:
+            raise ApiError(422, "batch_id: a batch's own jobs and callbacks cannot join another")
+        return validation.prepare(job.model_copy(update={"batch_id": batch_id}), definitions)
+    except ApiError as refusal:
+        raise ApiError(refusal.code, f"{field}.{refusal}") from None
+
+
+def create(tx: Transaction, new: NewBatch) -> str:
+    """Creates the batch with all its jobs, or raises. Returns the batch's id."""
+    tx.lock({new.key.receipt_id, *submit.names_to_lock(new.members)})
+    tx.receipts.load([new.key.receipt_id])
+    if receipt := idempotency.recall(tx, new.key):
+        return receipt.subject
+    idempotency.remember(tx, new.key, new.id, None, None)
+    tx.batches.save(BatchRow(new.id, "open" if new.open else "running", tx.now, tx.now))
+    queries.add_batch_details(tx.sql, new.id, new.metadata, new.callbacks)
+    for number, answer in enumerate(submit.submit(tx, new.members)):
+        if isinstance(answer, ApiError):
+            raise ApiError(answer.code, f"jobs.{number}.{answer}")
+    return new.id
+
+
+def close(tx: Transaction, batch_id: str) -> None:
+    batch = _lock(tx, batch_id)
+    if batch.status == "open":
+        _close(tx, batch)
+
+
+def begin_cancelling(tx: Transaction, batch_id: str) -> None:
+    """Closes the batch to new jobs, and marks it to fail when its last job has ended."""
+    batch = _lock(tx, batch_id)
+    if batch.ended_at is not None:
+        raise ApiError(409, "the batch has finished")
+    _close(tx, batch, "cancelled")
+
+
+def expire_idle(tx: Transaction, now: float) -> bool:
+    """Fails open batches that have had no pending job for a day. Returns True if there may be more."""
+    ids = tx.sql.column(queries.IDLE_BATCHES, since=now - _IDLE_SECONDS, limit=MAX_JOBS)
+    tx.lock(ids)
+    tx.batches.load(ids)
+    for batch in map(tx.batches.get, ids):
+        if batch and batch.status == "open" and batch.active_at <= now - _IDLE_SECONDS:
+            _close(tx, batch, "expired")
+            tx.log("batch_expired", batch_id=batch.id)
+    return len(ids) == MAX_JOBS
+
+
+def finish_those_done(tx: Transaction) -> None:
+    done = {b.id: b for b in tx.batches.changed.values() if b.status == "running" and not b.pending}
+    if not done:
+        return
+    due: list[tuple[PreparedCall, str]] = []
+    for batch_id, metadata, callbacks in tx.sql.rows(queries.BATCH_DETAILS, ids=list(done)):
+        batch = done[batch_id]
+        batch.status, batch.ended_at = "failed" if batch.failed or batch.reason else "succeeded", tx.now
+        for event, (request, args) in orjson.loads(callbacks).items():
+            if event != ("on_success" if batch.status == "failed" else "on_failure"):
+                view = orjson.dumps(batch_view(batch, metadata), option=orjson.OPT_UTC_Z).decode()
+                due.append((validation.assemble(JobRequest.model_validate_json(request), args), view))
+    if due:
+        tx.lock(call.slot for call, _ in due)
+        tx.slots.load(call.slot for call, _ in due)
+        tx.jobs.reserve(len(due))
+    for call, view in due:
+        submit.create(tx, call, callback_of=view)
+
+
+def _lock(tx: Transaction, batch_id: str) -> BatchRow:
+    tx.lock([batch_id])
+    tx.batches.load([batch_id])
+    if batch := tx.batches.get(batch_id):
+        return batch
+    raise ApiError(404, "no such batch")
+
+
+def _close(tx: Transaction, batch: BatchRow, reason: str | None = None) -> None:
+    batch.status, batch.reason = "running", reason
+    tx.batches.save(batch)

@@ -1,0 +1,32 @@
+"""A repeated idempotency key gets its first answer and has no second effect."""
+
+from typing import NamedTuple
+
+from bridge.queue.errors import ApiError
+from bridge.queue.storage.records import Receipt
+from bridge.queue.storage.transaction import Transaction
+
+_KEPT_SECONDS = 30 * 86_400
+
+
+class RequestKey(NamedTuple):
+    """A request's idempotency key, with the fingerprints that a repeat must match."""
+
+    receipt_id: str | None = None  # None if the request has no key
+    rounded: str = ""  # of the whole request, with its numbers rounded to floats
+    exact: str = ""  # of its arguments, with every digit
+
+
+def recall(tx: Transaction, key: RequestKey) -> Receipt | None:
+    receipt = tx.receipts.get(key.receipt_id) if key.receipt_id else None
+    if receipt is None or receipt.expires_at <= tx.now:
+        return None
+    if receipt.fingerprint != key.rounded or receipt.exact_fingerprint not in (None, key.exact):
+        raise ApiError(422, "idempotency_key: this Idempotency-Key was already used with another body")
+    return receipt
+
+
+def remember(tx: Transaction, key: RequestKey, subject: str, outcome: str | None, status: str | None) -> None:
+    if key.receipt_id:
+        until = tx.now + _KEPT_SECONDS
+        tx.receipts.save(Receipt(key.receipt_id, key.rounded, subject, until, outcome, status, key.exact))

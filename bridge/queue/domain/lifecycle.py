@@ -1,0 +1,97 @@
+"""How a job moves from status to status, and what follows from each move."""
+
+from bridge.jobs.wire import ENDED, Outcome, Status
+from bridge.queue.domain.policies import concurrency, rate_limit
+from bridge.queue.storage.records import JobRow
+from bridge.queue.storage.transaction import Transaction
+
+# Reasons. A running job that has one of them is cancelled when its attempt ends.
+CANCELLED = "cancelled"
+CANCEL_WAITS = "cancelled: it cannot be interrupted, so it ends when its process has finished its other jobs"
+
+
+def start_at(tx: Transaction, job: JobRow, run_at: float) -> Outcome:
+    """Schedules the job, or makes it due now. Its concurrency policy may then discard it."""
+    job.run_at = run_at
+    if run_at <= tx.now:
+        return fall_due(tx, job)
+    _move(tx, job, Status.SCHEDULED, due_at=run_at)
+    tx.after_commit.next_due_in = min(tx.after_commit.next_due_in, run_at - tx.now)
+    return "created"
+
+
+def fall_due(tx: Transaction, job: JobRow) -> Outcome:
+    if job.slot and job.sheddable and concurrency.can_unblock(tx, job):
+        unblock(tx)  # jobs that are already blocked get the free slots first
+    placement = concurrency.place(tx, job) if job.slot else "ready"
+    job.sheddable = False
+    if placement == "ready" or placement == "blocked":
+        _move(tx, job, placement)
+        return "created"
+    job.reason = concurrency.REASONS[placement]
+    _move(tx, job, Status.DISCARDED)
+    tx.outcomes[job.kind, placement] += 1
+    tx.log("job_shed", job_id=job.id, kind=job.kind, outcome=placement, reason=job.reason)
+    return placement
+
+
+def retry(tx: Transaction, job: JobRow, delay: float = 0) -> None:
+    """Queues another attempt. The job gives up its concurrency slot and waits for one again."""
+    job.sheddable = False
+    _move(tx, job, Status.SCHEDULED, due_at=tx.now)
+    start_at(tx, job, tx.now + delay)
+
+
+def end(tx: Transaction, job: JobRow, status: Status, reason: str | None = None) -> None:
+    job.reason = reason
+    _move(tx, job, status)
+    tx.outcomes[job.kind, status] += 1
+
+
+def cancel(tx: Transaction, job: JobRow) -> None:
+    """A running job keeps its slot until its worker reports or its lease lapses."""
+    if job.status == Status.RUNNING:
+        job.reason = job.reason or CANCELLED
+        tx.jobs.save(job)
+    else:
+        end(tx, job, Status.CANCELLED, CANCELLED)
+
+
+def unblock(tx: Transaction) -> None:
+    for job in concurrency.next_in_line(tx):
+        _move(tx, job, Status.READY)
+
+
+def _move(tx: Transaction, job: JobRow, status: str, due_at: float | None = None) -> None:
+    """Every change of status except a claim goes through here, which keeps all the counts right."""
+    before, ended = job.status, status in ENDED
+    job.status, job.due_at, job.ended_at = status, due_at, tx.now if ended else None
+    if ended:
+        job.coalesce_key = None
+    if before:
+        tx.counts[before, job.queue, job.kind] -= 1
+        tx.jobs.save(job)
+    else:
+        tx.jobs.add(job)
+    tx.counts[status, job.queue, job.kind] += 1
+    if job.slot:
+        concurrency.recount(tx, job, before)
+    if job.rate_key and Status.READY in (before, status):
+        rate_limit.job_changed(tx, job)
+    if job.batch_id and (ended or not before or before in ENDED):
+        _recount_batch(tx, job.batch_id, before, status)
+
+
+def _recount_batch(tx: Transaction, batch_id: str, before: str, after: str) -> None:
+    batch = tx.batches.get(batch_id)
+    if batch is None or batch.ended_at is not None:
+        return  # a finished batch keeps its counts when a member is retried by hand
+    for status, change in ((before, -1), (after, 1)):
+        if status in (Status.SUCCEEDED, Status.DISCARDED):
+            batch.completed += change
+        elif status in (Status.FAILED, Status.CANCELLED):
+            batch.failed += change
+        elif status:
+            batch.pending += change
+    batch.active_at = tx.now
+    tx.batches.save(batch)

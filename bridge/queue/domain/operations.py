@@ -1,0 +1,65 @@
+"""What an operator does to jobs and queues."""
+
+from bridge.jobs.wire import ENDED, MAX_JOBS, PENDING, Status
+from bridge.queue.domain import lifecycle
+from bridge.queue.errors import ApiError
+from bridge.queue.storage import queries, retention
+from bridge.queue.storage.reading import JobFilter, View, find_jobs, get_job
+from bridge.queue.storage.records import JobRow, seq_of
+from bridge.queue.storage.transaction import Transaction
+
+_UNENDED = PENDING | {Status.RUNNING}
+
+
+def cancel(tx: Transaction, job_id: str) -> None:
+    lifecycle.cancel(tx, _lock(tx, job_id, _UNENDED, "cancelled"))
+
+
+def retry(tx: Transaction, job_id: str) -> None:
+    job = _lock(tx, job_id, ENDED - {Status.SUCCEEDED}, "retried")
+    job.failures, job.lapses, job.reason = 0, 0, None
+    lifecycle.retry(tx, job)
+
+
+def delete(tx: Transaction, job_id: str) -> View:
+    job = _lock(tx, job_id, ENDED, "deleted")
+    as_it_was = get_job(tx.sql, job_id)
+    retention.delete_jobs(tx, [job.seq])
+    return as_it_was
+
+
+def resume(tx: Transaction, queue: str) -> None:
+    tx.sql.run(queries.RESUME_QUEUE, queue=queue)
+    kinds = tx.sql.column(queries.READY_KINDS, queue=queue)
+    tx.after_commit.ready.update((queue, kind) for kind in kinds)
+
+
+def clear_some(tx: Transaction, queue: str, before: int) -> int | None:
+    """Cancels some of a queue's pending jobs. Returns how many, or None if there were none left."""
+    seqs: list[int] = []
+    # Ready jobs go last, because cancelling one would unblock a job that is about to be cancelled.
+    for status in (Status.SCHEDULED, Status.BLOCKED, Status.READY):
+        found = find_jobs(tx.sql, JobFilter(status, queue=queue), MAX_JOBS - len(seqs), before)
+        seqs += [seq for seq, _ in found]
+    pending = [job for job in tx.lock_jobs(seqs) if job.status in PENDING]
+    for job in pending:
+        lifecycle.cancel(tx, job)
+    return len(pending) if seqs else None
+
+
+def cancel_some_members(tx: Transaction, batch_id: str, before: int | None) -> int | None:
+    """Cancels some of a batch's jobs. Returns the next call's `before`, or None at the end."""
+    seqs = [seq for seq, _ in find_jobs(tx.sql, JobFilter(batch_id=batch_id), MAX_JOBS, before)]
+    for job in tx.lock_jobs(seqs):
+        if job.status in _UNENDED:
+            lifecycle.cancel(tx, job)
+    return seqs[-1] if len(seqs) == MAX_JOBS else None
+
+
+def _lock(tx: Transaction, job_id: str, allowed: frozenset[Status], action: str) -> JobRow:
+    for job in tx.lock_jobs([seq_of(job_id)]):
+        if job.id == job_id:
+            if job.status not in allowed:
+                raise ApiError(409, f"a job that is {job.status} cannot be {action}")
+            return job
+    raise ApiError(404, "no such job")

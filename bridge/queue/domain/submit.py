@@ -1,0 +1,155 @@
+"""Stores submitted jobs. Single, bulk, batch and recurring submits all come through here."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bridge.jobs.wire import Outcome
+from bridge.queue.domain import idempotency, lifecycle
+from bridge.queue.domain.policies import coalescing, concurrency, rate_limit
+from bridge.queue.domain.validation import PreparedCall
+from bridge.queue.errors import ApiError
+from bridge.queue.storage import queries
+from bridge.queue.storage.reading import statuses_of
+from bridge.queue.storage.records import JobRow, dump_policies, new_job_id, seq_of
+from bridge.queue.storage.transaction import Transaction
+
+
+class Answer(NamedTuple):
+    job_id: str
+    status: str
+    outcome: str
+
+
+def names_to_lock(calls: Sequence[PreparedCall]) -> set[str | None]:
+    return {name for c in calls for name in (c.key.receipt_id, c.request.batch_id, c.coalesce_key, c.slot)}
+
+
+def submit(tx: Transaction, calls: Sequence[PreparedCall]) -> list[Answer | ApiError]:
+    """Each call is treated as if it came alone, in order."""
+    intake = _Intake(tx, calls)
+    answers: list[Answer | ApiError] = []
+    for call in calls:
+        try:
+            answers.append(intake.take(call))
+        except ApiError as refusal:
+            answers.append(refusal)
+    return answers
+
+
+class _Intake:
+    """Locks and loads every row that the calls can touch, so that `take` needs no further query."""
+
+    def __init__(self, tx: Transaction, calls: Sequence[PreparedCall]) -> None:
+        self._tx = tx
+        tx.lock(names_to_lock(calls))
+        tx.receipts.load(call.key.receipt_id for call in calls)
+        tx.batches.load(call.request.batch_id for call in calls)
+        self._holders = coalescing.lock_holders(tx, [c.coalesce_key for c in calls if c.coalesce_key])
+        slots = {call.slot for call in calls} | {holder.slot for holder in self._holders.values()}
+        tx.lock(slots)
+        tx.slots.load(slots)
+        tx.jobs.reserve(len(calls))
+        repeated = [r.subject for c in calls if (key := c.key.receipt_id) and (r := tx.receipts.get(key))]
+        self._statuses = {job["job_id"]: job["status"] for job in statuses_of(tx.sql, repeated)}
+
+    def take(self, call: PreparedCall) -> Answer:
+        tx = self._tx
+        if receipt := idempotency.recall(tx, call.key):
+            job_id, known = receipt.subject, tx.jobs.get(seq_of(receipt.subject))
+            status = known.status if known and known.id == job_id else self._statuses.get(job_id)
+            return Answer(job_id, str(status or receipt.status), str(receipt.outcome))
+        if call.request.batch_id:
+            self._check_batch(call.request.batch_id)
+        outcome: Outcome = "coalesced"
+        if (job := self._coalesce(call)) is None:
+            job, outcome = create(tx, call)
+            if job.coalesce_key:
+                self._holders[job.coalesce_key] = job
+        idempotency.remember(tx, call.key, job.id, outcome, job.status)
+        return Answer(job.id, job.status, outcome)
+
+    def _check_batch(self, batch_id: str) -> None:
+        batch = self._tx.batches.get(batch_id)
+        if batch is None:
+            raise ApiError(422, "batch_id: no such batch")
+        if batch.ended_at is not None:
+            raise ApiError(409, "batch_id: the batch has finished")
+        if batch.reason:
+            raise ApiError(409, f"batch_id: the batch is {batch.reason}")
+        batch.active_at = self._tx.now
+        self._tx.batches.save(batch)
+
+    def _coalesce(self, call: PreparedCall) -> JobRow | None:
+        tx, policy, holder = self._tx, call.request.coalesce, self._holders.get(call.coalesce_key)
+        if policy is None or holder is None:
+            return None
+        tx.jobs.save(holder)
+        tx.after_commit.ready.add((holder.queue, holder.kind))  # a claim may have skipped the locked job
+        if holder.rate_key:
+            rate_limit.job_changed(tx, holder)
+        same_keys = call.slot in (None, holder.slot) and call.rate_key in (None, holder.rate_key)
+        if not coalescing.takes(holder, policy, call.args, same_keys):
+            return None
+        replaced = coalescing.absorb(holder, policy, call.args, call.request.job_order)
+        _record_call(tx, call, holder)
+        run_at = coalescing.start_time(holder, policy, tx.now)
+        if replaced and not same_keys:
+            _take_keys(tx, holder, call)
+            lifecycle.start_at(tx, holder, run_at)
+        elif run_at > max(holder.run_at, tx.now):
+            lifecycle.start_at(tx, holder, run_at)
+        tx.outcomes[holder.kind, "coalesced"] += 1
+        return holder
+
+
+def create(tx: Transaction, call: PreparedCall, callback_of: str | None = None) -> tuple[JobRow, Outcome]:
+    """The caller has reserved a `seq`, and has locked the call's concurrency key and batch."""
+    request, seq = call.request, tx.jobs.next_seq()
+    job = JobRow(
+        seq,
+        new_job_id(seq),
+        request.kind,
+        request.queue,
+        request.priority,
+        request.max_attempts,
+        request.retry_delay,
+        created_at=tx.now,
+        run_at=max(request.run_at.timestamp(), tx.now) if request.run_at else tx.now + request.delay,
+        batch_id=request.batch_id,
+        policies=call.policies,
+        slot=call.slot,
+        rate_key=call.rate_key,
+        sheddable=callback_of is None,
+        job_order=request.job_order,
+        size=len(call.args) + len(callback_of or ""),
+        timeout=request.timeout,
+        correlation_id=call.correlation_id,
+        callback_of=callback_of,
+        args=call.args,
+    )
+    if request.coalesce:
+        coalescing.begin(job, request.coalesce, None if callback_of else call.coalesce_key)
+    _record_call(tx, call, job)
+    return job, lifecycle.start_at(tx, job, job.run_at)
+
+
+def _record_call(tx: Transaction, call: PreparedCall, job: JobRow) -> None:
+    """Stores a call's limits and correlation id, whether it made this job or was coalesced into it."""
+    if call.slot and call.concurrency:
+        concurrency.set_limit(tx, call.slot, call.concurrency)
+    if call.rate_key and call.rate_limit:
+        rate_limit.set_limit(tx, call.rate_key, call.rate_limit)
+    if call.correlation_id:
+        tx.correlations.add((job.seq, call.correlation_id))
+
+
+def _take_keys(tx: Transaction, job: JobRow, call: PreparedCall) -> None:
+    """Moves the job to this call's concurrency and rate limit keys, and leaves it scheduled."""
+    lifecycle.start_at(tx, job, tx.now + 1)  # so it leaves its place in line under the old keys
+    old = job.policy
+    slots, rate = call.concurrency or old.concurrency, call.rate_limit or old.rate_limit
+    job.policies = dump_policies(slots, old.coalesce, rate)
+    job.rate_key = call.rate_key or job.rate_key
+    if call.slot:
+        concurrency.move_scheduled(tx, job, call.slot)
+    tx.sql.run(queries.SET_POLICIES, policies=job.policies, slot=job.slot, rate_key=job.rate_key, seq=job.seq)

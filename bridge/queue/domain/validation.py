@@ -1,0 +1,116 @@
+"""Checks what a caller sent, and adds its job's declared options, to make a `PreparedCall`."""
+
+import hashlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from bridge.errors import explain
+from bridge.jobs import groups
+from bridge.jobs.arguments import InvalidJob
+from bridge.jobs.definition import JobDefinition
+from bridge.jobs.policies import MAX_KEY_LENGTH, MAX_SECONDS, Concurrency, RateLimit
+from bridge.jobs.wire import MAX_DEPTH, JobRequest
+from bridge.queue.domain import payloads
+from bridge.queue.domain.idempotency import RequestKey
+from bridge.queue.domain.policies import coalescing, concurrency, rate_limit
+from bridge.queue.errors import ApiError
+from bridge.queue.storage.records import digest, dump_policies
+
+M = TypeVar("M", bound=BaseModel)
+Grouped = TypeVar("Grouped", Concurrency, RateLimit)
+
+_NO_KEY = RequestKey()
+_NOT_FINGERPRINTED = {"args", "idempotency_key", "job_order", "correlation_id"}
+
+
+@dataclass(frozen=True)
+class Definitions:
+    """The jobs that the queue was given with `--jobs`."""
+
+    by_kind: Mapping[str, JobDefinition]
+    any_kind: bool  # whether it also takes kinds that are not among them
+
+
+@dataclass(slots=True)
+class PreparedCall:
+    request: JobRequest
+    args: str
+    correlation_id: str | None = None
+    key: RequestKey = _NO_KEY
+    policies: str | None = None
+    concurrency: Concurrency | None = None  # these two have their `group` filled in
+    rate_limit: RateLimit | None = None
+    slot: str | None = None
+    coalesce_key: str | None = None
+    rate_key: str | None = None
+
+
+def validate(model: type[M], body: Any) -> M:
+    try:
+        return model.model_validate(body)
+    except ValidationError as error:
+        raise ApiError(422, explain(error.errors())) from None
+
+
+def prepare(sent: JobRequest, definitions: Definitions) -> PreparedCall:
+    args = payloads.encode(sent.args, "args", MAX_DEPTH - 1)
+    if sent.run_at and sent.run_at.timestamp() > time.time() + MAX_SECONDS:
+        raise ApiError(422, "run_at: more than 100 years ahead")
+    call = assemble(_declared(sent, definitions), args)
+    if sent.idempotency_key:
+        receipt_id = digest("job", sent.idempotency_key)
+        call.key = RequestKey(receipt_id, fingerprint(sent), payloads.exact_digest(sent.args))
+    return call
+
+
+def assemble(request: JobRequest, args: str) -> PreparedCall:
+    call = PreparedCall(request, args, request.correlation_id and storable(request.correlation_id))
+    if request.concurrency or request.coalesce or request.rate_limit:
+        call.concurrency = _grouped(request.concurrency, request.kind)
+        call.rate_limit = _grouped(request.rate_limit, request.kind)
+        call.policies = dump_policies(call.concurrency, request.coalesce, call.rate_limit)
+        call.slot = concurrency.slot_id(call.concurrency)
+        call.coalesce_key = coalescing.key_id(request)
+        call.rate_key = rate_limit.key_id(call.rate_limit)
+    return call
+
+
+def fingerprint(sent: JobRequest) -> str:
+    options = sent.model_dump_json(exclude=_NOT_FINGERPRINTED, exclude_defaults=True)
+    return hashlib.sha256(options.encode() + payloads.canonical(sent.args)).hexdigest()[:32]
+
+
+def storable(correlation_id: str) -> str:
+    """A correlation id only helps to find a job, so a bad one is cut or cleaned, and never refused."""
+    return correlation_id[:MAX_KEY_LENGTH].encode(errors="replace").decode().replace("\0", "?")
+
+
+def _declared(sent: JobRequest, definitions: Definitions) -> JobRequest:
+    definition = definitions.by_kind.get(sent.kind)
+    if not (definition or definitions.any_kind):
+        raise ApiError(422, "kind: no such job is declared")
+    try:
+        request = definition.apply(sent) if definition else sent
+    except InvalidJob as error:
+        raise ApiError(422, str(error)) from None
+    if definitions.by_kind and (sent.concurrency or sent.rate_limit):
+        _check_groups(sent, definitions.by_kind)
+    return request
+
+
+def _check_groups(sent: JobRequest, by_kind: Mapping[str, JobDefinition]) -> None:
+    declared = [limit for each in by_kind.values() for limit in each.limits]
+    own = by_kind[sent.kind].options if sent.kind in by_kind else {}
+    inline = {name: value for name, value in sent if name not in own}
+    for limit in groups.limits_of(sent.kind, inline):
+        if other := groups.contradicted(limit, declared):
+            problem = f"job {other.kind} declares this group's limit, so a submit cannot change it"
+            raise ApiError(422, f"{limit.option}: {problem}")
+
+
+def _grouped(policy: Grouped | None, kind: str) -> Grouped | None:
+    return policy.model_copy(update={"group": kind}) if policy and policy.group is None else policy

@@ -1,0 +1,56 @@
+"""Runs workers' calls in one transaction: it records every report first, and then makes the claims."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from bridge.jobs.wire import Status, WorkRequest
+from bridge.queue.domain import attempts
+from bridge.queue.domain.claims import Claimed, JobClaimer
+from bridge.queue.domain.consequences import apply_consequences
+from bridge.queue.domain.policies import rate_limit
+from bridge.queue.storage.reading import View
+from bridge.queue.storage.transaction import Transaction
+
+
+@dataclass(slots=True)
+class WorkCall:
+    request: WorkRequest
+    claimed: Claimed
+    reports: Sequence[attempts.AttemptReport] = ()
+
+
+@dataclass(slots=True)
+class WorkAnswer:
+    lost: list[str]
+    jobs: list[View] = field(default_factory=list)
+    next_offer_in: float = math.inf  # seconds until a rate limit may let a job start
+
+
+def work(tx: Transaction, calls: Sequence[WorkCall]) -> list[WorkAnswer]:
+    answers = [WorkAnswer(lost) for lost in attempts.record(tx, [call.reports for call in calls])]
+    claims = [
+        (call, answer)
+        for call, answer in zip(calls, answers, strict=True)
+        if call.request.claim and not call.claimed.abandoned
+    ]
+    if not claims:
+        return answers
+    apply_consequences(tx)
+    tx.before_reading(Status.READY)
+    tx.rates.flush()
+    rate_limit.offer(tx)
+    exhausted = []  # filters that found no more jobs; idle workers wake together with the same ones
+    for call, answer in claims:
+        request = call.request
+        if (request.queues, request.kinds, request.suspects) not in exhausted:
+            claim = JobClaimer(tx, request, call.claimed)
+            claim.fill()
+            answer.jobs = claim.jobs
+            if not claim.full:
+                exhausted.append((request.queues, request.kinds, claim.suspects_left))
+    if waiting := [answer for call, answer in claims if call.request.wait and not answer.jobs]:
+        next_offer_in = rate_limit.next_offer_in(tx)
+        for answer in waiting:
+            answer.next_offer_in = next_offer_in
+    return answers

@@ -1,0 +1,93 @@
+"""Runs reads and transactions for the event loop. After a commit, it wakes long polls and logs events."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Concatenate, ParamSpec, TypeVar
+
+import structlog
+from sqlalchemy import Connection
+
+from bridge.db.database import Database, DatabaseUnavailable
+from bridge.queue.storage.sql import Sql
+from bridge.queue.storage.transaction import AfterCommit, Clock, Transaction
+from bridge.queue.storage.wakeups import Wakeups
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Item = TypeVar("Item")
+Step = Callable[[Transaction], None]
+
+_PATIENCE = 20  # seconds, before a database that hangs counts as an outage
+_SHARDS = 64
+
+log = structlog.get_logger()
+
+
+class Store:
+    def __init__(self, database: Database, clock: Clock | None, before_commit: Step) -> None:
+        self._database, self._before_commit = database, before_commit
+        self._available = True
+        self.clock = clock
+        self.postgresql = database.engine.dialect.name == "postgresql"
+        self._shard = random.SystemRandom().randrange(_SHARDS) if self.postgresql else 0
+        self.wakeups = Wakeups(database)
+        self.on_scheduled: Callable[[float], None] = lambda seconds: None
+
+    async def read(self, query: Callable[Concatenate[Sql, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        reading = self._database.read(lambda connection: query(Sql(connection), *args, **kwargs))
+        return await self._in_time(reading)
+
+    async def write(
+        self, change: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        def run(connection: Connection) -> tuple[T, AfterCommit]:
+            return self._transact(connection, lambda tx: change(tx, *args, **kwargs))
+
+        return self._publish(*await self._in_time(self._database.write(run)))
+
+    def grouped(
+        self, change: Callable[[Transaction, Sequence[Item]], Sequence[T]]
+    ) -> Callable[[Item], Awaitable[T]]:
+        """Returns a function that writes one item. Callers that arrive together share a transaction."""
+
+        def run(connection: Connection, items: list[Item]) -> list[tuple[T, AfterCommit | None]]:
+            results, after = self._transact(connection, lambda tx: change(tx, items))
+            return [(result, None if number else after) for number, result in enumerate(results)]
+
+        async def write(item: Item) -> T:
+            return self._publish(*await self._in_time(self._database.write_grouped(run, item)))
+
+        return write
+
+    def _transact(self, connection: Connection, change: Callable[[Transaction], T]) -> tuple[T, AfterCommit]:
+        tx = Transaction(Sql(connection), self.clock, self._shard)
+        result = change(tx)
+        self._before_commit(tx)
+        tx.flush()
+        return result, tx.after_commit
+
+    def _publish(self, result: T, after: AfterCommit | None) -> T:
+        if after:
+            if after.ready:
+                self.wakeups.wake(after.ready)
+            self.on_scheduled(after.next_due_in)
+            for event, details in after.events:
+                log.info(event, **details)
+        return result
+
+    async def _in_time(self, work: Awaitable[T]) -> T:
+        """An outage is logged when it begins and when it ends."""
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                result = await work
+        except (DatabaseUnavailable, TimeoutError) as error:
+            cause = str(error) or "the database is not answering"
+            if self._available:
+                log.error("database_unavailable", cause=cause)
+            self._available = False
+            raise DatabaseUnavailable(cause) from None
+        if not self._available:
+            log.info("database_available")
+            self._available = True
+        return result

@@ -1,0 +1,25 @@
+"""The list of jobs: filtered, searched by job or correlation id, and a page at a time."""
+
+from bridge.queue.storage import page_queries as queries
+from bridge.queue.storage.reading import JobFilter, View, find_jobs, statuses_of
+from bridge.queue.storage.records import seq_of
+from bridge.queue.storage.sql import Sql
+
+
+def read(sql: Sql, wanted: JobFilter, text: str, cursor: int | None) -> View:
+    if text:
+        seqs, reached = queries.search(sql, queries.BY_CORRELATION_ID, text, wanted, cursor)
+        if statuses_of(sql, [text]):  # a job's id may also be the correlation id of the jobs it submitted
+            itself, _ = queries.search(sql, queries.BY_SEQ, seq_of(text), wanted, cursor)
+            seqs = sorted({*seqs, *itself}, reverse=True)
+    elif wanted.batch_id:
+        seqs, reached = queries.search(sql, queries.BY_BATCH, wanted.batch_id, wanted, cursor)
+    else:
+        seqs, reached = [seq for seq, _ in find_jobs(sql, wanted, queries.PAGE_SIZE + 1, cursor)], None
+    lanes = sql.rows(queries.LANES_IN_USE)
+    return {
+        "jobs": sql.dicts(queries.JOB_SUMMARIES, seqs=seqs[: queries.PAGE_SIZE]),
+        "next_cursor": seqs[queries.PAGE_SIZE - 1] if len(seqs) > queries.PAGE_SIZE else reached,
+        "queues": sorted({queue for queue, _ in lanes}),
+        "kinds": sorted({kind for _, kind in lanes}),
+    }

@@ -1,0 +1,67 @@
+// The overview.
+
+import { clearQueue, togglePause } from "./actions.js";
+import { chart, total } from "./chart.js";
+import { h } from "./dom.js";
+import { capital, duration, number } from "./format.js";
+import { PENDING, STATUSES, address, badge, button, empty, heading, link, muted, panel, table, time } from "./parts.js";
+
+const SAVINGS = [
+  ["coalesced", "Calls coalesced"],
+  ["discarded", "Discarded by on_conflict"],
+  ["dropped", "Dropped at max_blocked"],
+];
+
+export const overview = (data) => [
+  heading("Overview", h("p", { class: "oldest" }, muted("Oldest waiting job: "), age(data.oldest, data.now) ?? "none")),
+  h("div", { class: "tiles" }, STATUSES.map((status) => tile(status, data.jobs[status]))),
+  panel("Last hour", chart(data.minutes)),
+  panel("Queues", queues(data), leftOut(data.queues, data.queue_count)),
+  h("div", { class: "pair" },
+    panel("Live workers", workers(data), leftOut(data.workers, data.worker_count)),
+    panel("Runs that policies avoided", savings(data))),
+];
+
+const age = (job, now) => job && link(`#/jobs/${job.job_id}`, duration(Math.floor(now - job.created_at)));
+const leftOut = (shown, all) => all > shown.length && h("p", { class: "note" }, `Showing ${shown.length} of ${number(all)}.`);
+
+const tile = (status, jobs) =>
+  h("a", { href: address("jobs", { status }), class: jobs ? "tile" : "tile none" },
+    h("span", { class: `dot ${status}` }, capital(status)), " ", h("strong", {}, number(jobs)));
+
+function queues({ queues, now }) {
+  if (!queues.length) return empty("No jobs yet. A queue appears here with its first job.");
+  const counted = (status) => ({ name, jobs }) =>
+    jobs[status] ? link(address("jobs", { queue: name, status }), number(jobs[status])) : muted("0");
+  return h("div", { class: "queues" }, table(queues, (queue) => queue.name, [
+    ["Queue", ({ name, paused }) => [link(address("jobs", { queue: name }), name), " ", paused && badge("paused")]],
+    ...STATUSES.map((status) => [capital(status), counted(status), "number"]),
+    ["Oldest", (queue) => age(queue.oldest, now) ?? muted("–"), "number"],
+    ["Actions", controls, "controls"],
+  ]));
+}
+
+function controls(queue) {
+  const { name, jobs, paused } = queue, toggle = paused ? "Resume" : "Pause";
+  const pending = PENDING.reduce((sum, status) => sum + jobs[status], 0);
+  return [
+    button(toggle, () => togglePause(queue), { "aria-label": `${toggle} ${name}`, "data-key": "toggle" }),
+    button("Clear", () => clearQueue(name, pending), { "aria-label": `Clear ${name}`, disabled: !pending }),
+  ];
+}
+
+function workers({ workers, now }) {
+  if (!workers.length) return empty("No worker has called in the last minute.");
+  return table(workers, (worker) => worker.name, [
+    ["Worker", ({ name }) => name],
+    ["Running", ({ running }) => (running === null ? muted("–") : number(running)), "number"],
+    ["Last seen", ({ seen_at }) => time(seen_at ?? now, now), "number"],
+  ]);
+}
+
+const savings = ({ minutes, ever }) =>
+  table(SAVINGS, ([outcome]) => outcome, [
+    ["Cause", ([, title]) => title],
+    ["Last hour", ([outcome]) => number(total(minutes, outcome)), "number"],
+    ["All time", ([outcome]) => number(ever[outcome] ?? 0), "number"],
+  ]);

@@ -1,0 +1,64 @@
+"""Why a pending job has not started."""
+
+import orjson
+
+from bridge.jobs.wire import PENDING, Status
+from bridge.queue.storage import page_queries as queries
+from bridge.queue.storage.reading import View, paused_queues
+from bridge.queue.storage.records import parse_policies
+from bridge.queue.storage.sql import Sql
+
+_MOST_HOLDERS = 10
+
+
+def causes(sql: Sql, job: View, now: float) -> list[View]:
+    if job["status"] not in PENDING:
+        return []
+    paused = [{"cause": "paused"}] if job["queue"] in paused_queues(sql) else []
+    if job["status"] == Status.SCHEDULED:
+        return [{"cause": _delay_cause(job, now), "until": job["due_at"]}, *paused]
+    if job["status"] == Status.BLOCKED:
+        return _concurrency(sql, job) + paused
+    return _rate_limit(sql, job, now) + paused or [{"cause": "worker"}]
+
+
+def holders(sql: Sql, slots: list[str], most: int) -> dict[str, list[View]]:
+    """The jobs that hold each of these concurrency keys, running ones first."""
+    found: dict[str, list[View]] = {slot: [] for slot in slots}
+    for status in ("running", "ready"):
+        for job in sql.dicts(queries.SLOT_HOLDERS, slots=slots, status=status, most=most):
+            found[job.pop("slot")].append(job)
+    return {slot: jobs[:most] for slot, jobs in found.items()}
+
+
+def _delay_cause(job: View, now: float) -> str:
+    if job["attempt"]:
+        return "retry"
+    policy = parse_policies(job["policies"]).coalesce
+    return "debounce" if policy and policy.debounce and job["due_at"] <= now + policy.debounce else "delay"
+
+
+def _concurrency(sql: Sql, job: View) -> list[View]:
+    [held_by] = holders(sql, [job["slot"]], _MOST_HOLDERS).values()
+    line = {"holders": held_by, **queries.place_in_line(sql, job, queries.IN_ITS_SLOT)}
+    return [{"cause": "concurrency", **slot, **line} for slot in sql.dicts(queries.SLOT, slot=job["slot"])]
+
+
+def _rate_limit(sql: Sql, job: View, now: float) -> list[View]:
+    for rate in sql.dicts(queries.RATE, id=job["rate_key"]):
+        place = queries.place_in_line(sql, job, queries.IN_ITS_LANE)
+        until = _earliest_start(orjson.loads(rate.pop("starts")), rate, place["ahead"], now)
+        if until > now:
+            return [{"cause": "rate_limit", "until": until, **rate, **place}]
+    return []
+
+
+def _earliest_start(starts: list[tuple[float, int]], rate: View, ahead: int, now: float) -> float:
+    """A job can start `per` seconds after the job that is `limit` places ahead of it started."""
+    per: float = rate["per"]
+    windows, place = divmod(ahead, int(rate["limit"]))
+    back = rate["limit"] - place
+    for at, count in reversed(starts):
+        if (back := back - count) <= 0:
+            return max(at + per, now) + windows * per
+    return now + windows * per

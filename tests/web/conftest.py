@@ -1,0 +1,52 @@
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.support.processes import require
+from tests.support.queue import Clock, RunningQueue
+from tests.web.tab import Tab
+
+# The browser talks to the test's own server and to nothing else.
+_FLAGS = (
+    "--no-sandbox",
+    "--no-proxy-server",
+    "--no-pings",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-domain-reliability",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+)
+
+
+@pytest.fixture
+def queue(database_url):
+    with RunningQueue(database_url, clock=Clock()) as running:
+        yield running
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/queue.db"
+
+
+@pytest.fixture
+def service(sqlite_url):
+    """For tests of the browser's part, which is the same on either database."""
+    with RunningQueue(sqlite_url, clock=Clock()) as running:
+        yield running
+
+
+# Not for the session: Playwright keeps an event loop running, which would be in the way of async tests.
+@pytest.fixture(scope="package")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=require("chromium"), args=_FLAGS)
+
+
+@pytest.fixture
+def tab(browser):
+    with browser.new_context(viewport={"width": 1200, "height": 600}) as context:
+        opened = Tab(context.new_page())
+        yield opened
+        opened.page.close()
+    assert opened.errors == []

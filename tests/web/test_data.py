@@ -1,0 +1,193 @@
+"""What the views are given, on both databases."""
+
+from bridge.jobs.definition import JobDefinition
+from bridge.queue.storage import page_queries
+from bridge.web import overview
+from tests.support.queue import Clock, RunningQueue, ids
+
+
+def found(queue, /, **query):
+    return ids(queue.read("/page/jobs", **query)["jobs"])
+
+
+def causes(queue, job_id):
+    return queue.read(f"/page/jobs/{job_id}")["waiting"]
+
+
+def test_overview_counts_and_finds_the_oldest_waiting_job(queue, monkeypatch):
+    assert queue.read("/page/overview")["oldest"] is None
+    start = queue.clock.now
+    queue.add(queue="a", delay=999)
+    queue.add(queue="b", concurrency={})
+    blocked = queue.add(queue="b", concurrency={})
+    queue.take()
+    queue.advance(5)
+    ready = queue.add(queue="a", kind="other")
+    queue.post("/v1/queues/c/pause")
+
+    data = queue.read("/page/overview")
+    assert (data["now"], data["oldest"]) == (start + 5, {"job_id": blocked, "created_at": start})
+    assert data["jobs"] == queue.read("/v1/stats")["jobs"]
+    assert [(q["name"], q["paused"], q["oldest"] and q["oldest"]["job_id"]) for q in data["queues"]] == [
+        ("a", False, ready),
+        ("b", False, blocked),
+        ("c", True, None),
+    ]
+
+    monkeypatch.setattr(overview, "_MOST_ROWS", 2)
+    data = queue.read("/page/overview")
+    assert ([q["name"] for q in data["queues"]], data["queue_count"]) == (["a", "c"], 3)
+
+
+def test_overview_has_the_last_hour_the_savings_and_the_live_workers(queue):
+    queue.bulk([{"coalesce": {}}] * 3)
+    queue.run_next(worker="gone")
+    queue.run(queue.service.timer.note_workers())
+    queue.advance(3600)
+    queue.bulk([{"concurrency": {"on_conflict": "discard"}}] * 2)
+    queue.fail(queue.take(), retry=False)
+    queue.add()
+    queue.take(worker="busy", lease=600)
+    queue.run(queue.service.timer.note_workers())
+    queue.advance(120)
+    queue.work(worker="idle")
+    queue.run(queue.service.timer.note_workers())
+
+    data, now = queue.read("/page/overview"), queue.clock.now
+    assert [minute["at"] for minute in data["minutes"]] == [now - 60 * n for n in range(59, -1, -1)]
+    assert [m for m in data["minutes"] if len(m) > 1] == [{"at": now - 120, "failed": 1, "discarded": 1}]
+    assert data["ever"] == {"coalesced": 2, "succeeded": 1, "failed": 1, "discarded": 1}
+    assert data["workers"] == [
+        {"name": "busy", "seen_at": now - 120, "running": 1},
+        {"name": "idle", "seen_at": now, "running": 0},
+    ]
+
+
+def test_jobs_are_filtered_paged_and_searched(queue):
+    many = ids(queue.bulk([{"queue": "bulk"}] * 51))
+    holder = queue.add(kind="other", coalesce={}, headers={"X-Correlation-Id": "first"})
+    queue.submit(kind="other", coalesce={}, headers={"X-Correlation-Id": "it%27s%20100%25"})
+    child = queue.add(delay=9, headers={"X-Correlation-Id": holder})
+
+    page = queue.read("/page/jobs", queue="bulk")
+    assert (page["queues"], page["kinds"]) == (["bulk", "default"], ["other", "task"])
+    assert ids(page["jobs"]) == many[:0:-1]
+    assert found(queue, queue="bulk", cursor=page["next_cursor"]) == many[:1]
+    assert found(queue, status="scheduled") == [child]
+    assert found(queue, search="first") == found(queue, search="it's 100%") == [holder]
+    assert found(queue, search=holder) == [child, holder]
+    assert found(queue, search=holder, kind="other") == [holder]
+    for nothing in ("%", "\0", "x" * 2000, "0" * 20 + holder[20:]):
+        assert found(queue, search=nothing) == []
+    assert "status" in queue.expect(422, "GET", "/page/jobs?status=odd")["detail"]
+
+
+def test_a_huge_batch_is_looked_through_in_parts(queue, monkeypatch):
+    monkeypatch.setattr(page_queries, "_REACH", 3)
+    members = [{"kind": kind} for kind in "abaaab"]
+    batch_id = queue.expect(202, "POST", "/v1/batches", {"jobs": members})["batch_id"]
+    queue.add(kind="b")
+
+    first = queue.read("/page/jobs", batch_id=batch_id, kind="b")
+    second = queue.read("/page/jobs", batch_id=batch_id, kind="b", cursor=first["next_cursor"])
+    assert ids(second["jobs"] + first["jobs"]) == ids(queue.jobs(batch_id=batch_id, kind="b"))
+    assert (len(first["jobs"]), second["next_cursor"]) == (1, None)
+
+
+def test_a_job_has_its_json_as_text_and_every_error(queue):
+    for number in (12345678901234567890, 2):
+        job_id = queue.submit(args={"n": number}, retry_delay=0, coalesce={"mode": "collect"})["job_id"]
+    queue.fail(queue.take(worker="w1"), error="first\0")
+    queue.fail(queue.take(worker="w2"), error=None)
+    queue.finish(queue.take(), result="é" * 200_000)
+
+    data = queue.read(f"/page/jobs/{job_id}")
+    assert data["args"] == {"text": '{"n":12345678901234567890}', "cut": False}
+    assert data["calls"]["text"] == '[{"n":12345678901234567890},{"n":2}]'
+    assert data["result"] == {"text": '"' + "é" * 19_999, "cut": True}
+    errors = [(error["attempt"], error["worker"], error["error"]) for error in data["errors"]]
+    assert errors == [(2, "w2", None), (1, "w1", "first\0")]
+    assert (data["attempt"], data["waiting"]) == (3, [])
+    assert queue.read("/page/jobs")["jobs"][0]["args"] is None
+    queue.expect(404, "GET", f"/page/jobs/{'0' * 20}{job_id[20:]}")
+
+
+def test_a_job_waits_for_a_time_a_worker_or_a_paused_queue(queue):
+    now, failing = queue.clock.now, queue.add(retry_delay=10)
+    assert causes(queue, failing) == [{"cause": "worker"}]
+    queue.fail(queue.take())
+    [retry] = causes(queue, failing)
+    assert retry["cause"] == "retry" and now + 5 <= retry["until"] <= now + 10
+    assert causes(queue, queue.add(coalesce={"debounce": 30})) == [{"cause": "debounce", "until": now + 30}]
+    delayed = queue.add(delay=60, coalesce={"key": "late", "debounce": 30})
+    queue.post("/v1/queues/default/pause")
+    assert causes(queue, delayed) == [{"cause": "delay", "until": now + 60}, {"cause": "paused"}]
+    assert causes(queue, queue.add()) == [{"cause": "paused"}]
+
+
+def test_a_blocked_job_and_the_busiest_keys_name_the_holders(queue, monkeypatch):
+    line = ids(queue.bulk([{"concurrency": {"key": "hot", "limit": 2}}] * 5))
+    queue.bulk([{"concurrency": {"key": key}} for key in ("warm", "warm", "free")])
+    queue.take()
+
+    [why] = causes(queue, line[-1])
+    assert [(job["job_id"], job["status"]) for job in why["holders"]] == [
+        (line[0], "running"),
+        (line[1], "ready"),
+    ]
+    assert (why["group"], why["key"], why["limit"], why["ahead"]) == ("task", "hot", 2, 2)
+    keys = queue.read("/page/keys")["keys"]
+    assert [(key["key"], key["blocked"]) for key in keys] == [("hot", 3), ("warm", 1)]
+    assert keys[0]["holders"] == why["holders"]
+
+    monkeypatch.setattr(page_queries, "_MOST_AHEAD", 1)
+    assert [(why["ahead"], why["or_more"]) for why in causes(queue, line[-1])] == [(1, True)]
+
+
+def test_a_rate_limited_job_starts_when_it_was_said_to(queue):
+    line = ids(queue.bulk([{"rate_limit": {"limit": 2, "per": 60}}] * 5))
+    assert causes(queue, line[1]) == [{"cause": "worker"}]
+    start = queue.clock.now
+    queue.run_next()
+    queue.advance(10)
+    queue.run_next()
+
+    promised = [causes(queue, job_id)[0]["until"] for job_id in line[2:]]
+    assert promised == [start + 60, start + 70, start + 120]
+    for job_id, until in zip(line[2:], promised, strict=True):
+        queue.advance(until - queue.clock.now - 1)
+        assert queue.claim() == []
+        queue.advance(1)
+        assert ids(queue.claim(lease=600)) == [job_id]
+
+
+def test_batches_and_recurring_jobs_are_listed(database_url):
+    jobs = {"report": JobDefinition(lambda: None, "0 9 * * *", kind="report")}
+    with RunningQueue(database_url, clock=Clock(), jobs=jobs) as queue:
+        sent = {"jobs": [{"kind": "report"}] * 2, "metadata": {"n": 12345678901234567890}}
+        queue.expect(202, "POST", "/v1/batches", sent)
+        queue.run_next()
+
+        [batch] = queue.read("/page/batches")["batches"]
+        assert (batch["progress_percentage"], batch["metadata"]) == (50, '{"n":12345678901234567890}')
+        assert queue.read("/page/batches", status="failed")["batches"] == []
+        nine_o_clock = queue.clock.now + 3600
+        assert queue.read("/page/recurring")["recurring"] == [
+            {"kind": "report", "cron": "0 9 * * *", "timezone": "UTC", "next_at": nine_o_clock}
+        ]
+
+
+def test_batches_are_paged_within_a_status(queue, monkeypatch):
+    monkeypatch.setattr(page_queries, "PAGE_SIZE", 2)
+    made = [
+        queue.expect(202, "POST", "/v1/batches", {"jobs": [], "open": n != 2})["batch_id"] for n in range(4)
+    ]
+
+    first = queue.read("/page/batches", status="open")
+    second = queue.read("/page/batches", status="open", cursor=first["next_cursor"])
+    assert [batch["batch_id"] for batch in first["batches"] + second["batches"]] == [
+        made[3],
+        made[1],
+        made[0],
+    ]
+    assert second["next_cursor"] is None
