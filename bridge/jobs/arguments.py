@@ -49,14 +49,14 @@ class Arguments:
         self._validator = adapter.validator
         self.needs_exact_numbers = decimals.occur_in(adapter.core_schema)
 
-    def convert(self, args: Values) -> dict[str, Any]:
+    def convert(self, args: Values, spell: Callable[[float], str] = decimals.as_sent) -> dict[str, Any]:
         """The keywords to call the function with: of the annotated types, with defaults.
 
         If `needs_exact_numbers`, `args` must come from `exact.loads`, so that a Decimal keeps its digits.
         """
         try:
             if self.needs_exact_numbers:
-                args = decimals.restore(args, self._validator.validate_python)
+                args = decimals.restore(args, self._validator.validate_python, spell)
             values: dict[str, Any] = self._validator.validate_python(args)
         except ValidationError as error:
             raise InvalidJob(explain(error.errors(), lambda loc: ["args", *loc], hide=_QUOTING)) from None

@@ -6,7 +6,7 @@ validation notes which numbers are asked for their text, and the real one is giv
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from decimal import Decimal
+from decimal import Context, Decimal
 from typing import Any, Self
 
 from bridge.jobs.exact import ExactFloat, LongInteger
@@ -30,13 +30,25 @@ def occur_in(schema: Any) -> bool:
     return isinstance(schema, list | tuple) and any(map(occur_in, schema))
 
 
-def restore(args: Any, validate: Callable[[Any], dict[str, Any]]) -> Any:
+def as_sent(number: float) -> str:
+    return number.text if isinstance(number, ExactFloat) else repr(number)
+
+
+def shortest(number: float) -> str:
+    """The same for equal numbers, such as 10.5 and 10.50."""
+    sent = as_sent(number)
+    if Decimal(sent) == Decimal(repr(number)):
+        return repr(number)
+    return str(Decimal(sent).normalize(Context(prec=len(sent))))
+
+
+def restore(args: Any, validate: Callable[[Any], dict[str, Any]], spell: Callable[[float], str]) -> Any:
     """`args` from `exact.loads`, with a Decimal wherever `validate` wants one and plain numbers elsewhere."""
     probes: list[_Probe] = []
 
     def probe(number: float) -> _Probe:
         probes.append(_Probe(number))
-        probes[-1].text = number.text if isinstance(number, ExactFloat) else repr(number)
+        probes[-1].text = spell(number)
         return probes[-1]
 
     trial = _map_floats(args, probe)

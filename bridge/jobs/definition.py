@@ -14,7 +14,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import ValidationError
 
 from bridge.errors import BridgeError, explain
-from bridge.jobs import decorators, groups
+from bridge.jobs import decimals, decorators, groups
 from bridge.jobs.arguments import Arguments, InvalidJob, Values
 from bridge.jobs.modules import import_from, locate
 from bridge.jobs.policies import MAX_KEY_LENGTH, Coalesce, Concurrency, RateLimit
@@ -126,7 +126,7 @@ class JobDefinition:
 
     def apply(self, request: JobRequest) -> JobRequest:
         """The request with the declared options filled in. Raises `InvalidJob`."""
-        values = self.arguments.convert(request.args)
+        values = self.arguments.convert(request.args, decimals.shortest)  # equal amounts must make one key
         if not self.options:
             return request
         options = self.options | {name: self._policy(name, values) for name in self._key_makers}

@@ -163,6 +163,9 @@ class Job(BaseModel):
     max_attempts: int
     timeout: float | None
     has_concurrency_limit: bool = Field(False, description="Its worker must stop it before its lease lapses.")
+    has_rate_limit: bool = Field(
+        False, description="Its start is counted at the claim, so it must be prompt."
+    )
     suspect: bool = Field(False, description="A process died with this job in it, so it should run alone.")
     created_at: datetime
     run_at: datetime = Field(description="When it is due, or when it last became due.")
@@ -212,6 +215,10 @@ class Crashed(AttemptId):
     error: str = "the process that ran it died"
 
 
+class Unstarted(AttemptId):
+    started_at: AwareDatetime = Field(description="The job's, since the next claim gets the same `attempt`.")
+
+
 class Renewal(AttemptId):
     stuck: bool = Field(False, description="It was named in `lost`, and cannot be stopped yet.")
 
@@ -229,6 +236,7 @@ class WorkRequest(_Body):
     finished: list[Finished] = Field(default_factory=list)
     crashed: list[Crashed] = Field(default_factory=list)
     release: list[AttemptId] = Field(default_factory=list)
+    unstarted: list[Unstarted] = Field(default_factory=list)
     renew: list[Renewal] = Field(default_factory=list)
     declared: dict[Name, list[Name]] | None = Field(None, description="By kind, the options on its `@job`.")
 

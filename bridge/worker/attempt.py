@@ -26,7 +26,7 @@ class ClaimedJob(Struct):
     has_concurrency_limit: bool
     suspect: bool
     error: str | None
-    has_rate_limit: bool = False
+    has_rate_limit: bool
 
 
 @dataclass(eq=False, slots=True)

@@ -191,3 +191,15 @@ def test_a_long_suspect_from_a_crash_lets_the_next_one_start(queue, work, trail)
     work(stall_limit=1)
     reaches(queue, short, "succeeded")
     assert queue.status(long) == "running"
+
+
+def test_jobs_that_were_held_up_do_not_start_faster_than_their_rate_limit(queue, work, trail):
+    trail.open("open")
+    work(stall_notice=60)  # so that they are sent to the blocked loop
+    trail.started(queue.add(kind="blocking"))
+    jobs = [queue.add(kind="awaited", args={"gate": "open"}, rate_limit={"limit": 1}) for _ in range(3)]
+    reaches(queue, jobs[-1], "running")
+    trail.open()
+    assert {job["attempt"] for job in all_succeed(queue, jobs)} == {1}
+    first, second, third = (note.at for note in trail("start", *jobs))
+    assert min(second - first, third - second) > 0.5

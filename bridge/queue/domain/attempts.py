@@ -11,14 +11,18 @@ from bridge.jobs.policies import MAX_SECONDS
 from bridge.jobs.wire import Crashed, Finished, Status, WorkRequest
 from bridge.queue.domain import lifecycle, payloads
 from bridge.queue.domain.claims import Claimed
+from bridge.queue.domain.policies import rate_limit
 from bridge.queue.storage.records import JobRow, seq_of
 from bridge.queue.storage.transaction import Transaction
 
 _MAX_LAPSES = 3  # after its first lapse or crash a job is a suspect, and runs alone in its process
 _NO_RETRY = "retry: the job raised PermanentError or its worker asked for no retry, so it is not retried"
 _LONGEST_ERROR = 16_384
+_TIME_PRECISION = 1e-5  # JSON carries times to the microsecond
 _LONGEST_POSTPONEMENT = 15  # seconds
-_Event = Literal["succeeded", "failed", "failed_for_good", "postponed", "crashed", "released", "renewed"]
+_Event = Literal[
+    "succeeded", "failed", "failed_for_good", "postponed", "crashed", "released", "unstarted", "renewed"
+]
 
 
 @dataclass(slots=True)
@@ -32,6 +36,7 @@ class AttemptReport:
     suspect: bool = False
     lease: float = 0
     stuck: bool = False
+    started_at: float = 0
 
 
 def reports_in(request: WorkRequest) -> list[AttemptReport]:
@@ -39,6 +44,8 @@ def reports_in(request: WorkRequest) -> list[AttemptReport]:
     for n, each in enumerate(request.crashed):
         reports.append(AttemptReport(each.job_id, each.attempt, "crashed", _error_of(f"crashed.{n}", each)))
     reports += [AttemptReport(each.job_id, each.attempt, "released") for each in request.release]
+    for u in request.unstarted:
+        reports.append(AttemptReport(u.job_id, u.attempt, "unstarted", started_at=u.started_at.timestamp()))
     for r in request.renew:
         reports.append(AttemptReport(r.job_id, r.attempt, "renewed", lease=request.lease, stuck=r.stuck))
     return reports
@@ -77,10 +84,15 @@ def undo_claims(tx: Transaction, calls: Sequence[Claimed]) -> None:
     claims = {(job_id, call.worker, started_at) for call in calls for job_id, started_at in call.jobs}
     for job in tx.lock_jobs([seq_of(job_id) for job_id, _, _ in claims]):
         if job.status == Status.RUNNING and (job.id, job.worker, job.started_at) in claims:
-            job.attempt -= 1
-            job.worker = job.started_at = None
-            if not _end_if_cancelled(tx, job):
-                lifecycle.retry(tx, job)
+            _undo_claim(tx, job)
+
+
+def _undo_claim(tx: Transaction, job: JobRow) -> None:
+    rate_limit.forget_start(tx, job)
+    job.attempt -= 1
+    job.worker = job.started_at = None
+    if not _end_if_cancelled(tx, job):
+        lifecycle.retry(tx, job)
 
 
 def _record(tx: Transaction, job: JobRow | None, report: AttemptReport) -> bool:
@@ -90,6 +102,10 @@ def _record(tx: Transaction, job: JobRow | None, report: AttemptReport) -> bool:
         return report.event != "renewed" and job.worker is not None and job.status != Status.CANCELLED
     if report.event == "renewed":
         return _renew(tx, job, report)
+    if report.event == "unstarted":
+        if abs((job.started_at or 0) - report.started_at) < _TIME_PRECISION:
+            _undo_claim(tx, job)
+        return True
     if _end_if_cancelled(tx, job):
         return False
     match report.event:

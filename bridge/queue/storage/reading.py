@@ -19,8 +19,8 @@ from bridge.queue.storage.tables import columns_of
 View = dict[str, Any]  # for orjson: stored JSON stays a `Fragment` and is never parsed
 
 JOB_VIEW = """id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type,
-    reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, lapses,
-    created_at, run_at, started_at, ended_at"""
+    reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot,
+    rate_key, lapses, created_at, run_at, started_at, ended_at"""
 _BATCH_VIEW = f"""
     SELECT {", ".join(columns_of(BatchRow))}, (SELECT metadata FROM queue_batch_details WHERE id = batch.id)
     FROM queue_batches batch"""
@@ -35,7 +35,7 @@ def _time(seconds: float | None) -> datetime | None:
 def job_view(row: Row) -> View:
     job_id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type, *rest = row
     reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, *rest = rest
-    lapses, created, run, started, ended = rest
+    rate_key, lapses, created, run, started, ended = rest
     return {
         "job_id": job_id,
         "kind": kind,
@@ -55,6 +55,7 @@ def job_view(row: Row) -> View:
         "max_attempts": max_attempts,
         "timeout": timeout,
         "has_concurrency_limit": slot is not None,
+        "has_rate_limit": rate_key is not None,
         "suspect": lapses > 0,
         "created_at": _time(created),
         "run_at": _time(run),

@@ -100,12 +100,12 @@ def test_another_kind_cannot_change_a_declared_groups_limit(start):
     queue.add(concurrency={"group": "api", "limit": 100})
 
 
-def test_a_decimal_is_checked_and_keyed_by_all_its_digits(start):
+def test_a_decimal_is_checked_and_keyed_by_its_exact_value(start):
     def pay(total: Decimal): ...
 
     queue = start(jobs={"pay": JobDefinition(pay, kind="pay", concurrency=Concurrency(key="{total}"))})
-    totals = ["10.50", "12345678901234567.88", "12345678901234567.89"]
-    for total in totals:
+    totals = ["10.5", "12345678901234567.88", "12345678901234567.89"]
+    for total in [*totals, "10.50", "12345678901234567.890"]:
         queue.expect(202, "POST", "/v1/jobs", b'{"kind": "pay", "args": {"total": %s}}' % total.encode())
     assert sorted(key for (key,) in queue.sql('SELECT "key" FROM queue_slots')) == totals
 

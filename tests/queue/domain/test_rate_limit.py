@@ -91,3 +91,14 @@ def test_a_suspect_that_no_worker_can_take_holds_up_no_other_job_of_its_key(queu
     assert queue.take(suspects=0)["job_id"] == other
     queue.advance(10)
     assert queue.take()["job_id"] == suspect
+
+
+def test_a_claim_that_never_started_is_undone_once_and_gives_its_start_back(queue):
+    first, _ = (queue.add(rate_limit={"limit": 1, "per": 3600}) for _ in range(2))
+    job = queue.take()
+    unstarted = [{name: job[name] for name in ("job_id", "attempt", "started_at")}]
+    queue.advance(5)
+    [again] = queue.claim(unstarted=unstarted)
+    assert (again["job_id"], again["attempt"], again["has_rate_limit"]) == (first, 1, True)
+    assert queue.claim(unstarted=unstarted) == []
+    assert queue.status(first) == "running"

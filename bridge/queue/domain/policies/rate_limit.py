@@ -37,6 +37,21 @@ def job_changed(tx: Transaction, job: JobRow) -> None:
     tx.rate_changes.setdefault(job.rate_key, (job.policy.rate_limit, False))
 
 
+def forget_start(tx: Transaction, job: JobRow) -> None:
+    """Gives back the start of a job that was claimed and never run, if that is still in the log."""
+    if not (job.rate_key and job.started_at):
+        return
+    tx.lock_rates([job.rate_key])
+    if rate := tx.rates.get(job.rate_key):
+        starts = _recent(rate, tx.now)
+        for place, (at, count) in enumerate(starts):
+            if 0 <= at - job.started_at <= rate.per / _STEPS:
+                starts[place : place + 1] = [(at, count - 1)] if count > 1 else []
+                rate.starts = orjson.dumps(starts).decode()
+                tx.rates.save(rate)
+                return
+
+
 def plan_offers(tx: Transaction) -> None:
     if tx.rate_changes:
         tx.lock_rates(tx.rate_changes)
