@@ -1,1 +1,1 @@
-"""What the operators' commands do. Each gives plain values, which `bridge.cli` prints."""
+"""The logic of the operators' commands. It returns plain values and prints nothing."""

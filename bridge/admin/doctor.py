@@ -4,125 +4,110 @@ import asyncio
 import os
 import secrets
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
+from typing import Literal
 
 import httpx
 
-from bridge.admin.asking import ask
-from bridge.admin.deployment import (
-    existing_ledger,
-    ledger_file,
-    ledger_name,
-    not_shared,
-    read_deployment,
-)
-from bridge.admin.entity import Entity, Undescribed, describe
+from bridge.admin import bridge_state
+from bridge.admin.entity_properties import EntityProperties, PropertiesUnavailable, read_entity_properties
 from bridge.admin.peeking import Peeker
-from bridge.admin.times import span
+from bridge.admin.target_queries import call_target
+from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus, SessionMismatch
 from bridge.drain.settings import BridgeSettings
 from bridge.drain.verdict import Reply
 from bridge.errors import BridgeError
 
-_FEWEST_DELIVERIES = 5  # an outage costs two
+_FEWEST_DELIVERIES = 5  # an outage can use up two of a message's deliveries
 _FOR_EVER_DAYS = 36500
 
-
-class Result(StrEnum):
-    OK = "ok"
-    WARNING = "warning"
-    UNKNOWN = "unknown"
-    FAILED = "failed"
+Result = Literal["ok", "warning", "unknown", "failed"]
 
 
 @dataclass(frozen=True)
-class Check:
+class Finding:
     name: str
     result: Result
     detail: str
 
 
-async def examine() -> list[Check]:
+async def run_checks() -> list[Finding]:
     try:
         settings = BridgeSettings.load()
     except BridgeError as error:
-        return [Check("settings", Result.FAILED, str(error))]
+        return [Finding("settings", "failed", str(error))]
     pace = f"{settings.max_messages} messages every {settings.tick_seconds:g} s"
     pace = "with catch-up" if settings.catch_up else f"at most {pace}"
     bus, database, target = await asyncio.gather(
         _check_bus(settings), _check_database(settings), _check_target(settings)
     )
-    return [Check("settings", Result.OK, f"drains {settings.scope}, {pace}"), *bus, *database, target]
+    return [Finding("settings", "ok", f"drains {settings.scope}, {pace}"), *bus, *database, target]
 
 
-async def _check_bus(settings: BridgeSettings) -> list[Check]:
+async def _check_bus(settings: BridgeSettings) -> list[Finding]:
     async with Bus(settings) as bus:
         try:
             async with Peeker(bus, dead_letters=True):
                 pass
         except BridgeError as error:
-            unasked = Check("entity", Result.UNKNOWN, "needs a connection")
-            return [Check("credentials", Result.FAILED, str(error)), unasked]
-        checks = [Check("credentials", Result.OK, "Listen is granted"), await _check_sessions(bus)]
+            unasked = Finding("entity", "unknown", "needs a connection")
+            return [Finding("credentials", "failed", str(error)), unasked]
+        checks = [Finding("credentials", "ok", "Listen is granted"), await _check_sessions(bus)]
         try:
-            return checks + judge_entity(await describe(bus))
-        except Undescribed as lack:
-            detail = f"seeing whether expired messages are dropped {lack}"
-            return [*checks, Check("expiry", Result.UNKNOWN, detail)]
+            return checks + judge_entity(await read_entity_properties(bus))
+        except PropertiesUnavailable as cause:
+            detail = f"seeing whether expired messages are dropped {cause}"
+            return [*checks, Finding("expiry", "unknown", detail)]
 
 
-async def _check_sessions(bus: Bus) -> Check:
-    """A plain receiver is refused where sessions are required. Asking for a session would lock one."""
+async def _check_sessions(bus: Bus) -> Finding:
+    """Opens a receiver without a session, and sees if it is refused. Asking for a session would lock it."""
     entity, sessions = bus.settings.entity, bus.settings.sessions
     try:
         async with Peeker(bus):
             pass
     except BridgeError as error:
         if sessions and isinstance(error, SessionMismatch):
-            return Check("entity", Result.OK, f"{entity} exists, with sessions")
-        return Check("entity", Result.FAILED, str(error))
+            return Finding("entity", "ok", f"{entity} exists, with sessions")
+        return Finding("entity", "failed", str(error))
     if sessions:
-        return Check("entity", Result.FAILED, f"{entity} has no sessions: unset SERVICEBUS_SESSIONS")
-    return Check("entity", Result.OK, f"{entity} exists")
+        return Finding("entity", "failed", f"{entity} has no sessions: unset SERVICEBUS_SESSIONS")
+    return Finding("entity", "ok", f"{entity} exists")
 
 
-def judge_entity(entity: Entity) -> list[Check]:
+def judge_entity(entity: EntityProperties) -> list[Finding]:
     lives = entity.time_to_live
-    when = (
-        "if they have a time to live"
-        if lives.days > _FOR_EVER_DAYS
-        else f"after {span(lives.total_seconds())}"
-    )
-    checks = [Check("expiry", Result.OK, "expired messages are dead-lettered")]
+    after = f"after {format_duration(lives.total_seconds())}"
+    when = "if they have a time to live" if lives.days > _FOR_EVER_DAYS else after
+    checks = [Finding("expiry", "ok", "expired messages are dead-lettered")]
     if not entity.dead_letters_on_expiry:
         fix = "turn on dead-lettering on message expiration"
-        checks = [Check("expiry", Result.WARNING, f"waiting messages expire and are dropped {when}: {fix}")]
+        checks = [Finding("expiry", "warning", f"waiting messages expire and are dropped {when}: {fix}")]
     if entity.max_delivery_count < _FEWEST_DELIVERIES:
-        fix = f"an outage can cost 2, so set it to {_FEWEST_DELIVERIES} or more"
-        checks.append(
-            Check("deliveries", Result.WARNING, f"MaxDeliveryCount is {entity.max_delivery_count}; {fix}")
-        )
+        fix = f"an outage can use up 2 deliveries, so set it to {_FEWEST_DELIVERIES} or more"
+        detail = f"MaxDeliveryCount is {entity.max_delivery_count}; {fix}"
+        checks.append(Finding("deliveries", "warning", detail))
     if entity.status in ("Disabled", "ReceiveDisabled"):
-        checks.append(Check("entity status", Result.FAILED, f"it is {entity.status}: set it to Active"))
+        checks.append(Finding("entity status", "failed", f"it is {entity.status}: set it to Active"))
     return checks
 
 
-async def _check_database(settings: BridgeSettings) -> list[Check]:
-    name, file = ledger_name(settings), ledger_file(settings)
+async def _check_database(settings: BridgeSettings) -> list[Finding]:
+    name, file = bridge_state.ledger_name(settings), bridge_state.ledger_file(settings)
     if file and not _writable(file):
-        return [Check("database", Result.FAILED, f"BRIDGE_DATABASE_URL: {name} cannot be written")]
+        return [Finding("database", "failed", f"BRIDGE_DATABASE_URL: {name} cannot be written")]
     try:
-        async with existing_ledger(settings) as ledger:
-            deployment = await read_deployment(ledger)
+        async with bridge_state.existing_ledger(settings) as ledger:
+            state = await bridge_state.read_bridge_state(ledger)
     except BridgeError as error:
-        return [Check("database", Result.FAILED, f"BRIDGE_DATABASE_URL: {error}")]
-    database = Check("database", Result.OK, f"{name} works" if ledger else f"{name} can be made at the start")
-    if hindrances := deployment.hindrances():
-        return [database, Check("bridge", Result.WARNING, "; ".join(hindrances))]
-    if not deployment.known:
-        return [database, Check("bridge", Result.UNKNOWN, not_shared(settings))]
-    return [database, Check("bridge", Result.OK, f"{len(deployment.live)} live replica(s)")]
+        return [Finding("database", "failed", f"BRIDGE_DATABASE_URL: {error}")]
+    database = Finding("database", "ok", f"{name} works" if ledger else f"{name} can be created at start")
+    if hold_reasons := state.hold_reasons():
+        return [database, Finding("bridge", "warning", "; ".join(hold_reasons))]
+    if not state.known:
+        return [database, Finding("bridge", "unknown", bridge_state.unused_ledger_warning(settings))]
+    return [database, Finding("bridge", "ok", f"{len(state.live)} live replica(s)")]
 
 
 def _writable(file: Path) -> bool:
@@ -130,38 +115,37 @@ def _writable(file: Path) -> bool:
     return os.access(nearest, os.W_OK) and nearest.is_dir() == (nearest != file)
 
 
-async def _check_target(settings: BridgeSettings) -> Check:
-    """No POST, since a target may make a job of any body, and no GET of the URL, which some take as one."""
+async def _check_target(settings: BridgeSettings) -> Finding:
+    """Sends OPTIONS to the URL and GET to an unknown job. A POST or a GET of the URL could make a job."""
     url = httpx.URL(settings.target_url)
-    origin = f"{url.scheme}://{url.netloc.decode()}"  # the rest may hold a key
+    origin = f"{url.scheme}://{url.netloc.decode()}"  # the path and the query may hold a secret
+    job_id = f"sbridge-doctor-{secrets.token_hex(8)}"
     try:
-        route, job = await asyncio.gather(
-            ask(settings, "OPTIONS"), ask(settings, "GET", f"sbridge-doctor-{secrets.token_hex(8)}")
-        )
+        replies = await asyncio.gather(call_target(settings, "OPTIONS"), call_target(settings, "GET", job_id))
     except BridgeError as error:
-        return Check("target", Result.FAILED, str(error))
-    result, detail = judge_target(route, job)
-    return Check("target", result, f"{origin} {detail}")
+        return Finding("target", "failed", str(error))
+    result, detail = judge_target(*replies)
+    return Finding("target", result, f"{origin} {detail}")
 
 
 def judge_target(route: Reply, job: Reply) -> tuple[Result, str]:
-    """From its answers about the URL itself, and about a job that does not exist."""
+    """`route` is the answer to OPTIONS on the URL, and `job` to a GET of a job that does not exist."""
     status = route.status
     if status is None:
-        return Result.FAILED, f"does not answer ({route.error}): start it, or check BRIDGE_TARGET_URL"
+        return "failed", f"does not answer ({route.error}): start it, or check BRIDGE_TARGET_URL"
     if route.page or job.page:
-        return Result.FAILED, (
-            "answers with an HTML page, as a gateway does that wants a sign-in: check BRIDGE_TARGET_URL and "
+        return "failed", (
+            "answers with an HTML page, perhaps the sign-in page of a gateway: check BRIDGE_TARGET_URL and "
             "BRIDGE_TARGET_TOKEN, or set BRIDGE_TARGET_ACCEPT_HTML=true if the page is the target's own"
         )
     if 401 in (status, job.status):
-        return Result.FAILED, "answers 401: check BRIDGE_TARGET_TOKEN"
+        return "failed", "answers 401: check BRIDGE_TARGET_TOKEN"
     if status == job.status == 403:
-        return Result.FAILED, "answers 403: check that it runs, BRIDGE_TARGET_TOKEN and BRIDGE_TARGET_URL"
+        return "failed", "answers 403: start it, or check BRIDGE_TARGET_TOKEN and BRIDGE_TARGET_URL"
     if 300 <= status < 400:
-        return Result.FAILED, f"redirects ({status}), which is never followed: correct BRIDGE_TARGET_URL"
+        return "failed", f"redirects ({status}), which is never followed: correct BRIDGE_TARGET_URL"
     if status >= 500 and status != 501:  # 501: it does not know the method
-        return Result.FAILED, f"answers {status}: see its logs"
+        return "failed", f"answers {status}: see its logs"
     if status == 404:
-        return Result.WARNING, "answers 404, so it may be stopped or the path wrong: `sbridge burst` tells"
-    return Result.OK, "answers; `sbridge burst` proves that it takes POSTs"
+        return "warning", "answers 404, so it may be stopped or the path wrong: try `sbridge burst`"
+    return "ok", "answers; `sbridge burst` proves that it takes POSTs"

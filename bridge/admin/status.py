@@ -1,4 +1,4 @@
-"""The answer to "why is nothing moving?", from the bus and the ledger. Either may fail alone."""
+"""Gathers what `sbridge status` shows from the bus and the ledger. If one fails, the other is still read."""
 
 import time
 from dataclasses import dataclass, field
@@ -6,9 +6,9 @@ from datetime import datetime
 
 from sqlalchemy import Connection, func, select
 
-from bridge.admin.census import take_census
-from bridge.admin.deployment import GateStanding, existing_ledger, not_shared, read_deployment
-from bridge.admin.times import moment
+from bridge.admin.bridge_state import GateSummary, existing_ledger, read_bridge_state, unused_ledger_warning
+from bridge.admin.message_counts import count_messages
+from bridge.admin.time_formats import utc_datetime
 from bridge.drain.bus.client import Bus
 from bridge.drain.events.reports import EventsStanding, read_standing
 from bridge.drain.ledger.board import Heartbeat
@@ -23,8 +23,8 @@ RECENT_SECONDS = 900
 
 
 @dataclass
-class Status:
-    """What is not known is None, and `unknown` says why: under `backlog`, `dead_letters` or `bridge`."""
+class BridgeStatus:
+    """An unknown value is None, with its cause in `unknown` under `backlog`, `dead_letters` or `bridge`."""
 
     entity: str
     backlog: int | None = None
@@ -33,31 +33,31 @@ class Status:
     dead_letters: int | None = None
     dead_letters_exact: bool = False
     paused: bool | None = None
-    gate: GateStanding | None = None
+    gate: GateSummary | None = None
     replicas: tuple[Heartbeat, ...] | None = None  # the live ones
     last_tick_at: datetime | None = None
     recent_outcomes: dict[str, int] | None = None
-    events: EventsStanding | None = None  # None too if there have been none
+    events: EventsStanding | None = None  # also None if there have been no events
     not_draining: list[str] = field(default_factory=list)
     unknown: dict[str, str] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
 
 
-async def read_status(settings: BridgeSettings) -> Status:
-    status = Status(settings.scope)
-    async with Bus(settings) as bus:
-        await _ask_bus(status, bus)
+async def read_status(settings: BridgeSettings) -> BridgeStatus:
+    status = BridgeStatus(settings.scope)
+    await _read_bus(status, settings)
     try:
         async with existing_ledger(settings) as ledger:
-            await _ask_ledger(status, ledger, settings)
+            await _read_ledger(status, ledger, settings)
     except BridgeError as error:
         status.unknown["bridge"] = str(error)
         status.errors.append(f"BRIDGE_DATABASE_URL: {error}")
     return status
 
 
-async def _ask_bus(status: Status, bus: Bus) -> None:
-    backlog, dead = await take_census(bus)
+async def _read_bus(status: BridgeStatus, settings: BridgeSettings) -> None:
+    async with Bus(settings) as bus:
+        backlog, dead = await count_messages(bus)
     status.backlog, status.backlog_exact = backlog.messages, backlog.exact
     status.dead_letters, status.dead_letters_exact = dead.messages, dead.exact
     if backlog.oldest_at:
@@ -67,28 +67,25 @@ async def _ask_bus(status: Status, bus: Bus) -> None:
     status.errors += [count.note for count in counts.values() if count.failed and count.note][:1]
 
 
-async def _ask_ledger(status: Status, ledger: Ledger | None, settings: BridgeSettings) -> None:
-    deployment = await read_deployment(ledger)
-    status.not_draining = deployment.hindrances()
-    if deployment.known or deployment.paused_at is not None:
-        status.paused = deployment.paused_at is not None
-    if not (ledger and deployment.known):
-        status.unknown["bridge"] = not_shared(settings)
+async def _read_ledger(status: BridgeStatus, ledger: Ledger | None, settings: BridgeSettings) -> None:
+    state = await read_bridge_state(ledger)
+    status.not_draining = state.hold_reasons()
+    if state.known or state.paused_at is not None:
+        status.paused = state.paused_at is not None
+    if not (ledger and state.known):
+        status.unknown["bridge"] = unused_ledger_warning(settings)
         status.not_draining.append("no live replica is known here: if none runs, start `sbridge run`")
         return
-    status.gate, status.replicas = deployment.gate, deployment.live
-    status.last_tick_at = moment(deployment.last_tick_at) if deployment.last_tick_at else None
-    since = deployment.now - RECENT_SECONDS
+    status.gate, status.replicas = state.gate, state.live
+    status.last_tick_at = utc_datetime(state.last_tick_at) if state.last_tick_at else None
+    since = state.now - RECENT_SECONDS
     status.recent_outcomes = await ledger.read(lambda connection: _outcomes(connection, ledger.scope, since))
-    status.events = await ledger.read(lambda c: read_standing(c, ledger.scope, deployment.now, since))
+    status.events = await ledger.read(lambda c: read_standing(c, ledger.scope, state.now, since))
 
 
 def _outcomes(connection: Connection, scope: str, since: float) -> dict[str, int]:
-    accepted = select(func.count()).where(
-        correlations.c.scope == scope,
-        correlations.c.updated_at > since,
-        correlations.c.state == State.ACCEPTED,
-    )
+    recent = (correlations.c.scope == scope) & (correlations.c.updated_at > since)
+    accepted = select(func.count()).where(recent, correlations.c.state == State.ACCEPTED)
     others = select(history.c.outcome, func.count()).where(history.c.scope == scope, history.c.at > since)
     counts = {Outcome.ACCEPTED.value: connection.execute(accepted).scalar_one()}
     return counts | {row[0]: row[1] for row in connection.execute(others.group_by(history.c.outcome))}

@@ -1,1 +1,1 @@
-"""The `sbridge` command. Commands import their part when they run, so that each starts quickly."""
+"""The `sbridge` command. Each subcommand imports what it needs when it runs, so that all start quickly."""

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bridge.cli.operating import quietly, tally
-from bridge.cli.output import AsJson, Yes, confirm, print_fields, print_json, print_line, print_note, progress
+from bridge.cli import output
+from bridge.cli.async_runner import run_quietly
+from bridge.cli.output import AsJson, Yes
 from bridge.cli.send import read_input
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
-    from bridge.admin.burst.plan import Plan
-    from bridge.admin.burst.report import Report
+    from bridge.admin.burst.plan import BurstPlan
+    from bridge.admin.burst.report import BurstReport
 
 commands = typer.Typer()
 
@@ -26,64 +27,66 @@ class Expect(StrEnum):
 
 @commands.command()
 def burst(
-    count: Annotated[int, typer.Option(min=1, max=_MOST, help="How many requests.")] = 25,
+    count: Annotated[int, typer.Option(min=1, max=_MOST, help="How many requests to send.")] = 25,
     body: Annotated[
         str | None,
         typer.Option(metavar="JSON|FILE", help="A template: {n} becomes 1, 2, ... and {id} a unique id."),
     ] = None,
-    duplicates: Annotated[int, typer.Option(min=0, max=_MOST, help="Further messages that repeat one.")] = 0,
+    duplicates: Annotated[int, typer.Option(min=0, max=_MOST, help="Extra messages that repeat one.")] = 0,
     expect: Annotated[
         Expect, typer.Option(case_sensitive=False, help="What the target should do with them.")
     ] = Expect.REJECTED,
     timeout: Annotated[
         float | None,
-        typer.Option(min=0.1, help="Seconds to wait. By default, what the ceiling needs and a minute."),
+        typer.Option(min=0.1, help="Seconds to wait. The default is what the ceiling needs, plus a minute."),
     ] = None,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Test a running deployment: send tagged messages, account for each, and remove their dead letters."""
-    from bridge.admin.burst import run
-    from bridge.admin.burst.plan import make_plan
+    from bridge.admin.burst.plan import BurstPlan
+    from bridge.admin.burst.run import Burst
     from bridge.drain.settings import BridgeSettings
 
     template = None if body is None else read_input(body)
-    accepted = expect is Expect.ACCEPTED
-    plan = make_plan(BridgeSettings.load(), count, duplicates, template, expect_accepted=accepted)
-    survey = quietly(run.survey(plan))
-    for warning in survey.warnings:
-        print_note(f"warning: {warning}")
-    print_note(f"{plan.tag}: {survey.forecast.words}.")
-    confirm(_question(plan), yes=yes)
-    with progress("Accounted for", plan.total) as advance:
-        report = quietly(run.burst(plan, survey, timeout, advance))
-    (print_json if as_json else _print_report)(report)
+    plan = BurstPlan(BridgeSettings.load(), count, duplicates, template, expect is Expect.ACCEPTED)
+    runner = Burst(plan)
+    run_quietly(runner.prepare())
+    for warning in runner.warnings:
+        output.print_note(f"warning: {warning}")
+    output.print_note(f"{plan.tag}: {runner.estimate}.")
+    output.confirm(_question(plan), yes=yes)
+    with output.progress("Accounted for", plan.total) as advance:
+        report = run_quietly(runner.run(timeout, advance))
+    output.print_json(vars(report)) if as_json else _print_report(report)
     if report.problems:
         raise BridgeError("; ".join(report.problems))
 
 
-def _question(plan: "Plan") -> str:
+def _question(plan: "BurstPlan") -> str:
     settings = plan.settings
     effect = "which make real jobs" if plan.expect_accepted else "for the target to reject"
     reach = " (every subscription gets them)" if settings.subscription else ""
     return f"Send {plan.total} messages, {effect}, to {settings.namespace}/{settings.queue_or_topic}{reach}?"
 
 
-def _print_report(report: "Report") -> None:
+def _print_report(report: "BurstReport") -> None:
     fields: dict[str, object] = {
         "sent": report.sent,
         "accepted": "unknown" if report.accepted is None else report.accepted,
         "deduped": "unknown" if report.deduped is None else report.deduped,
         "completed": report.completed,
-        "dead-lettered": f"{report.dead_lettered} ({tally(report.reasons)})" if report.reasons else 0,
+        "dead-lettered": f"{report.dead_lettered} ({output.format_counts(report.reasons)})"
+        if report.reasons
+        else 0,
         "removed": report.removed,
         "missing": report.missing,
     }
     if report.seconds:
         fields["rate"] = f"{report.rate_per_second} a second, over {report.seconds:.2f} s"
         fields["latency"] = f"p50 {report.p50_seconds:.3f} s, p95 {report.p95_seconds:.3f} s"
-    print_fields(fields)
+    output.print_fields(fields)
     for note in report.notes:
-        print_note(f"note: {note}")
+        output.print_note(f"note: {note}")
     if report.passed:
-        print_line("Passed: every message is accounted for.")
+        output.print_line("Passed: every message is accounted for.")

@@ -5,23 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bridge.cli.operating import operate
-from bridge.cli.output import (
-    AsJson,
-    Yes,
-    confirm,
-    print_fields,
-    print_json,
-    print_line,
-    print_note,
-    print_table,
-    progress,
-)
+from bridge.admin.time_formats import parse_duration
+from bridge.cli import output
+from bridge.cli.async_runner import run_with_settings
+from bridge.cli.output import AsJson, Yes
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
-    from bridge.admin.letters import Letter
-    from bridge.admin.replay import Replayed
+    from bridge.admin.dead_letters.replay import Replayed
+    from bridge.admin.message_summary import MessageSummary
     from bridge.drain.settings import BridgeSettings
 
 commands = typer.Typer()
@@ -30,10 +22,10 @@ commands.add_typer(dlq, name="dlq")
 
 Reasons = Annotated[list[str] | None, typer.Option("--reason", help="Only with this reason. Repeatable.")]
 Ids = Annotated[
-    list[str] | None, typer.Option("--id", help="Only this message id, correlation id or burst. Repeatable.")
+    list[str] | None, typer.Option("--id", help="A message id, correlation id or burst tag. Repeatable.")
 ]
-OlderThan = Annotated[str | None, typer.Option(metavar="AGE", help="Only those sent before, as in 2h or 7d.")]
-NewerThan = Annotated[str | None, typer.Option(metavar="AGE", help="Only those sent since.")]
+OlderThan = Annotated[str | None, typer.Option(metavar="AGE", help="Only if older than this, as in 7d.")]
+NewerThan = Annotated[str | None, typer.Option(metavar="AGE", help="Only if newer than this.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what is selected, and change nothing.")]
 
 _SHOWN = 20
@@ -47,7 +39,7 @@ def list_dead_letters(
     ids: Ids = None,
     older_than: OlderThan = None,
     newer_than: NewerThan = None,
-    limit: Annotated[int, typer.Option(min=0, help="How many to show one by one. All are counted.")] = _SHOWN,
+    limit: Annotated[int, typer.Option(min=0, help="How many to list. All are still counted.")] = _SHOWN,
     as_json: AsJson = False,
 ) -> None:
     """Count dead letters by reason, and show the newest. It takes no locks."""
@@ -68,15 +60,17 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """POST dead letters to the target, and remove those that it accepts."""
-    from bridge.admin.replay import Replayed
+    from bridge.admin.dead_letters.replay import Replayed
 
     letters = _select(reasons, ids, older_than, newer_than, must_match=True)
     if dry_run:
         return _show(letters, _SHOWN, as_json, would_be="replayed")
     if letters and not (reasons or ids or older_than or newer_than):
-        confirm(f"Replay all {len(letters)} dead letters?", yes=yes)
-    result = operate(lambda settings: _replay(settings, letters, as_new)) if letters else Replayed(0)
-    (print_json if as_json else _print_replayed)(result)
+        output.confirm(f"Replay all {len(letters)} dead letters?", yes=yes)
+    result = (
+        run_with_settings(lambda settings: _replay(settings, letters, as_new)) if letters else Replayed(0)
+    )
+    (output.print_json if as_json else _print_replayed)(result)
     if left := result.selected - result.removed:
         hint = "; --as-new overrides a conflict" if "CorrelationConflict" in result.kept else ""
         why = result.stopped or ("they were not accepted" if result.kept else _OUT_OF_REACH)
@@ -90,24 +84,24 @@ def purge(
     ids: Ids = None,
     older_than: OlderThan = None,
     newer_than: NewerThan = None,
-    backup: Annotated[Path | None, typer.Option(help="A new file. By default, one in .sbridge/.")] = None,
+    backup: Annotated[Path | None, typer.Option(help="A new file; by default, in .sbridge/.")] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Write dead letters to a backup file, and then remove them."""
-    from bridge.admin import purge as purging
+    from bridge.admin.dead_letters import purge as purging
 
     letters = _select(reasons, ids, older_than, newer_than, must_match=True)
     if dry_run:
         return _show(letters, _SHOWN, as_json, would_be="purged")
     path, removed = (backup or purging.default_backup()).expanduser().absolute(), 0
     if letters:
-        confirm(f"Purge {len(letters)} dead letter(s), after a backup to {path}?", yes=yes)
-        with progress("Backing up, then purging", 2 * len(letters)) as advance:
-            removed = operate(lambda settings: purging.purge(settings, letters, path, advance))
+        output.confirm(f"Purge {len(letters)} dead letter(s), after a backup to {path}?", yes=yes)
+        with output.progress("Backing up, then purging", 2 * len(letters)) as advance:
+            removed = run_with_settings(lambda settings: purging.purge(settings, letters, path, advance))
     result = {"selected": len(letters), "removed": removed, "backup": str(path) if letters else None}
-    (print_json if as_json else print_fields)(result)
+    (output.print_json if as_json else output.print_fields)(result)
     if removed < len(letters):
         raise BridgeError(f"{len(letters) - removed} of {len(letters)} were not purged: {_OUT_OF_REACH}")
     return None
@@ -120,66 +114,68 @@ def _select(
     newer_than: str | None,
     *,
     must_match: bool = False,
-) -> list["Letter"]:
-    from bridge.admin.letters import Selection, select_dead_letters
-    from bridge.admin.times import parse_span
+) -> list["MessageSummary"]:
+    from bridge.admin.dead_letters.selection import DeadLetterFilter, select_dead_letters
 
-    ages = (None if age is None else parse_span(age) for age in (older_than, newer_than))
-    selection = Selection(reasons or (), ids or (), *ages)
-    with progress("Reading") as advance:
-        letters = operate(lambda settings: select_dead_letters(settings, selection, advance))
+    ages = (None if age is None else parse_duration(age) for age in (older_than, newer_than))
+    selection = DeadLetterFilter(reasons or (), ids or (), *ages)
+    with output.progress("Reading") as advance:
+        letters = run_with_settings(lambda settings: select_dead_letters(settings, selection, advance))
     if must_match and ids and not letters:
         raise BridgeError("no dead letter matches that --id; `sbridge trace ID` says where it is")
     if must_match and reasons and not letters:
-        print_note("No dead letter matches; `sbridge dlq list` shows the reasons there are.")
+        output.print_note("No dead letter matches; `sbridge dlq list` shows which reasons occur.")
     return letters
 
 
-async def _replay(settings: "BridgeSettings", letters: list["Letter"], as_new: bool) -> "Replayed":
-    from bridge.admin.deployment import existing_ledger, not_shared, read_deployment
-    from bridge.admin.replay import Replay
+async def _replay(settings: "BridgeSettings", letters: list["MessageSummary"], as_new: bool) -> "Replayed":
+    from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused_ledger_warning
+    from bridge.admin.dead_letters.replay import Replay
     from bridge.drain.parts import open_parts
 
     async with existing_ledger(settings) as ledger:
-        if not (await read_deployment(ledger)).known:
-            print_note(f"warning: only the Idempotency-Key prevents a second job, as {not_shared(settings)}")
+        if not (await read_bridge_state(ledger)).known:
+            cause = unused_ledger_warning(settings)
+            output.print_note(f"warning: only the Idempotency-Key prevents a second job, as {cause}")
     async with open_parts(settings) as parts:
-        with progress("Replaying", len(letters)) as advance:
+        with output.progress("Replaying", len(letters)) as advance:
             return await Replay(parts, letters, advance, as_new=as_new).run()
 
 
-def _show(letters: list["Letter"], limit: int, as_json: bool, would_be: str | None = None) -> None:
-    from bridge.admin.letters import by_reason
+def _show(letters: list["MessageSummary"], limit: int, as_json: bool, would_be: str | None = None) -> None:
+    from bridge.admin.dead_letters.selection import by_reason
 
     groups = by_reason(letters)
     newest = sorted(letters, key=lambda letter: (letter.enqueued_at, letter.sequence_number))[::-1][:limit]
     if as_json:
-        print_json({"selected": len(letters), "reasons": groups, "messages": newest})
+        output.print_json({"selected": len(letters), "reasons": groups, "messages": newest})
     elif not letters:
-        print_line("No dead letters match.")
+        output.print_line("No dead letters match.")
     else:
-        print_table(
+        output.print_table(
             ["reason", "count", "oldest", "newest", "latest description"],
             ([g.reason, g.count, g.oldest_at, g.newest_at, _brief(g.description)] for g in groups),
         )
         if newest:
-            print_line("")
-            print_table(
+            output.print_line("")
+            output.print_table(
                 ["sent", "message", "correlation", "reason"],
                 ([m.enqueued_at, m.message_id, m.correlation_id, m.reason] for m in newest),
             )
     if would_be:
-        print_note(f"{len(letters)} would be {would_be}. Nothing was changed.")
+        output.print_note(f"{len(letters)} would be {would_be}. Nothing was changed.")
     elif len(letters) > limit:
-        print_note(f"The newest {limit} of {len(letters)} are shown; raise --limit to see more.")
+        output.print_note(f"The newest {limit} of {len(letters)} are shown; raise --limit to see more.")
 
 
 def _print_replayed(result: "Replayed") -> None:
-    print_fields({name: getattr(result, name) for name in ("selected", "accepted", "duplicates", "removed")})
+    output.print_fields(
+        {name: getattr(result, name) for name in ("selected", "accepted", "duplicates", "removed")}
+    )
     if result.kept:
-        print_line("")
+        output.print_line("")
         rows = ([reason, count, _brief(result.examples[reason])] for reason, count in result.kept.items())
-        print_table(["kept because of", "count", "description"], rows)
+        output.print_table(["kept because of", "count", "description"], rows)
 
 
 def _brief(text: str | None) -> str | None:

@@ -19,7 +19,7 @@ from bridge.jobs.client import Client
 from bridge.jobs.wire import Job, QueueReply, Status
 
 commands = typer.Typer()
-jobs = typer.Typer(help="Look at and steer the jobs of the queue at QUEUE_URL.", no_args_is_help=True)
+jobs = typer.Typer(help="Inspect and manage the jobs of the queue at QUEUE_URL.", no_args_is_help=True)
 queues = typer.Typer(help="Pause, resume or clear one queue.", no_args_is_help=True)
 commands.add_typer(jobs, name="jobs")
 jobs.add_typer(queues, name="queue")
@@ -31,7 +31,7 @@ _NOTE_LENGTH = 60
 
 
 def _client() -> Client:
-    return Client(patience=0)  # an operator wants to hear at once that the queue is away
+    return Client(patience=0)  # no retries: an operator wants to know at once that the queue is down
 
 
 @jobs.command("list")
@@ -80,7 +80,7 @@ def retry(job_id: JobId, as_json: AsJson = False) -> None:
     """Give a job that did not succeed another attempt."""
     with _client() as client:
         job = client.retry(job_id.strip())
-    _tell(job, f"Job {job.job_id} is {job.status}.", as_json)
+    _print_result(job, f"Job {job.job_id} is {job.status}.", as_json)
 
 
 @jobs.command()
@@ -89,7 +89,7 @@ def cancel(job_id: JobId, as_json: AsJson = False) -> None:
     with _client() as client:
         job = client.cancel(job_id.strip())
     state = "being stopped by its worker" if job.status == Status.RUNNING else job.status
-    _tell(job, f"Job {job.job_id} is {state}.", as_json)
+    _print_result(job, f"Job {job.job_id} is {state}.", as_json)
 
 
 @jobs.command()
@@ -109,30 +109,30 @@ def stats(as_json: AsJson = False) -> None:
 
 @queues.command()
 def pause(name: QueueName, as_json: AsJson = False) -> None:
-    """Start none of its jobs. It still takes submits."""
+    """Stop starting this queue's jobs. New jobs can still be submitted to it."""
     with _client() as client:
-        _tell(client.pause_queue(name), f"Queue {name} is paused.", as_json)
+        _print_result(client.pause_queue(name), f"Queue {name} is paused.", as_json)
         if not any(client.stats().queues.get(name, {}).values()):
             print_note("It holds no jobs. If the name is mistyped, `sbridge jobs stats` lists the queues.")
 
 
 @queues.command()
 def resume(name: QueueName, as_json: AsJson = False) -> None:
-    """Start its jobs again."""
+    """Start this queue's jobs again."""
     with _client() as client:
-        _tell(client.resume_queue(name), f"Queue {name} is resumed.", as_json)
+        _print_result(client.resume_queue(name), f"Queue {name} is resumed.", as_json)
 
 
 @queues.command()
 def clear(name: QueueName, yes: Yes = False, as_json: AsJson = False) -> None:
-    """Cancel its pending jobs."""
+    """Cancel this queue's pending jobs."""
     confirm(f"Cancel every pending job in queue {name}?", yes=yes)
     with _client() as client:
         reply = client.clear_queue(name)
-    _tell(reply, f"Cancelled {reply.cancelled} pending job(s) in queue {name}.", as_json)
+    _print_result(reply, f"Cancelled {reply.cancelled} pending job(s) in queue {name}.", as_json)
 
 
-def _tell(result: Job | QueueReply, sentence: str, as_json: bool) -> None:
+def _print_result(result: Job | QueueReply, sentence: str, as_json: bool) -> None:
     if as_json:
         print_json(result)
     else:

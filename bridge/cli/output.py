@@ -23,12 +23,12 @@ _PIPE_WIDTH = 10_000  # so that a row stays one line for grep
 
 
 def printable(text: str) -> str:
-    """Spells out control characters, which a terminal would obey."""
+    """Escapes control characters, so that a terminal shows them instead of obeying them."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def print_json(result: object) -> None:
-    """Takes models, dataclasses and times too."""
+    """Models, dataclasses and datetimes are converted to JSON too."""
     print(json.dumps(result, indent=2, default=to_jsonable_python))
 
 
@@ -37,7 +37,7 @@ def print_line(text: str) -> None:
 
 
 def print_note(text: str) -> None:
-    """A remark that is no part of the result."""
+    """Prints a remark to stderr, where it does not mix with the result."""
     print(printable(text), file=sys.stderr)
 
 
@@ -46,8 +46,12 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
-    """One name and value a line."""
+    """Prints each name and its value on one line."""
     _print_rows(fields.items(), ("", ""), show_header=False)
+
+
+def format_counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
 def confirm(question: str, *, yes: bool) -> None:

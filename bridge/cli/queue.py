@@ -9,7 +9,7 @@ commands = typer.Typer()
 
 @commands.command()
 def queue(
-    host: Annotated[str, typer.Option(help="Any but a loopback address needs tokens.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="A non-loopback address requires tokens.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8080,
     jobs: Annotated[
         str | None,

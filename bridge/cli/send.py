@@ -23,7 +23,7 @@ def send(
         str, typer.Argument(metavar="[JSON|FILE]", help="JSON or JSON Lines, a file of it, or - for stdin.")
     ] = "-",
     correlation_id: Annotated[
-        str | None, typer.Option(help="For one message. Sending it again then makes no second job.")
+        str | None, typer.Option(help="For one message only. Resending it then makes no second job.")
     ] = None,
     session_id: Annotated[str | None, typer.Option(help="For an entity with sessions.")] = None,
     as_json: AsJson = False,
@@ -65,7 +65,7 @@ def send(
 
 
 def split_objects(text: str) -> list[str]:
-    """Each object's own text, so that no number is rewritten on the way."""
+    """Returns the original text of each JSON object, so that no number is rewritten."""
     decoder, bodies, at = json.JSONDecoder(parse_int=str, parse_constant=_refuse), [], 0
     while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         try:

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bridge.cli.operating import operate
+from bridge.cli.async_runner import run_with_settings
 from bridge.cli.output import AsJson, print_fields, print_json, print_line, print_note, print_table
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
-    from bridge.admin.trace import Story, Trace
+    from bridge.admin.trace import RequestHistory, Trace
 
 commands = typer.Typer()
 
@@ -22,12 +22,12 @@ def trace(
     """Show what happened to a message: its tries, its verdict and its job's present status."""
     from bridge.admin import trace as tracing
 
-    result = operate(lambda settings: tracing.trace(settings, wanted))
+    result = run_with_settings(lambda settings: tracing.trace(settings, wanted))
     if as_json:
         print_json(result)
     else:
-        for story in result.requests:
-            _print_story(story)
+        for request in result.requests:
+            _print_history(request)
         _print_events(result)
         _print_messages(result)
         for note in result.notes:
@@ -38,16 +38,19 @@ def trace(
         raise BridgeError(f"nothing was found under {wanted!r}; ids are compared exactly")
 
 
-def _print_story(story: "Story") -> None:
+def _print_history(request: "RequestHistory") -> None:
     fields: dict[str, object] = {
-        "correlation": story.correlation_id,
-        "verdict": story.verdict,
-        "tries": story.tries,
+        "correlation": request.correlation_id,
+        "verdict": request.verdict,
+        "tries": request.tries,
     }
-    if job := story.job:
-        fields |= {"job": story.job_id, "job status": job.status + (f" ({job.detail})" if job.detail else "")}
+    if job := request.job:
+        fields |= {
+            "job": request.job_id,
+            "job status": job.status + (f" ({job.detail})" if job.detail else ""),
+        }
     print_fields(fields)
-    rows = ([step.at, step.outcome, step.reason or None, step.message_id] for step in story.steps)
+    rows = ([step.at, step.outcome, step.reason or None, step.message_id] for step in request.steps)
     print_line("")
     print_table(["at", "outcome", "reason", "message"], rows)
     print_line("")
@@ -56,25 +59,19 @@ def _print_story(story: "Story") -> None:
 def _print_events(result: "Trace") -> None:
     if result.events:
         rows = (
-            [
-                told.queued_at,
-                told.correlation_id,
-                told.status,
-                told.error_code,
-                told.published_at or "not yet",
-            ]
-            for told in result.events
+            [e.queued_at, e.correlation_id, e.status, e.error_code, e.published_at or "not yet"]
+            for e in result.events
         )
         print_table(["at", "correlation", "event", "error code", "published"], rows)
         print_line("")
 
 
 def _print_messages(result: "Trace") -> None:
-    for letter in result.waiting:
+    for summary in result.waiting:
         print_line(
-            f"Message {letter.message_id} is on the bus, after {letter.delivery_count} failed deliveries; "
-            "`sbridge status` says what holds it."
+            f"Message {summary.message_id} is on the bus, after {summary.delivery_count} failed deliveries; "
+            "`sbridge status` says why it is waiting."
         )
-    for letter in result.dead_letters:
-        why = ": ".join(filter(None, [letter.reason, letter.description]))
-        print_line(f"Message {letter.message_id} is in the dead-letter queue as {why}")
+    for summary in result.dead_letters:
+        why = ": ".join(filter(None, [summary.reason, summary.description]))
+        print_line(f"Message {summary.message_id} is in the dead-letter queue as {why}")

@@ -16,12 +16,12 @@ commands = typer.Typer()
 
 @commands.command()
 def demo(as_json: AsJson = False) -> None:
-    """Show the whole path on a local bus: duplicates, bad messages, an outage and a storm."""
-    from bridge.demo.story import MESSAGES, play
+    """Show the whole path on a local bus: duplicates, bad messages, an outage and many updates."""
+    from bridge.demo.scenario import MESSAGES, run_demo
 
     _exit_on_signals(1)
     with progress("Messages settled", MESSAGES) as advance:
-        summary = play(print_note, advance)
+        summary = run_demo(print_note, advance)
     if as_json:
         print_json(asdict(summary) | {"adds_up": summary.adds_up})
     else:
@@ -44,16 +44,18 @@ def up(
     ] = None,
     port: Annotated[
         int | None,
-        typer.Option(min=0, max=65535, help="The queue's.", show_default="that of QUEUE_URL, 8080"),
+        typer.Option(min=0, max=65535, help="The queue's port.", show_default="from QUEUE_URL, or 8080"),
     ] = None,
 ) -> None:
     """Run the bridge, the queue and a worker until stopped, on a local bus if no namespace is set."""
     _exit_on_signals(0)
     from bridge.jobs.connection import QueueConnection
-    from bridge.up import bring_up
+    from bridge.up.launch import launch
 
-    with bring_up(port if port is not None else QueueConnection.load().url.port or 0, jobs) as running:
-        print_line(f"The queue's page is at {running.stack.url}/ and its API at {running.stack.url}/docs")
+    with launch(port if port is not None else QueueConnection.load().url.port or 0, jobs) as running:
+        print_line(
+            f"The queue's page is at {running.processes.url}/ and its API at {running.processes.url}/docs"
+        )
         if not running.own_target:
             print_line("The bridge POSTs to BRIDGE_TARGET_URL, which is not this queue.")
         if running.local_bus:
@@ -67,12 +69,12 @@ def up(
             )
         sys.stdout.flush()
         while True:
-            running.stack.check()
+            running.processes.raise_if_any_exited()
             time.sleep(0.5)
 
 
 def _exit_on_signals(code: int) -> None:
-    """Through SystemExit, so that the children are stopped; a second signal does not cut that short."""
+    """Exits through SystemExit, so that the child processes are stopped. Later signals are ignored."""
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
     def leave(*_: object) -> None:

@@ -1,4 +1,4 @@
-"""`LocalBus`: its options, its life, and the ways to look into it and to break it."""
+"""`LocalBus`: starts and stops the bus, and lets tests inspect it and simulate outages."""
 
 import asyncio
 import threading
@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Self, TypeVar
 
-from bridge.localbus.access import ROOT_KEY, Access, Keys
 from bridge.localbus.amqp.frames import MIN_FRAME_SIZE
-from bridge.localbus.channel import Client
-from bridge.localbus.entity import Counts, Rules
-from bridge.localbus.listener import HOST, Listener
-from bridge.localbus.namespace import Namespace, subscription_path
-from bridge.localbus.sessions import SessionQueue
-from bridge.localbus.wire import Wire
+from bridge.localbus.entities.base import EntityCounts, EntityOptions
+from bridge.localbus.entities.namespace import Namespace, subscription_path
+from bridge.localbus.entities.session_queue import SessionQueue
+from bridge.localbus.protocol.channel import ConnectionContext
+from bridge.localbus.protocol.frame_writer import FrameWriter
+from bridge.localbus.protocol.listener import HOST, Listener
+from bridge.localbus.protocol.permissions import ROOT_KEY, Keys, Permissions
 
 T = TypeVar("T")
 
-_CATCH_UP_SECONDS = 0.05
+_CLOCK_CHECK_SECONDS = 0.05
 
 
 class LocalBus:
@@ -45,24 +45,26 @@ class LocalBus:
     ) -> None:
         self.port = port
         self._thread: threading.Thread | None = None
-        rules = Rules(lock_seconds, max_delivery_count, dead_letter_on_expiry, clock)
-        self._namespace = namespace = Namespace(rules, auto_create=auto_create)
+        options = EntityOptions(lock_seconds, max_delivery_count, dead_letter_on_expiry, clock)
+        self._namespace = namespace = Namespace(options, auto_create=auto_create)
         for name in session_queues:
             namespace.declare(name, SessionQueue)
         for name in (*queues, *map(subscription_path, subscriptions)):
             namespace.declare(name)
 
-        def admit(transport: asyncio.Transport) -> Client:
-            return Client(Wire(transport, delay), namespace, Access(keys), max_message_bytes, MIN_FRAME_SIZE)
+        def new_context(transport: asyncio.Transport) -> ConnectionContext:
+            return ConnectionContext(
+                FrameWriter(transport, delay), namespace, Permissions(keys), max_message_bytes, MIN_FRAME_SIZE
+            )
 
-        self._admit = admit
+        self._new_context = new_context
 
     async def __aenter__(self) -> Self:
-        self._listener = Listener(self.port, self._admit)
+        self._listener = Listener(self.port, self._new_context)
         self._loop, self._thread = asyncio.get_running_loop(), threading.current_thread()
         self.port = self._listener.port
         self._listener.resume()
-        self._keep_time()
+        self._check_clock()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -96,7 +98,7 @@ class LocalBus:
             "SharedAccessKey=local;UseDevelopmentEmulator=true"
         )
 
-    def counts(self, entity: str) -> Counts:
+    def counts(self, entity: str) -> EntityCounts:
         return self._call(lambda: self._namespace.entity(entity).counts())
 
     def send(self, entity: str, messages: Iterable[bytes]) -> None:
@@ -108,7 +110,7 @@ class LocalBus:
         return self._call(lambda: [entry.encode() for entry in self._namespace.entity(entity).peek(1)])
 
     def drop_connections(self) -> None:
-        """Cuts every connection without a word. Locks stay until they expire."""
+        """Cuts every connection with no closing frame. Locks stay until they expire."""
         self._call(self._listener.drop_connections)
 
     def stop_listening(self) -> None:
@@ -118,9 +120,9 @@ class LocalBus:
     def resume_listening(self) -> None:
         self._call(self._listener.resume)
 
-    def _keep_time(self) -> None:
-        self._timer = self._loop.call_later(_CATCH_UP_SECONDS, self._keep_time)
-        self._namespace.catch_up()
+    def _check_clock(self) -> None:
+        self._timer = self._loop.call_later(_CLOCK_CHECK_SECONDS, self._check_clock)
+        self._namespace.apply_elapsed_time()
 
     def _call(self, action: Callable[[], T]) -> T:
         """While the bus runs, only its own thread touches its state."""

@@ -5,8 +5,8 @@ import signal
 import sys
 
 from bridge.errors import BridgeError
-from bridge.lifetime import signal_when_parent_dies
 from bridge.logs import configure_logs
+from bridge.parent_death import signal_when_parent_dies
 from bridge.settings import export_env_file
 from bridge_tasks.replica import ProcessReplica
 

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from bridge import BridgeError
-from bridge.admin.burst.plan import make_plan
-from bridge.admin.burst.report import forecast
+from bridge.admin.burst.plan import BurstPlan
+from bridge.admin.burst.run import forecast
 from bridge.drain.settings import TickSettings
 from tests.admin.helpers import bury, dead_counts, dead_ids, numbered, start_replica
 from tests.support.queue import RunningQueue
@@ -80,7 +80,7 @@ def test_it_asks_first_and_fails_if_nothing_drains(cli, bus):
 
 def test_a_template_is_checked_and_filled(bridge):
     def body(template, duplicates=0, **settings):
-        plan = make_plan(bridge.load(**settings), 2, duplicates, template, expect_accepted=True)
+        plan = BurstPlan(bridge.load(**settings), 2, duplicates, template, expect_accepted=True)
         return json.loads(str(plan.message(1)).replace(plan.tag, "TAG"))
 
     assert body('{"a": {"n": {n}}, "id": "{id}"}') == {"a": {"n": 2}, "id": "TAG-2"}
@@ -97,7 +97,7 @@ def test_a_template_is_checked_and_filled(bridge):
 
 def test_the_forecast_follows_the_ceiling():
     usual = TickSettings.load()
-    assert forecast([usual], 25, ahead=0).seconds == 30
-    assert forecast([usual], 500, ahead=500).seconds == 600
-    assert forecast([usual, usual], 1000, ahead=0).seconds == 300
-    assert forecast([TickSettings.load(SERVICEBUS_DRAIN_CATCH_UP=True)], 1000, ahead=0).seconds == 0
+    assert forecast([usual], 25, ahead=0)[0] == 30
+    assert forecast([usual], 500, ahead=500)[0] == 600
+    assert forecast([usual, usual], 1000, ahead=0)[0] == 300
+    assert forecast([TickSettings.load(SERVICEBUS_DRAIN_CATCH_UP=True)], 1000, ahead=0)[0] == 0

@@ -8,7 +8,7 @@ import requests
 from azure.core.pipeline.transport import AsyncHttpTransport, AsyncioRequestsTransportResponse
 
 from bridge.admin.doctor import judge_entity, judge_target
-from bridge.admin.entity import Entity, Undescribed, describe
+from bridge.admin.entity_properties import EntityProperties, PropertiesUnavailable, read_entity_properties
 from bridge.drain.bus.client import Bus
 from bridge.drain.verdict import Reply
 from tests.support.processes import free_port
@@ -75,7 +75,7 @@ def test_what_a_targets_answers_mean(route, job, result):
 
 
 def test_an_entity_that_drops_expired_messages_is_flagged():
-    sound = Entity(0, 0, "Active", True, timedelta(days=14), 10)
+    sound = EntityProperties(0, 0, "Active", True, timedelta(days=14), 10)
     assert [check.result for check in judge_entity(sound)] == ["ok"]
     [flag] = judge_entity(replace(sound, dead_letters_on_expiry=False))
     assert flag.result == "warning"
@@ -119,18 +119,18 @@ class Administration(AsyncHttpTransport):
 def described(bridge, status, **settings):
     key = bridge.settings["SERVICEBUS_CONNECTION_STRING"].replace(";UseDevelopmentEmulator=true", "")
 
-    async def ask():
+    async def call_target():
         async with Bus(bridge.load(SERVICEBUS_CONNECTION_STRING=key, **settings)) as bus:
-            return await describe(bus, transport=Administration(status))
+            return await read_entity_properties(bus, transport=Administration(status))
 
-    return asyncio.run(ask())
+    return asyncio.run(call_target())
 
 
 def test_manage_gives_counts_and_rules_and_its_lack_is_named(bridge):
-    expected = Entity(70_000, 3, "Active", False, timedelta(days=14), 10)
+    expected = EntityProperties(70_000, 3, "Active", False, timedelta(days=14), 10)
     assert described(bridge, 200) == expected
     assert described(bridge, 200, SERVICEBUS_TOPIC="t", SERVICEBUS_SUBSCRIPTION="s") == expected
-    with pytest.raises(Undescribed, match="needs Manage"):
+    with pytest.raises(PropertiesUnavailable, match="needs Manage"):
         described(bridge, 401)
 
 

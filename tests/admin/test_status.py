@@ -1,9 +1,9 @@
 import time
 from datetime import UTC, datetime, timedelta
 
-from bridge.admin import census
-from bridge.admin.deployment import Deployment, GateStanding
-from bridge.admin.entity import Entity
+from bridge.admin import message_counts
+from bridge.admin.bridge_state import BridgeState, GateSummary
+from bridge.admin.entity_properties import EntityProperties
 from bridge.drain.gate import GateState
 from bridge.drain.ledger.board import Heartbeat
 from tests.admin.helpers import bury, dead_counts, numbered, start_replica
@@ -13,7 +13,7 @@ from tests.support.waiting import until
 
 
 def test_with_only_a_connection_string_the_bridge_is_unknown(cli, bus, tmp_path, monkeypatch):
-    monkeypatch.setattr(census, "MOST_PEEKED", 5)
+    monkeypatch.setattr(message_counts, "MOST_PEEKED", 5)
     bury(bus, "Rejected400", *numbered(range(1, 8)))
     bus.send(message(1), message(2), message(3, scheduled_enqueue_time_utc=datetime.now(UTC) + timedelta(1)))
     shown = " ".join(cli("status").stdout.split())
@@ -57,14 +57,14 @@ def test_a_session_entity_has_a_backlog_only_with_manage(cli, bridge, start_bus,
     assert "Manage" in status["unknown"]["backlog"]
 
     async def described(_bus):
-        return Entity(70_000, 3, "Active", True, timedelta(1), 10)
+        return EntityProperties(70_000, 3, "Active", True, timedelta(1), 10)
 
-    monkeypatch.setattr(census, "describe", described)
+    monkeypatch.setattr(message_counts, "read_entity_properties", described)
     status = cli("status", "--json", SERVICEBUS_SESSIONS=True).json
     assert (status["backlog"], status["backlog_exact"], status["dead_letters"]) == (70_000, True, 3)
 
 
-def test_each_hindrance_is_named():
+def test_each_hold_reason_is_named():
     now = time.time()
 
     def causes(replica=None, **fields):
@@ -73,11 +73,11 @@ def test_each_hindrance_is_named():
             "r", tick_seconds=30, max_messages=50, catch_up=False, shut_reason=None, stopped=False, **usual
         )
         return " ".join(
-            Deployment(**{"now": now, "last_seen_at": now, "live": (live,)} | fields).hindrances()
+            BridgeState(**{"now": now, "last_seen_at": now, "live": (live,)} | fields).hold_reasons()
         )
 
     assert causes() == ""
-    assert "no verdict (HTTP 500)" in causes(gate=GateStanding(GateState.FAILING, "HTTP 500"))
+    assert "no verdict (HTTP 500)" in causes(gate=GateSummary(GateState.FAILING, "HTTP 500"))
     assert "paused for 5 min" in causes(paused_at=now - 300)
     assert "no live replica (the last was seen 2 h ago)" in causes(live=(), last_seen_at=now - 7200)
     assert "ceiling reached (50 messages every 30 s)" in causes({"at_ceiling": True})

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from bridge.admin.asking import read_job
+from bridge.admin.target_queries import read_job
 from tests.admin.helpers import bury, start_replica
 from tests.support.bridge import message
 from tests.support.target import Answer

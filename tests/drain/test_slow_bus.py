@@ -7,11 +7,11 @@ import pytest
 from azure.servicebus.aio import ServiceBusReceiver
 from azure.servicebus.exceptions import ServiceBusError
 
-from bridge.admin import sweep
+from bridge.admin.dead_letters import sweep
 from bridge.drain import once, sessions
 from bridge.drain.bus import link, session
+from tests.admin.dead_letters.test_list_and_purge import run_sweep
 from tests.admin.helpers import bury, numbered
-from tests.admin.test_dead_letters import run_sweep
 from tests.support.bridge import message
 
 DELAY = 0.15

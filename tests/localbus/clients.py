@@ -5,7 +5,15 @@ import socket
 import time
 from collections import deque
 
-from bridge.localbus.amqp.definitions import RECEIVER, Attach, Begin, Flow, Open, Source, Target
+from bridge.localbus.amqp.definitions import (
+    RECEIVER,
+    Attach,
+    Begin,
+    Flow,
+    Open,
+    SourceTerminus,
+    TargetTerminus,
+)
 from bridge.localbus.amqp.frames import AMQP_HEADER, Frame, FrameParser
 from tests.support.waiting import PATIENCE
 
@@ -105,7 +113,7 @@ class RawClient:
         self.socket.sendall(AMQP_HEADER)
         self.send(Open(container_id="test"))
         self.send(Begin(**WINDOWS))
-        source, target = Source(address="requests", filter=filter), Target(address="requests")
+        source, target = SourceTerminus(address="requests", filter=filter), TargetTerminus(address="requests")
         self.send(Attach(name="link", handle=0, role=role, source=source, target=target))
         return self
 

@@ -1,149 +1,113 @@
-"""A burst from start to end: survey the deployment, send, wait, and clear up."""
+"""Runs a burst: checks the bridge, sends the messages, waits for their results and removes dead letters."""
 
 import asyncio
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 
-from azure.servicebus import ServiceBusMessage
-
-from bridge.admin.burst.plan import Plan
-from bridge.admin.burst.report import Forecast, Report, forecast, report_on
-from bridge.admin.burst.tracker import GONE, Tracker
-from bridge.admin.census import count_backlog
-from bridge.admin.deployment import Deployment, existing_ledger, not_shared, read_deployment
-from bridge.admin.letters import Advance
+from bridge.admin.bridge_state import BridgeState, existing_ledger, read_bridge_state, unused_ledger_warning
+from bridge.admin.burst.plan import BurstPlan
+from bridge.admin.burst.report import BurstReport
+from bridge.admin.burst.tracker import LEFT_BUS, BurstTracker
+from bridge.admin.dead_letters.sweep import Sweep
+from bridge.admin.message_counts import count_backlog
+from bridge.admin.message_summary import Advance
 from bridge.admin.peeking import SESSIONS_HIDE, Peeker
-from bridge.admin.sweep import Sweep
+from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus
+from bridge.drain.ledger.board import Heartbeat
 from bridge.drain.send import send
+from bridge.drain.settings import TickSettings
 from bridge.errors import BridgeError
 
-_PATIENCE_SECONDS = 60  # beyond what the ceiling explains
-_LOOK_SECONDS = 0.05
-_SETTLED_SECONDS = 2  # before an absence is believed
+_GRACE_SECONDS = 60  # how much longer to wait than the ceiling explains
+_POLL_SECONDS = 0.05
+_ABSENCE_SECONDS = 2  # how long messages must stay off the bus before they count as having left it
 
 
-@dataclass(frozen=True)
-class Survey:
-    deployment: Deployment
-    forecast: Forecast
-    warnings: list[str]
+def forecast(ceilings: Sequence[Heartbeat | TickSettings], messages: int, ahead: int) -> tuple[float, str]:
+    """The most seconds that the ceiling can add, and a sentence that says so."""
+    if any(ceiling.catch_up for ceiling in ceilings):
+        return 0, "catch-up is on, so no ceiling slows it"
+    tick = max(ceiling.tick_seconds for ceiling in ceilings)
+    budget = sum(ceiling.max_messages * tick / ceiling.tick_seconds for ceiling in ceilings)
+    seconds = math.ceil((ahead + messages) / budget) * tick
+    duration = format_duration(seconds) + (f", behind {ahead} or more waiting messages" if ahead else "")
+    return seconds, f"the ceiling of {budget:.0f} messages every {tick:g} s makes it take up to {duration}"
 
 
-async def survey(plan: Plan) -> Survey:
-    """Refuses before anything is sent, if the messages could not be followed."""
-    settings, deployment = plan.settings, Deployment()
-    try:
-        async with existing_ledger(settings) as ledger:
-            deployment = await read_deployment(ledger)
-        warnings = deployment.hindrances() + ([] if deployment.known else [not_shared(settings)])
-    except BridgeError as error:
-        warnings = [f"the ledger is out of reach, so only the bus is watched: {error}"]
-    if settings.sessions and plan.expect_accepted and not deployment.known:
-        raise BridgeError(
-            f"--expect accepted needs the bridge's ledger, since {SESSIONS_HIDE}: {warnings[-1]}"
-        )
-    async with Bus(settings) as bus:
-        backlog = await count_backlog(bus)
-    if backlog.failed:
-        raise BridgeError(backlog.note)
-    expected = forecast(deployment.live or [settings], plan.total, backlog.messages or 0)
-    if not deployment.live:
-        expected = Forecast(expected.seconds, f"if the bridge has the settings found here, {expected.words}")
-    return Survey(deployment, expected, warnings)
+class Burst:
+    """Call `prepare`, show the operator `warnings` and `estimate`, and then call `run`."""
 
+    def __init__(self, plan: BurstPlan) -> None:
+        self._plan, self._settings, self._bridge = plan, plan.settings, BridgeState()
 
-async def burst(plan: Plan, found: Survey, timeout: float | None, advance: Advance) -> Report:
-    settings, deployment = plan.settings, found.deployment
-    async with AsyncExitStack() as stack:
-        bus = await stack.enter_async_context(Bus(settings))
-        dead = await stack.enter_async_context(Peeker(bus, dead_letters=True))
-        ledger = await stack.enter_async_context(existing_ledger(settings)) if deployment.known else None
-        # With no live replica, the bridge that takes these messages may well use another ledger.
-        entity = (
-            None if deployment.live or settings.sessions else await stack.enter_async_context(Peeker(bus))
-        )
-        tracker = Tracker(plan, dead, entity, ledger)
-        await tracker.skip_earlier_dead_letters()
-        errors = await _send_and_wait(plan, bus, tracker, _Patience(found, plan, timeout), advance)
-        if errors and not tracker.sent:
-            raise BridgeError(errors[0])
-        report = report_on(plan, tracker, found.forecast.seconds)
-        report.problems[:0] = errors
-        await _clear_up(bus, tracker, report)
-    report.passed = not report.problems
-    return report
+    async def prepare(self) -> None:
+        """Sends nothing. It raises if the burst's messages could not be tracked."""
+        plan, settings = self._plan, self._settings
+        try:
+            async with existing_ledger(settings) as ledger:
+                self._bridge = state = await read_bridge_state(ledger)
+            self.warnings = state.hold_reasons() + ([] if state.known else [unused_ledger_warning(settings)])
+        except BridgeError as error:
+            self.warnings = [f"the ledger is out of reach, so only the bus is watched: {error}"]
+        if settings.sessions and plan.expect_accepted and not self._bridge.known:
+            cause = f"{SESSIONS_HIDE}: {self.warnings[-1]}"
+            raise BridgeError(f"--expect accepted needs the bridge's ledger, since {cause}")
+        async with Bus(settings) as bus:
+            backlog = await count_backlog(bus)
+        if backlog.failed:
+            raise BridgeError(backlog.note)
+        live = self._bridge.live
+        self._ceiling_seconds, estimate = forecast(live or [settings], plan.total, backlog.messages or 0)
+        self.estimate = estimate if live else f"if the bridge has the settings found here, {estimate}"
 
+    async def run(self, timeout: float | None, advance: Advance) -> BurstReport:
+        settings, state, errors = self._settings, self._bridge, []
+        async with Bus(settings) as bus, Peeker(bus, dead_letters=True) as dead, AsyncExitStack() as stack:
+            ledger = await stack.enter_async_context(existing_ledger(settings)) if state.known else None
+            # With no live replica here, the bridge that takes these messages may use another ledger.
+            entity = None if state.live or settings.sessions else await stack.enter_async_context(Peeker(bus))
+            tracker = BurstTracker(self._plan, dead, entity, ledger)
+            await tracker.skip_earlier_dead_letters()
+            sending = asyncio.create_task(send(bus, tracker.messages_to_send(), tracker.confirm_sent))
+            stack.callback(sending.cancel)
+            try:
+                await self._wait(tracker, sending, timeout, advance)
+                await sending
+            except BridgeError as error:
+                if not tracker.sent:
+                    raise
+                sending.cancel()
+                errors.append(str(error))
+            sweep = Sweep(bus, (m.sequence_number for m in tracker.dead_letters.values()), lambda _: None)
+            try:
+                await sweep.run()
+            except BridgeError as error:
+                errors.append(str(error))
+        return BurstReport(tracker, self._ceiling_seconds, sweep.removed, errors)
 
-class _Patience:
-    """Unless a timeout is given, it lasts while messages keep arriving."""
-
-    def __init__(self, found: Survey, plan: Plan, timeout: float | None) -> None:
-        tick = max(ceiling.tick_seconds for ceiling in found.deployment.live or [plan.settings])
-        self._renewal = 0 if timeout else tick + _PATIENCE_SECONDS
-        self._ends_at = time.monotonic() + (timeout or found.forecast.seconds + _PATIENCE_SECONDS)
-
-    def renew(self) -> None:
-        if self._renewal:
-            self._ends_at = max(self._ends_at, time.monotonic() + self._renewal)
-
-    @property
-    def over(self) -> bool:
-        return time.monotonic() > self._ends_at
-
-
-async def _send_and_wait(
-    plan: Plan, bus: Bus, tracker: Tracker, patience: _Patience, advance: Advance
-) -> list[str]:
-    """Gives what went wrong on the way. What was sent before an error is still followed."""
-
-    def messages() -> Iterator[ServiceBusMessage]:
-        for index in range(plan.total):
-            tracker.sent_at.append(time.time())
-            yield plan.message(index)
-
-    def confirmed(count: int) -> None:
-        tracker.sent += count
-
-    sending = asyncio.create_task(send(bus, messages(), confirmed))
-    try:
-        await _wait(tracker, sending, patience, advance)
-        await sending
-    except BridgeError as error:
-        return [str(error)]
-    finally:
-        sending.cancel()
-    return []
-
-
-async def _wait(tracker: Tracker, sending: asyncio.Task[None], patience: _Patience, advance: Advance) -> None:
-    seen, seen_at = 0, time.monotonic()
-    while not (sending.done() and patience.over):
-        began, all_sent = time.monotonic(), sending.done()
-        await tracker.look()
-        if len(tracker.fates) != seen:
-            advance(len(tracker.fates) - seen)
-            seen, seen_at = len(tracker.fates), time.monotonic()
-            patience.renew()
-        if all_sent and seen >= tracker.sent:
-            if all(fate.kind != GONE for fate in tracker.fates.values()):
-                return
-            if time.monotonic() > seen_at + _SETTLED_SECONDS:
-                break
-        # Each look costs the namespace operations, so look less often while nothing happens.
-        idle = min(1, (time.monotonic() - seen_at) / 10)
-        await asyncio.sleep(max(_LOOK_SECONDS, idle, time.monotonic() - began))
-    await tracker.look(thorough=True)
-
-
-async def _clear_up(bus: Bus, tracker: Tracker, report: Report) -> None:
-    sweep = Sweep(bus, (letter.sequence_number for letter in tracker.dead_letters.values()), lambda _: None)
-    try:
-        await sweep.run()
-    except BridgeError as error:
-        report.problems.append(str(error))
-    report.removed = sweep.removed
-    if left := report.dead_lettered - report.removed:
-        report.problems.append(f"{left} were not removed: run `sbridge dlq purge --id {report.tag}`")
+    async def _wait(
+        self, tracker: BurstTracker, sending: asyncio.Task[None], timeout: float | None, advance: Advance
+    ) -> None:
+        """Unless a timeout is given, each new result extends the deadline."""
+        tick = max(ceiling.tick_seconds for ceiling in self._bridge.live or [self._settings])
+        seen, seen_at = 0, time.monotonic()
+        deadline = seen_at + (timeout or self._ceiling_seconds + _GRACE_SECONDS)
+        while not (sending.done() and time.monotonic() > deadline):
+            began, all_sent = time.monotonic(), sending.done()
+            await tracker.poll()
+            now = time.monotonic()
+            if len(tracker.results) != seen:
+                advance(len(tracker.results) - seen)
+                seen, seen_at = len(tracker.results), now
+                deadline = deadline if timeout else max(deadline, now + tick + _GRACE_SECONDS)
+            if all_sent and seen >= tracker.sent:
+                if all(result != LEFT_BUS for result, _ in tracker.results.values()):
+                    return
+                if now > seen_at + _ABSENCE_SECONDS:
+                    break
+            # Each poll uses up some of the namespace's operations, so poll less often while nothing changes.
+            await asyncio.sleep(max(_POLL_SECONDS, min(1, (now - seen_at) / 10), now - began))
+        await tracker.poll(full_scan=True)

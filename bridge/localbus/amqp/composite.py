@@ -19,7 +19,7 @@ _BY_CODE: dict[int, type["Composite"]] = {}
 
 @dataclass_transform(kw_only_default=True)
 class Composite:
-    """Fields stand in wire order, and may stop early. `Annotated[int, UInt]` names a field's AMQP type."""
+    """Fields are in wire order; trailing ones are optional. `Annotated[int, UInt]` sets the AMQP type."""
 
     _code: ClassVar[int]
     _fields: ClassVar[list[_Field]]

@@ -1,4 +1,4 @@
-"""Bytes to values (AMQP 1.0, part 1). Whatever the bytes claim, time and memory follow their length."""
+"""Bytes to values (AMQP 1.0, part 1). Time and memory are bounded by the length of the input."""
 
 import struct
 from collections.abc import Callable
@@ -56,7 +56,7 @@ class Reader:
         return self._value(code, depth)
 
     def descriptor(self) -> Any:
-        """The first half of a described value."""
+        """Reads the descriptor of a described value, and stops before the value itself."""
         if self._constructor() != _DESCRIBED:
             raise DecodeError("expected a described value")
         return self.read()
@@ -131,7 +131,7 @@ class Reader:
         start, outer_end = self._pass(code), self._end
         self._at, self._end = start + _WIDTHS[code >> 4], self._at
         count = int.from_bytes(self._data[start : self._at])
-        # Also for elements of no width, or ten bytes could ask for four billion nulls.
+        # This check covers zero-width elements too. Otherwise ten bytes could ask for four billion nulls.
         if count > self._end - self._at:
             raise DecodeError("a compound value counts more elements than it has bytes")
         return count, outer_end

@@ -19,27 +19,27 @@ class Error(Composite, code=0x1D):
     info: Map = None
 
 
-class Accepted(Composite, code=0x24):
+class AcceptedOutcome(Composite, code=0x24):
     pass
 
 
-class Rejected(Composite, code=0x25):
+class RejectedOutcome(Composite, code=0x25):
     error: Error | None = None
 
 
-class Released(Composite, code=0x26):
+class ReleasedOutcome(Composite, code=0x26):
     pass
 
 
-class Modified(Composite, code=0x27):
+class ModifiedOutcome(Composite, code=0x27):
     delivery_failed: bool = False
     undeliverable_here: bool = False
 
 
-Outcome = Accepted | Rejected | Released | Modified
+Outcome = AcceptedOutcome | RejectedOutcome | ReleasedOutcome | ModifiedOutcome
 
 
-class Source(Composite, code=0x28):
+class SourceTerminus(Composite, code=0x28):
     address: str | None = None
     durable: object = None
     expiry_policy: object = None
@@ -50,7 +50,7 @@ class Source(Composite, code=0x28):
     filter: Map = None
 
 
-class Target(Composite, code=0x29):
+class TargetTerminus(Composite, code=0x29):
     address: str | None = None
 
 
@@ -73,8 +73,8 @@ class Attach(Composite, code=0x12):
     role: bool
     snd_settle_mode: Annotated[int, UByte] = MIXED
     rcv_settle_mode: Annotated[int, UByte] = 0
-    source: Source | None = None
-    target: Target | None = None
+    source: SourceTerminus | None = None
+    target: TargetTerminus | None = None
     unsettled: object = None
     incomplete_unsettled: object = None
     initial_delivery_count: OptionalNumber = None

@@ -1,0 +1,143 @@
+"""Reads the replicas, the gate and the pause from the ledger, and pauses or resumes the bridge."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass, fields
+from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy import Connection, select
+
+from bridge.admin.time_formats import format_duration, utc_datetime
+from bridge.db.engine import parse_url
+from bridge.drain.gate import GateState
+from bridge.drain.ledger.board import HEARTBEAT_SECONDS, Heartbeat, set_paused
+from bridge.drain.ledger.schema import gates, replicas
+from bridge.drain.ledger.store import Ledger
+from bridge.drain.settings import BridgeSettings
+
+_LIVE_SECONDS = 5 * HEARTBEAT_SECONDS
+
+
+@dataclass(frozen=True)
+class GateSummary:
+    state: GateState
+    reason: str | None = None
+    since: datetime | None = None
+    retry_after_seconds: float = 0
+
+
+@dataclass(frozen=True)
+class BridgeState:
+    """The defaults describe a ledger that does not exist."""
+
+    now: float = 0
+    last_seen_at: float | None = None  # of any replica
+    last_tick_at: float | None = None
+    live: tuple[Heartbeat, ...] = ()
+    gate: GateSummary = GateSummary(GateState.OPEN)
+    paused_at: float | None = None
+
+    @property
+    def known(self) -> bool:
+        """Whether any replica has used this ledger. If none has, the bridge may be running on another one."""
+        return self.last_seen_at is not None
+
+    def hold_reasons(self) -> list[str]:
+        """Every reason why the bridge is stopped or slowed, each with its fix."""
+        found = []
+        if self.paused_at is not None:
+            found.append(f"paused for {format_duration(self.now - self.paused_at)}: run `sbridge resume`")
+        if self.last_seen_at is not None and not self.live:
+            ago = format_duration(self.now - self.last_seen_at)
+            found.append(f"no live replica (the last was seen {ago} ago): start one with `sbridge run`")
+        if self.gate.state is GateState.SHUT:
+            since = f" since {self.gate.since:%Y-%m-%d %H:%M:%S} UTC" if self.gate.since else ""
+            found.append(f"gate shut{since} on {self.gate.reason}: it reopens once the target works")
+        if self.gate.state is GateState.FAILING and self.live:
+            found.append(f"the latest POST got no verdict ({self.gate.reason}): check the target")
+        if wait := self.gate.retry_after_seconds:
+            found.append(f"Retry-After: the target asked for {format_duration(wait)} more")
+        found += filter(None, map(self._hold_reason_of, self.live))
+        return list(dict.fromkeys(found))
+
+    def _hold_reason_of(self, replica: Heartbeat) -> str | None:
+        if replica.bus_error:
+            return f"a replica cannot receive: {replica.bus_error}"
+        idle = self.now - (replica.tick_at or self.now)
+        if idle > 2 * replica.tick_seconds + _LIVE_SECONDS:
+            return f"{replica.name} has had no tick for {format_duration(idle)}: check its beat"
+        if replica.at_ceiling:
+            fix = "raise SERVICEBUS_DRAIN_MAX_MESSAGES or set SERVICEBUS_DRAIN_CATCH_UP=true"
+            ceiling = f"{replica.max_messages} messages every {replica.tick_seconds:g} s"
+            return f"ceiling reached ({ceiling}): {fix}"
+        return None
+
+
+def ledger_file(settings: BridgeSettings) -> Path | None:
+    url = parse_url(settings.database_url)
+    return Path(str(url.database)) if url.drivername == "sqlite" else None
+
+
+def ledger_name(settings: BridgeSettings) -> str:
+    """A name that is safe to print, because it holds no user or password."""
+    return str(ledger_file(settings) or f"PostgreSQL database {parse_url(settings.database_url).database}")
+
+
+def unused_ledger_warning(settings: BridgeSettings) -> str:
+    return (
+        f"no bridge on {settings.scope} has used this ledger ({ledger_name(settings)}); "
+        "if one runs elsewhere, run this there or set BRIDGE_DATABASE_URL to its database"
+    )
+
+
+@asynccontextmanager
+async def existing_ledger(settings: BridgeSettings) -> AsyncIterator[Ledger | None]:
+    """Yields None if no ledger exists. It never migrates, as the running replicas may be an older version."""
+    file = ledger_file(settings)
+    if file and not file.exists():  # opening it would create it
+        yield None
+    else:
+        with closing(Ledger(settings.database_url, settings.scope, migrates=False)) as ledger:
+            yield ledger if await ledger.exists() else None
+
+
+async def read_bridge_state(ledger: Ledger | None) -> BridgeState:
+    return await ledger.read(lambda c: _read(c, ledger.scope, ledger.now())) if ledger else BridgeState()
+
+
+async def change_pause(settings: BridgeSettings, *, paused: bool) -> BridgeState:
+    """Pausing creates the ledger if there is none, so that the bridge's first start is paused too."""
+    async with AsyncExitStack() as stack:
+        ledger = await stack.enter_async_context(existing_ledger(settings))
+        if paused and not ledger:
+            ledger = stack.enter_context(closing(Ledger(settings.database_url, settings.scope)))
+        if ledger:
+            await set_paused(ledger, paused)
+        return await read_bridge_state(ledger)
+
+
+def _read(connection: Connection, scope: str, now: float) -> BridgeState:
+    rows = connection.execute(select(replicas).where(replicas.c.scope == scope).order_by("name")).all()
+    saved = connection.execute(select(gates).where(gates.c.scope == scope)).first()
+    live = tuple(
+        Heartbeat(**{field.name: getattr(row, field.name) for field in fields(Heartbeat)})
+        for row in rows
+        if not row.stopped and row.seen_at > now - _LIVE_SECONDS
+    )
+    gate = GateSummary(GateState.OPEN)
+    if saved:
+        wait = round(max(0, saved.retry_at - now), 1)
+        gate = GateSummary(GateState(saved.state), saved.reason or None, utc_datetime(saved.since), wait)
+    # Each replica reopens after its own probe, so its gate can be shut while the shared one is open.
+    shut_reason = next((replica.shut_reason for replica in live if replica.shut_reason), None)
+    if shut_reason and gate.state is not GateState.SHUT:
+        gate = GateSummary(GateState.SHUT, shut_reason)
+    return BridgeState(
+        now=now,
+        last_seen_at=max((row.seen_at for row in rows), default=None),
+        last_tick_at=max((row.tick_at for row in rows if row.tick_at), default=None),
+        live=live,
+        gate=gate,
+        paused_at=saved.paused_at if saved else None,
+    )

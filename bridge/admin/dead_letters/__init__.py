@@ -1,0 +1,1 @@
+"""Lists, replays and purges dead letters, for `sbridge dlq`."""

@@ -1,0 +1,64 @@
+"""Counts waiting messages and dead letters: exactly with Manage rights, and otherwise by peeking."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from azure.servicebus import ServiceBusMessageState
+
+from bridge.admin.entity_properties import PropertiesUnavailable, read_entity_properties
+from bridge.admin.peeking import SESSIONS_HIDE, Peeker
+from bridge.drain.body import size_of
+from bridge.drain.bus.client import Bus
+from bridge.errors import BridgeError
+
+# A Standard namespace allows 1,000 operations a second, and each peeked message is one.
+MOST_PEEKED = 1000
+_MOST_BYTES = 64 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class MessageCount:
+    messages: int | None = None
+    exact: bool = False
+    oldest_at: datetime | None = None
+    note: str | None = None  # why something is unknown, or not exact
+    failed: bool = False
+
+
+async def count_messages(bus: Bus) -> tuple[MessageCount, MessageCount]:
+    """Returns the count of the backlog and the count of the dead letters."""
+    try:
+        entity = await read_entity_properties(bus)
+    except PropertiesUnavailable as unavailable:
+        backlog, dead = await asyncio.gather(count_backlog(bus), _count(bus, MOST_PEEKED, dead_letters=True))
+        return _with_cause(backlog, unavailable), _with_cause(dead, unavailable)
+    head = await count_backlog(bus, enough=1) if entity.active else MessageCount()
+    return replace(head, messages=entity.active, exact=True), MessageCount(entity.dead_letters, exact=True)
+
+
+async def count_backlog(bus: Bus, enough: int = MOST_PEEKED) -> MessageCount:
+    return MessageCount(note=SESSIONS_HIDE) if bus.settings.sessions else await _count(bus, enough)
+
+
+async def _count(bus: Bus, enough: int, *, dead_letters: bool = False) -> MessageCount:
+    found = peeked = size = 0
+    oldest_at = None
+    try:
+        async with Peeker(bus, dead_letters=dead_letters) as peeker:
+            async for message in peeker.messages():
+                if found >= enough or peeked >= MOST_PEEKED or size >= _MOST_BYTES:
+                    return MessageCount(found or None, False, oldest_at)
+                peeked, size = peeked + 1, size + size_of(message)
+                if dead_letters or message.state == ServiceBusMessageState.ACTIVE:
+                    found, oldest_at = found + 1, oldest_at or message.enqueued_time_utc
+    except BridgeError as error:
+        return MessageCount(note=str(error), failed=True)
+    return MessageCount(found, True, oldest_at)
+
+
+def _with_cause(count: MessageCount, unavailable: PropertiesUnavailable) -> MessageCount:
+    if count.exact or count.failed:
+        return count
+    cause = count.note or f"peeking stops at {MOST_PEEKED:,} messages or {_MOST_BYTES >> 20} MiB"
+    return replace(count, note=f"{cause}, and an exact count {unavailable}")

@@ -1,0 +1,49 @@
+"""Requests to the target that create no job. They carry its token, so they never leave its origin."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from bridge.drain.body import field_at
+from bridge.drain.settings import BridgeSettings, TargetSettings
+from bridge.drain.target.client import Target
+from bridge.drain.verdict import Reply, json_object
+from bridge.errors import BridgeError
+
+_CALL_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class TargetJobStatus:
+    status: str
+    detail: str | None  # the job's error, or why its status is unknown
+
+
+async def call_target(settings: TargetSettings, method: str, job_id: str | None = None) -> Reply:
+    """Calls `BRIDGE_TARGET_URL`, or `BRIDGE_TARGET_URL/JOB_ID` if a job id is given."""
+    timeout = min(settings.timeout_seconds, _CALL_SECONDS)
+    target = Target(settings.model_copy(update={"timeout_seconds": timeout}))
+    try:
+        url = target.url
+        if job_id:
+            path, mark, query = url.raw_path.decode().partition("?")
+            name = quote(job_id, safe="") if job_id.strip(".") else "%2E" * len(job_id)
+            url = url.copy_with(raw_path=f"{path.rstrip('/')}/{name}{mark}{query}".encode())
+        return await target.call(method, url, longest_reply=40 * 1024 * 1024)  # a job has args and a result
+    finally:
+        await target.close()
+
+
+async def read_job(settings: BridgeSettings, job_id: str) -> TargetJobStatus:
+    try:
+        reply = await call_target(settings, "GET", job_id)
+    except BridgeError as error:
+        return TargetJobStatus("unknown", str(error))
+    if reply.status != 200 or reply.page:
+        return TargetJobStatus("unknown", reply.error or f"the target answered {reply.summary}")
+    job = json_object(reply.content)
+    statuses = (field_at(job, name) for name in settings.job_status_fields)
+    status = next((each for each in statuses if isinstance(each, str)), None)
+    detail = job.get("error") or job.get("reason")
+    if status is None:
+        return TargetJobStatus("unknown", "the target's answer names no status")
+    return TargetJobStatus(status[:100], str(detail)[:1000] if detail else None)

@@ -1,0 +1,37 @@
+"""Runs an operator's command on an event loop, with the drain's log silenced and SIGTERM handled."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import structlog
+
+from bridge.logs import LogSettings
+
+if TYPE_CHECKING:
+    from bridge.drain.settings import BridgeSettings
+
+T = TypeVar("T")
+
+
+def run_with_settings(work: Callable[["BridgeSettings"], Coroutine[Any, Any, T]]) -> T:
+    """Runs `work` with the bridge's settings."""
+    from bridge.drain.settings import BridgeSettings
+
+    return run_quietly(work(BridgeSettings.load()))
+
+
+def run_quietly(work: Coroutine[Any, Any, T]) -> T:
+    """Turns logging off unless a level is set, because a line for each message would bury the result."""
+    usual = structlog.get_config()["wrapper_class"]
+    if not LogSettings.load().model_fields_set:
+        structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+    # SIGTERM acts as Ctrl-C, so that locked messages are released on the way out.
+    on_sigterm = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        return asyncio.run(work)
+    finally:
+        signal.signal(signal.SIGTERM, on_sigterm)
+        structlog.configure(wrapper_class=usual)

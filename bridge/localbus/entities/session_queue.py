@@ -1,0 +1,80 @@
+"""A queue or subscription that requires sessions. The lock is on a session, and covers its messages."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bridge.localbus.entities.base import EntityOptions, Lock
+from bridge.localbus.entities.message_store import StoredMessage
+from bridge.localbus.entities.queue import MessageQueue
+from bridge.localbus.errors import SessionLockLost, SessionTaken
+
+LOCK_LOST = "The session lock has expired. Accept the session again."
+
+
+@dataclass(eq=False)
+class SessionLock:
+    session_id: str
+    link_name: str
+    until: float
+
+
+class SessionQueue(MessageQueue):
+    def __init__(self, options: EntityOptions, sequence_numbers: Iterator[int]) -> None:
+        super().__init__(options, sequence_numbers)
+        self._sessions: dict[str, SessionLock] = {}
+
+    def add(self, entry: StoredMessage) -> None:
+        if entry.message.session_id is not None:
+            super().add(entry)
+        else:  # only a topic lets such a message in
+            self._store.add(entry)
+            description = "A session entity does not take a message without a session id."
+            self._move_to_dead_letters(entry, "Session id is null.", description)
+
+    def accept(self, session_id: str | None, link_name: str) -> SessionLock | None:
+        """Locks the named session or, with no name, the free one that has the oldest message, if any."""
+        if session_id is None:
+            free = [head for head in self._store.heads() if head.message.session_id not in self._sessions]
+            session_id = min(free, key=lambda head: head.sequence_number).message.session_id if free else None
+        if session_id is None:
+            return None
+        if session_id in self._sessions:
+            raise SessionTaken(f"The session '{session_id}' is locked by another receiver.")
+        self._sessions[session_id] = SessionLock(session_id, link_name, self._next_expiry())
+        return self._sessions[session_id]
+
+    def holds(self, session: SessionLock) -> bool:
+        return self._sessions.get(session.session_id) is session
+
+    def renew_session(self, session_id: str, link_name: object) -> float:
+        session = self._sessions.get(session_id)
+        if session is None or session.link_name != link_name:
+            raise SessionLockLost(LOCK_LOST)
+        session.until = self._next_expiry()
+        return session.until
+
+    def close_session(self, session: SessionLock) -> None:
+        """Unlike an expired lock, closing does not raise the delivery count of unsettled messages."""
+        if self.holds(session):
+            for entry in self._unlock_session(session):
+                self._offer(entry)
+
+    def _expire_locks(self) -> None:
+        now = self.options.clock()
+        for session in [session for session in self._sessions.values() if session.until <= now]:
+            for entry in self._unlock_session(session):
+                self._fail(entry)
+
+    def _unlock_session(self, session: SessionLock) -> list[StoredMessage]:
+        del self._sessions[session.session_id]
+        self._wake_watchers()
+        locks = [lock for lock in self._locks.values() if self._session_of(lock.entry) == session.session_id]
+        return [self._unlock(lock.token) for lock in locks]
+
+    def _held(self, token: bytes) -> Lock:
+        if token not in self._locks:
+            raise SessionLockLost(LOCK_LOST)
+        return self._locks[token]
+
+    def _session_of(self, entry: StoredMessage) -> str | None:
+        return entry.message.session_id

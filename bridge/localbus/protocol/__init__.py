@@ -1,0 +1,1 @@
+"""Serves AMQP clients: their connections, channels, links and management requests."""

@@ -1,0 +1,137 @@
+"""The base class of links, and the links that carry a client's messages and management requests."""
+
+from dataclasses import replace
+from typing import Any
+
+from bridge.localbus.amqp import definitions as amqp
+from bridge.localbus.amqp.values import DecodeError, expect
+from bridge.localbus.entities.message import unbatch
+from bridge.localbus.errors import NotAllowed, OperationRefused, TooLarge
+from bridge.localbus.protocol.channel import UNLIMITED, Channel
+from bridge.localbus.protocol.management import answer
+
+_BATCH_FORMAT = 0x80013700
+
+
+class BaseLink:
+    """The bus's end of a link. It is identified by the handle that the client chose."""
+
+    def __init__(self, channel: Channel, request: amqp.Attach, path: str) -> None:
+        self.channel, self.context, self.request, self.path = channel, channel.context, request, path
+        self.handle = request.handle
+        self.attached = self.ended = False
+
+    def open(self) -> None:
+        """Answers the client's attach, now or later, or raises `OperationRefused`."""
+        raise NotImplementedError
+
+    def on_flow(self, flow: amqp.Flow) -> None:
+        pass
+
+    def on_transfer(self, transfer: amqp.Transfer, payload: bytes) -> None:
+        raise DecodeError("a receiver sent a transfer")
+
+    def end(self, *, orderly: bool) -> None:
+        """Called when the link, its channel or its connection ends."""
+        self.ended = True
+
+    def detach(self, refusal: OperationRefused | None = None, *, closed: bool = True) -> None:
+        if self.ended:
+            return
+        if not self.attached:  # even a refusal begins with an attach
+            self.attach(source=None, target=None)
+        self.channel.send(
+            amqp.Detach(handle=self.handle, closed=closed, error=refusal.error if refusal else None)
+        )
+        self.end(orderly=True)
+
+    def attach(self, **changes: Any) -> None:
+        request = self.request
+        reply = amqp.Attach(
+            name=request.name,
+            handle=self.handle,
+            role=not request.role,
+            snd_settle_mode=request.snd_settle_mode,
+            rcv_settle_mode=request.rcv_settle_mode,
+            source=request.source and amqp.SourceTerminus(address=request.source.address),
+            target=request.target,
+            initial_delivery_count=0,
+            max_message_size=self.context.max_message_bytes,
+        )
+        self.channel.send(replace(reply, **changes))
+        self.attached = True
+
+
+class IncomingLink(BaseLink):
+    """Puts deliveries together from their frames, and tells the client what came of each."""
+
+    def __init__(self, channel: Channel, request: amqp.Attach, path: str) -> None:
+        super().__init__(channel, request, path)
+        self._first: amqp.Transfer | None = None
+        self._parts: list[bytes] = []
+        self._size = 0
+
+    def open(self) -> None:
+        self.attach()
+        self.channel.send_flow(self.handle, self.request.initial_delivery_count or 0, UNLIMITED)
+
+    def consume(self, payload: bytes, message_format: int) -> None:
+        raise NotImplementedError
+
+    def on_transfer(self, transfer: amqp.Transfer, payload: bytes) -> None:
+        first = self._first = self._first or transfer
+        self._size += len(payload)
+        if self._size <= self.context.max_message_bytes:
+            self._parts.append(payload)
+        if not transfer.aborted:
+            if transfer.more:
+                return
+            delivery_id, outcome = expect(first.delivery_id, int), self._outcome(first.message_format)
+            if not first.settled:
+                self.channel.send(
+                    amqp.Disposition(role=amqp.RECEIVER, first=delivery_id, settled=True, state=outcome)
+                )
+        self._first, self._parts, self._size = None, [], 0
+
+    def _outcome(self, message_format: int) -> amqp.Outcome:
+        try:
+            if self._size > (limit := self.context.max_message_bytes):
+                raise TooLarge(f"The message has {self._size} bytes, and the limit is {limit}.")
+            self.consume(b"".join(self._parts), message_format)
+        except OperationRefused as refusal:
+            return amqp.RejectedOutcome(error=refusal.error)
+        return amqp.AcceptedOutcome()
+
+
+class SenderLink(IncomingLink):
+    """Serves a client's sender."""
+
+    def open(self) -> None:
+        self.context.permissions.require("Send")
+        self.context.namespace.destinations(self.path)  # refuses what cannot be sent to
+        super().open()
+
+    def consume(self, payload: bytes, message_format: int) -> None:
+        self.context.namespace.send(
+            self.path, unbatch(payload) if message_format == _BATCH_FORMAT else [payload]
+        )
+
+
+class RequestLink(IncomingLink):
+    def consume(self, payload: bytes, message_format: int) -> None:
+        if self.path not in self.channel.reply_links:
+            raise NotAllowed(f"No link takes the replies of '{self.path}'.")
+        reply = answer(self.context.namespace, self.context.permissions, self.path, payload)
+        self.channel.deliver(self.channel.reply_links[self.path], b"reply", reply, settle=None)
+
+
+class ReplyLink(BaseLink):
+    """Its credit is not counted: the SDK grants some once, and never again."""
+
+    def open(self) -> None:
+        self.channel.reply_links[self.path] = self.handle
+        self.attach()
+
+    def end(self, *, orderly: bool) -> None:
+        super().end(orderly=orderly)
+        self.channel.reply_links.pop(self.path, None)

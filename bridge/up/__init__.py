@@ -1,0 +1,1 @@
+"""Runs the bridge, the queue and a worker together, for `sbridge up` and `sbridge demo`."""
