@@ -10,9 +10,9 @@ from sqlalchemy import Connection, select
 
 from bridge.admin.time_formats import format_duration, utc_datetime
 from bridge.db.engine import parse_url
-from bridge.drain.gate import GateState
-from bridge.drain.ledger.board import HEARTBEAT_SECONDS, Heartbeat, set_paused
+from bridge.drain.domain.gate import GateState
 from bridge.drain.ledger.schema import gates, replicas
+from bridge.drain.ledger.shared_state import HEARTBEAT_SECONDS, Heartbeat, set_paused
 from bridge.drain.ledger.store import Ledger
 from bridge.drain.settings import BridgeSettings
 

@@ -15,8 +15,8 @@ from bridge.admin.peeking import Peeker
 from bridge.admin.target_queries import call_target
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus, SessionMismatch
+from bridge.drain.domain.verdict import Reply
 from bridge.drain.settings import BridgeSettings
-from bridge.drain.verdict import Reply
 from bridge.errors import BridgeError
 
 _FEWEST_DELIVERIES = 5  # an outage can use up two of a message's deliveries

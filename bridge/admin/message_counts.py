@@ -8,8 +8,8 @@ from azure.servicebus import ServiceBusMessageState
 
 from bridge.admin.entity_properties import PropertiesUnavailable, read_entity_properties
 from bridge.admin.peeking import SESSIONS_HIDE, Peeker
-from bridge.drain.body import size_of
 from bridge.drain.bus.client import Bus
+from bridge.drain.bus.message import size_of
 from bridge.errors import BridgeError
 
 # A Standard namespace allows 1,000 operations a second, and each peeked message is one.

@@ -8,7 +8,8 @@ from typing import Self
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.admin.time_formats import utc_datetime
-from bridge.drain.request import property_of, read_request, shown
+from bridge.drain.bus.message import property_of, read_request
+from bridge.drain.domain.request import shown
 from bridge.drain.settings import RequestSettings
 
 Advance = Callable[[int], object]  # a progress callback, called with how many more messages are done

@@ -8,10 +8,9 @@ from azure.core.exceptions import AzureError
 from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.exceptions import ServiceBusServerBusyError
 
-from bridge.drain.body import size_of
 from bridge.drain.bus.client import Bus, close_quietly
-from bridge.drain.bus.wire import stop_keep_alive
-from bridge.drain.request import number_of
+from bridge.drain.bus.peek import peek_pages
+from bridge.drain.bus.sdk_internals import stop_keep_alive
 
 T = TypeVar("T")
 
@@ -19,12 +18,10 @@ SESSIONS_HIDE = "an entity with sessions cannot be peeked"
 
 _CALL_SECONDS = 20
 _BUSY_SECONDS = 2
-_PAGE_MESSAGES = 250
-_PAGE_BYTES = 16 * 1024 * 1024
 
 
 class Peeker:
-    """On the drained entity, or on its dead-letter queue. Its errors are BridgeErrors."""
+    """Peeks at the drained entity or at its dead-letter queue, and raises BridgeError if it cannot."""
 
     def __init__(self, bus: Bus, *, dead_letters: bool = False) -> None:
         self._bus = bus
@@ -43,16 +40,13 @@ class Peeker:
         await close_quietly(self._receiver)
 
     async def messages(self, start: int = 1) -> AsyncIterator[Message]:
-        """From that sequence number on. Pages start small, and stay so while messages are large."""
-        count = 16
-        while page := await self._call(self._page(count, start)):
+        """Yields the messages from that sequence number on."""
+        async for page in peek_pages(lambda *at: self._call(self._page(*at)), start, first=16, largest=250):
             for message in page:
                 yield message
-            start = max(start, *map(number_of, page)) + 1
-            count = min(_PAGE_MESSAGES, 1 + _PAGE_BYTES // (1 + max(map(size_of, page))))
 
     async def _page(self, count: int, start: int) -> list[Message]:
-        """A long look is throttled on a Standard namespace."""
+        """Waits and tries again while throttled, as a Standard namespace is during a long scan."""
         while True:
             try:
                 return await self._receiver.peek_messages(count, sequence_number=start)

@@ -7,16 +7,16 @@ from datetime import datetime
 from sqlalchemy import Connection, func, select
 
 from bridge.admin.bridge_state import GateSummary, existing_ledger, read_bridge_state, unused_ledger_warning
+from bridge.admin.event_reports import EventsSummary, read_events_summary
 from bridge.admin.message_counts import count_messages
 from bridge.admin.time_formats import utc_datetime
 from bridge.drain.bus.client import Bus
-from bridge.drain.events.reports import EventsStanding, read_standing
-from bridge.drain.ledger.board import Heartbeat
+from bridge.drain.domain.correlation import CorrelationState
+from bridge.drain.domain.verdict import Outcome
 from bridge.drain.ledger.schema import correlations, history
-from bridge.drain.ledger.standing import State
+from bridge.drain.ledger.shared_state import Heartbeat
 from bridge.drain.ledger.store import Ledger
 from bridge.drain.settings import BridgeSettings
-from bridge.drain.verdict import Outcome
 from bridge.errors import BridgeError
 
 RECENT_SECONDS = 900
@@ -37,7 +37,7 @@ class BridgeStatus:
     replicas: tuple[Heartbeat, ...] | None = None  # the live ones
     last_tick_at: datetime | None = None
     recent_outcomes: dict[str, int] | None = None
-    events: EventsStanding | None = None  # also None if there have been no events
+    events: EventsSummary | None = None  # also None if there have been no events
     not_draining: list[str] = field(default_factory=list)
     unknown: dict[str, str] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
@@ -80,12 +80,12 @@ async def _read_ledger(status: BridgeStatus, ledger: Ledger | None, settings: Br
     status.last_tick_at = utc_datetime(state.last_tick_at) if state.last_tick_at else None
     since = state.now - RECENT_SECONDS
     status.recent_outcomes = await ledger.read(lambda connection: _outcomes(connection, ledger.scope, since))
-    status.events = await ledger.read(lambda c: read_standing(c, ledger.scope, state.now, since))
+    status.events = await ledger.read(lambda c: read_events_summary(c, ledger.scope, state.now, since))
 
 
 def _outcomes(connection: Connection, scope: str, since: float) -> dict[str, int]:
     recent = (correlations.c.scope == scope) & (correlations.c.updated_at > since)
-    accepted = select(func.count()).where(recent, correlations.c.state == State.ACCEPTED)
+    accepted = select(func.count()).where(recent, correlations.c.state == CorrelationState.ACCEPTED)
     others = select(history.c.outcome, func.count()).where(history.c.scope == scope, history.c.at > since)
     counts = {Outcome.ACCEPTED.value: connection.execute(accepted).scalar_one()}
     return counts | {row[0]: row[1] for row in connection.execute(others.group_by(history.c.outcome))}

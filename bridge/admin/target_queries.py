@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from bridge.drain.body import field_at
+from bridge.drain.domain.body import field_at
+from bridge.drain.domain.verdict import Reply, json_object
 from bridge.drain.settings import BridgeSettings, TargetSettings
-from bridge.drain.target.client import Target
-from bridge.drain.verdict import Reply, json_object
+from bridge.drain.target.client import TargetClient
 from bridge.errors import BridgeError
 
 _CALL_SECONDS = 10
@@ -21,7 +21,7 @@ class TargetJobStatus:
 async def call_target(settings: TargetSettings, method: str, job_id: str | None = None) -> Reply:
     """Calls `BRIDGE_TARGET_URL`, or `BRIDGE_TARGET_URL/JOB_ID` if a job id is given."""
     timeout = min(settings.timeout_seconds, _CALL_SECONDS)
-    target = Target(settings.model_copy(update={"timeout_seconds": timeout}))
+    target = TargetClient(settings.model_copy(update={"timeout_seconds": timeout}))
     try:
         url = target.url
         if job_id:

@@ -8,18 +8,18 @@ from typing import Any
 from sqlalchemy import Connection, select, union
 
 from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused_ledger_warning
+from bridge.admin.event_reports import EventRecord, read_events
 from bridge.admin.message_summary import MessageSummary, id_variants
 from bridge.admin.peeking import SESSIONS_HIDE, Peeker
 from bridge.admin.target_queries import TargetJobStatus, read_job
 from bridge.admin.time_formats import utc_datetime
 from bridge.drain.bus.client import Bus
-from bridge.drain.events.reports import Told, read_told
+from bridge.drain.domain.correlation import CorrelationState
+from bridge.drain.domain.request import ledger_id
+from bridge.drain.domain.verdict import Outcome
 from bridge.drain.ledger.schema import correlations, correlations_in_every_revision, history
-from bridge.drain.ledger.standing import State
 from bridge.drain.ledger.store import Ledger
-from bridge.drain.request import ledger_id
 from bridge.drain.settings import BridgeSettings
-from bridge.drain.verdict import Outcome
 from bridge.errors import BridgeError
 
 _MOST_SHOWN = 100  # the limit on requests, on the steps of each, and on messages found on the bus
@@ -53,7 +53,7 @@ class Trace:
     requests: list[RequestHistory] = field(default_factory=list)
     waiting: list[MessageSummary] = field(default_factory=list)
     dead_letters: list[MessageSummary] = field(default_factory=list)
-    events: list[Told] = field(default_factory=list)
+    events: list[EventRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what could not be searched
     errors: list[str] = field(default_factory=list)
 
@@ -98,10 +98,10 @@ async def _read_ledger(result: Trace, ledger: Ledger) -> None:
         result.notes.append(f"only {_MOST_SHOWN} of the requests that match are shown")
 
 
-def _events(connection: Connection, result: Trace, ledger: Ledger) -> list[Told]:
+def _events(connection: Connection, result: Trace, ledger: Ledger) -> list[EventRecord]:
     """Also searches by the id itself, as a message that expired unreceived has an event but no history."""
     ids = dict.fromkeys([*(request.id for request in result.requests), ledger_id(ledger.scope, result.id)])
-    return [told for identity in ids for told in read_told(connection, identity, _MOST_SHOWN)]
+    return [told for identity in ids for told in read_events(connection, identity, _MOST_SHOWN)]
 
 
 def _matching(scope: str, wanted: str) -> Any:
@@ -123,16 +123,18 @@ def _history_of(connection: Connection, identity: str, now: float) -> RequestHis
     if row is None:
         return RequestHistory(identity, past[-1].correlation, steps[-1].outcome, 0, steps, None)
     own = _step_of(row, now)
-    if row.state in (State.ACCEPTED, State.CLAIMED) or not steps:  # else it is in `history`
+    if (
+        row.state in (CorrelationState.ACCEPTED, CorrelationState.CLAIMED) or not steps
+    ):  # else it is in `history`
         steps = sorted([*steps, own], key=lambda step: step.at)
-    verdict = own.outcome if row.state == State.ACCEPTED else steps[-1].outcome
+    verdict = own.outcome if row.state == CorrelationState.ACCEPTED else steps[-1].outcome
     return RequestHistory(identity, row.correlation, verdict, row.tries, steps, row.job_id)
 
 
 def _step_of(row: Any, now: float) -> HistoryStep:
-    if row.state == State.ACCEPTED:
+    if row.state == CorrelationState.ACCEPTED:
         outcome, reason = Outcome.ACCEPTED, f"HTTP {row.status}"
-    elif row.state != State.CLAIMED:
+    elif row.state != CorrelationState.CLAIMED:
         outcome, reason = Outcome.WITHHELD, "the gate shut before the POST"
     elif row.lease_until > now:
         outcome, reason = Outcome.IN_FLIGHT, "no answer yet"

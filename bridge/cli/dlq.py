@@ -131,15 +131,15 @@ def _select(
 async def _replay(settings: "BridgeSettings", letters: list["MessageSummary"], as_new: bool) -> "Replayed":
     from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused_ledger_warning
     from bridge.admin.dead_letters.replay import Replay
-    from bridge.drain.parts import open_parts
+    from bridge.drain.runtime.route import open_route
 
     async with existing_ledger(settings) as ledger:
         if not (await read_bridge_state(ledger)).known:
             cause = unused_ledger_warning(settings)
             output.print_note(f"warning: only the Idempotency-Key prevents a second job, as {cause}")
-    async with open_parts(settings) as parts:
+    async with open_route(settings) as route:
         with output.progress("Replaying", len(letters)) as advance:
-            return await Replay(parts, letters, advance, as_new=as_new).run()
+            return await Replay(route, letters, advance, as_new=as_new).run()
 
 
 def _show(letters: list["MessageSummary"], limit: int, as_json: bool, would_be: str | None = None) -> None:

@@ -11,7 +11,7 @@ import typer
 from bridge.cli.output import AsJson, print_fields, print_json, print_note
 
 if TYPE_CHECKING:
-    from bridge.drain.once import Tick
+    from bridge.drain.runtime.once import TickResult
 
 commands = typer.Typer()
 
@@ -45,13 +45,13 @@ def drain(as_json: AsJson = False) -> None:
         raise typer.Exit(_TRY_LATER)
 
 
-async def _drain_once() -> "Tick":
-    from bridge.drain.once import drain_once
-    from bridge.drain.parts import open_parts
+async def _drain_once() -> "TickResult":
+    from bridge.drain.runtime.once import drain_once
+    from bridge.drain.runtime.route import open_route
     from bridge.drain.settings import BridgeSettings
 
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with open_parts(BridgeSettings.load()) as parts:
-        return await drain_once(parts, stop)
+    async with open_route(BridgeSettings.load()) as route:
+        return await drain_once(route, stop)

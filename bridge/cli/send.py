@@ -31,7 +31,7 @@ def send(
     """Send messages, one for each JSON object. Nothing is sent unless all of them can be read."""
     from azure.servicebus import ServiceBusMessage
 
-    from bridge.drain import send as sending
+    from bridge.admin import send as sending
     from bridge.drain.bus.client import Bus
     from bridge.drain.settings import BusSettings
 

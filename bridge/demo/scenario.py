@@ -16,8 +16,8 @@ from azure.servicebus import ServiceBusMessage, ServiceBusReceivedMessage
 from pydantic import SecretStr
 
 from bridge import BridgeError, Client, Job, Status
+from bridge.admin.send import send
 from bridge.drain.bus.client import Bus
-from bridge.drain.send import send
 from bridge.drain.settings import BusSettings
 from bridge.localbus import LocalBus
 from bridge.up.processes import EXAMPLE_JOBS, ChildProcesses, free_port

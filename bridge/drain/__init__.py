@@ -1,1 +1,1 @@
-"""The bridge: message, verdict, settlement."""
+"""The bridge. It receives messages, POSTs each to the target once, and settles them. Start in `pipeline`."""

@@ -12,14 +12,8 @@ _LABEL = r"[A-Za-z0-9_-]{1,63}"
 _HOST = rf"{_LABEL}(\.{_LABEL})*\.?|[0-9A-Fa-f:.]*:[0-9A-Fa-f:.]*"
 _ENTITY = r"(?ai)[\w.~-]{1,260}(/[\w.~-]{1,260})*(/\$DeadLetterQueue)?"
 # A second scheme, a second URL, or a comment that `docker run --env-file` left in the value.
-_MORE_THAN_A_URL = r"(?i)^https?://https?:/|[\s,;]https?://|\s#"
-_CONNECTION_PARTS = (
-    "Endpoint=",
-    "SharedAccessKeyName=",
-    "SharedAccessKey=",
-    "EntityPath=",
-    "UseDevelopmentEmulator=true",
-)
+_NOT_ONE_URL = r"(?i)^https?://https?:/|[\s,;]https?://|\s#"
+_CONNECTION_PARTS = "Endpoint= SharedAccessKeyName= SharedAccessKey= EntityPath= UseDevelopmentEmulator=true"
 _HEADERS_IN_USE = (
     "host connection content-length content-type content-encoding transfer-encoding "
     "idempotency-key x-correlation-id x-job-order"
@@ -38,17 +32,14 @@ def _matching(pattern: str, advice: str) -> AfterValidator:
 def _has_address(text: str) -> bool:
     try:
         url = httpx.URL(text)
-        return bool(url.host and re.fullmatch(_HOST, url.raw_host.decode())) and (
-            url.port is None or 0 < url.port <= 65535
-        )
+        valid_port = url.port is None or 0 < url.port <= 65535
+        return bool(url.host and re.fullmatch(_HOST, url.raw_host.decode()) and valid_port)
     except (httpx.InvalidURL, ValueError):
         return False
 
 
 def is_http_url(text: str) -> bool:
-    return (
-        bool(re.match("(?i)https?://", text)) and _has_address(text) and not re.search(_MORE_THAN_A_URL, text)
-    )
+    return bool(re.match("(?i)https?://", text) and _has_address(text) and not re.search(_NOT_ONE_URL, text))
 
 
 def _http_url(text: str) -> str:
@@ -60,7 +51,7 @@ def _http_url(text: str) -> str:
 def _connection_string(secret: SecretStr) -> SecretStr:
     # The SDK honours only these spellings.
     text = ";".join(filter(None, (part.strip() for part in secret.get_secret_value().split(";"))))
-    for part in _CONNECTION_PARTS:
+    for part in _CONNECTION_PARTS.split():
         text = re.sub(f"(?i)(?<![^;]){part}", part, text)
     try:
         parts = parse_connection_string(text)
@@ -91,7 +82,10 @@ def _unused_header(name: str) -> str:
 def _correlation_source(text: str) -> str:
     """The portal and the other SDKs write `CorrelationId` and `messageId`."""
     where, dot, name = text.partition(".")
-    return re.sub(r"[-_ ]?id$", "_id", where.lower()) + dot + name
+    source = re.sub(r"[-_ ]?id$", "_id", where.lower()) + dot + name
+    if not re.fullmatch(r"correlation_id|message_id|(body|property)\..+", source):
+        raise ValueError("use correlation_id, message_id, body.NAME or property.NAME")
+    return source
 
 
 _WITHOUT_OUTER_SLASHES = AfterValidator(lambda text: text.strip("/"))
@@ -100,19 +94,13 @@ ConnectionString = Annotated[SecretStr, AfterValidator(_connection_string)]
 Host = Annotated[str, AfterValidator(_host_only)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 File = Annotated[Path, AfterValidator(lambda path: path.expanduser() if path.parts[:1] == ("~",) else path)]
-EntityName = Annotated[
-    str,
-    _WITHOUT_OUTER_SLASHES,
-    _matching(_ENTITY, "give the name of one entity, in letters, digits and . - _ /"),
-]
-SubscriptionName = Annotated[
-    str,
-    _WITHOUT_OUTER_SLASHES,
-    _matching(
-        r"(?ai)[\w.~-]{1,50}(/\$DeadLetterQueue)?",
-        "give the name of one subscription without its topic, in 50 letters, digits and . - _ at most",
-    ),
-]
+_ONE_ENTITY = _matching(_ENTITY, "give the name of one entity, in letters, digits and . - _ /")
+_ONE_SUBSCRIPTION = _matching(
+    r"(?ai)[\w.~-]{1,50}(/\$DeadLetterQueue)?",
+    "give the name of one subscription without its topic, in 50 letters, digits and . - _ at most",
+)
+EntityName = Annotated[str, _WITHOUT_OUTER_SLASHES, _ONE_ENTITY]
+SubscriptionName = Annotated[str, _WITHOUT_OUTER_SLASHES, _ONE_SUBSCRIPTION]
 HeaderName = Annotated[
     str,
     AfterValidator(lambda text: text.removesuffix(":")),
@@ -120,11 +108,5 @@ HeaderName = Annotated[
     AfterValidator(_unused_header),
 ]
 ListItem = Annotated[str, _matching(r"""[^\["';][^";]*""", "separate the items with commas, as in a,b")]
-CorrelationSource = Annotated[
-    ListItem,
-    AfterValidator(_correlation_source),
-    _matching(
-        r"correlation_id|message_id|(body|property)\..+",
-        "use correlation_id, message_id, body.NAME or property.NAME",
-    ),
-]
+CorrelationSource = Annotated[ListItem, AfterValidator(_correlation_source)]
+StatusWord = Annotated[ListItem, AfterValidator(str.lower)]

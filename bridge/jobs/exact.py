@@ -2,9 +2,13 @@
 
 import json
 import math
-from typing import Any
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from typing import Any, NoReturn
+
+import orjson
 
 _LONGEST_INTEGER = 4000  # digits; Python workers cannot read many more
+_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
 
 class ExactFloat(float):
@@ -19,6 +23,10 @@ class LongInteger(int):
 
 class OutOfRange:
     """Left in place of a number, so that in a bulk submit only its own job is refused."""
+
+
+class NotANumber(ValueError):
+    """The text holds NaN or Infinity, which JSON does not allow."""
 
 
 def _read_float(text: str) -> float | OutOfRange:
@@ -38,8 +46,35 @@ def _read_integer(text: str) -> int | OutOfRange:
     return LongInteger(text) if len(text) <= _LONGEST_INTEGER else OutOfRange()
 
 
+def _read_comparable(text: str) -> int | float | Decimal:
+    """One form for each value, however it is written: 1, 1.0 and 1e0 are the same."""
+    quick = float(text)
+    if len(text) < 16 and "e" not in text.lower():
+        return int(quick) if quick.is_integer() else quick
+    exact = Decimal(text).normalize(_EXACT)
+    if exact.adjusted() < 100 and exact == exact.to_integral_value():
+        return int(exact)
+    return quick if Decimal(repr(quick)) == exact else exact
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise NotANumber(constant)
+
+
+_COMPARABLE = json.JSONDecoder(parse_float=_read_comparable, parse_constant=_refuse)
+_VERBATIM = json.JSONDecoder(parse_float=orjson.Fragment, parse_int=orjson.Fragment)
 _DECODER = json.JSONDecoder(parse_float=_read_float, parse_int=_read_integer, parse_constant=_read_float)
 
 
 def loads(raw: bytes) -> Any:
     return _DECODER.decode(raw.decode("utf-8-sig"))
+
+
+def loads_comparable(text: str) -> Any:
+    """Equal numbers come out equal. Stored fingerprints are made from the result, so it must never change."""
+    return _COMPARABLE.decode(text)
+
+
+def loads_verbatim(text: str) -> Any:
+    """Each number comes out in a form that `orjson.dumps` writes exactly as it was read."""
+    return _VERBATIM.decode(text)

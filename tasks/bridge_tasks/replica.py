@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import structlog
 
+from bridge.drain.runtime.thread import ReplicaThread
 from bridge.drain.settings import BridgeSettings
-from bridge.drain.thread import ReplicaThread
 from bridge.errors import BridgeError
 
 log = structlog.get_logger()

@@ -29,5 +29,5 @@ def dead_counts(bus):
 def start_replica(bridge, **settings):
     """Returns once it is in the ledger."""
     replica = bridge.start(**settings)
-    until(lambda: replica.parts.gate.informed, "the first heartbeat")
+    until(lambda: replica.route.intake.synced, "the first heartbeat")
     return replica

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 from bridge.admin import message_counts
 from bridge.admin.bridge_state import BridgeState, GateSummary
 from bridge.admin.entity_properties import EntityProperties
-from bridge.drain.gate import GateState
-from bridge.drain.ledger.board import Heartbeat
+from bridge.drain.domain.gate import GateState
+from bridge.drain.ledger.shared_state import Heartbeat
 from tests.admin.helpers import bury, dead_counts, numbered, start_replica
 from tests.support.bridge import message
 from tests.support.target import Answer
@@ -33,7 +33,7 @@ def test_it_tells_outcomes_and_why_the_gate_is_shut(cli, bridge, bus, target, da
     replica = start_replica(bridge)
     until(lambda: bus.counts().active == 0)
     bus.send(message(3))
-    until(lambda: replica.parts.gate.shut_reason and not replica.parts.gate.note)
+    until(lambda: replica.route.intake.gate.shut_reason and not replica.route.intake.unwritten)
     status = cli("status", "--json").json
     assert (status["backlog"], status["dead_letters"], status["paused"]) == (1, 1, False)
     assert status["recent_outcomes"] == {"accepted": 1, "rejected": 1, "failed": 1}
@@ -88,7 +88,7 @@ def test_each_hold_reason_is_named():
 def test_pause_holds_a_replica_at_no_cost_until_resume(cli, bridge, bus, target):
     replica = start_replica(bridge)
     assert "1 live replica" in cli("pause").stdout
-    until(lambda: replica.parts.gate.paused)
+    until(lambda: replica.route.intake.paused)
     bus.send(message(1))
     assert "Held back: paused" in cli("status").stdout
     assert (target.calls, bus.active()[0].delivery_count) == ([], 0)
@@ -103,4 +103,4 @@ def test_a_pause_on_an_unused_ledger_warns_and_holds_for_the_first_start(cli, br
     assert "No live replica was paused" in ran.stdout
     assert "BRIDGE_DATABASE_URL" in ran.stderr
     assert "BRIDGE_DATABASE_URL" in cli("pause", "--json").json["warning"]
-    assert start_replica(bridge).parts.gate.paused
+    assert start_replica(bridge).route.intake.paused

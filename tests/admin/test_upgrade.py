@@ -18,7 +18,7 @@ from bridge.db.engine import open_engine
 from bridge.drain.ledger import store
 from bridge.drain.settings import BusSettings
 from tests.admin.helpers import bury
-from tests.events.conftest import Jobs, Listener, on_ledger
+from tests.drain.events.conftest import Jobs, Listener, on_ledger
 from tests.support.bridge import message
 from tests.support.revisions import contents, restore, tables
 from tests.support.waiting import until

@@ -15,7 +15,7 @@ def test_messages_wait_on_the_bus_until_a_restart(bridge, bus, target, tmp_path)
 
     shutil.rmtree(tmp_path / "data")
     bus.send(*map(message, range(5)))
-    assert "deleted or replaced" in until(lambda: replica.parts.gate.ledger_error)
+    assert "deleted or replaced" in until(lambda: replica.route.intake.ledger_error)
     replica.stop()
     assert (bus.counts().completed, bus.dead(), target.posted()) == (1, [], ["before"])
 

@@ -8,10 +8,14 @@ from dataclasses import asdict
 import pytest
 from azure.servicebus import ServiceBusMessage
 
-from bridge.drain.once import drain_once
-from bridge.drain.parts import open_parts
+from bridge.drain.domain.timings import Timings
+from bridge.drain.runtime.once import drain_once
+from bridge.drain.runtime.route import open_route
+from bridge.drain.runtime.thread import ReplicaThread
 from bridge.drain.settings import BridgeSettings
-from bridge.drain.thread import ReplicaThread
+
+GATE_TIMINGS = ("sync_interval", "gate_spread", "next_post", "first_back_off", "longest_back_off")
+PROBE_TIMINGS = ("first_probe_wait", "longest_probe_wait")
 
 
 def message(n, correlation=None, **envelope):
@@ -22,15 +26,15 @@ def message(n, correlation=None, **envelope):
 class RunningReplica:
     """Ticks follow each other at once, as with catch-up."""
 
-    def __init__(self, settings):
+    def __init__(self, settings, timings):
         self.failures = []
-        self._thread = ReplicaThread(settings, self.failures.append)
+        self._thread = ReplicaThread(settings, self.failures.append, timings)
         self._stopped = threading.Event()
         threading.Thread(target=self._tick, daemon=True).start()
 
     @property
-    def parts(self):
-        return self._thread._replica.parts
+    def route(self):
+        return self._thread._replica.route
 
     def stop(self):
         self._stopped.set()
@@ -47,7 +51,12 @@ class Bridge:
 
     def __init__(self, **settings):
         self.settings = settings
+        self.timings = Timings()
         self.replicas = []
+
+    def scale(self, factor, *names):
+        """Multiplies those timings for every replica and tick that starts from now on."""
+        self.timings = self.timings.scaled(factor, *names)
 
     def use(self, bus):
         self.settings["SERVICEBUS_CONNECTION_STRING"] = bus.connection_string
@@ -58,8 +67,8 @@ class Bridge:
 
     def tick(self, **settings):
         async def once():
-            async with open_parts(self.load(**settings)) as parts:
-                return await drain_once(parts)
+            async with open_route(self.load(**settings), self.timings) as route:
+                return await drain_once(route)
 
         return asyncio.run(once())
 
@@ -70,7 +79,7 @@ class Bridge:
         return {name: count for name, count in asdict(tick.counts).items() if count}
 
     def start(self, **settings):
-        self.replicas.append(RunningReplica(self.load(**settings)))
+        self.replicas.append(RunningReplica(self.load(**settings), self.timings))
         return self.replicas[-1]
 
 

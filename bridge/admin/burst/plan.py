@@ -7,7 +7,8 @@ from typing import Any
 from azure.servicebus import ServiceBusMessage
 
 from bridge.admin.message_summary import BURST_PROPERTY
-from bridge.drain.body import ABSENT, Malformed, field_at, read_body
+from bridge.drain.bus.message import read_body
+from bridge.drain.domain.body import ABSENT, Malformed, field_at
 from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError
 

@@ -14,10 +14,10 @@ from bridge.admin.dead_letters.sweep import Sweep
 from bridge.admin.message_counts import count_backlog
 from bridge.admin.message_summary import Advance
 from bridge.admin.peeking import SESSIONS_HIDE, Peeker
+from bridge.admin.send import send
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus
-from bridge.drain.ledger.board import Heartbeat
-from bridge.drain.send import send
+from bridge.drain.ledger.shared_state import Heartbeat
 from bridge.drain.settings import TickSettings
 from bridge.errors import BridgeError
 

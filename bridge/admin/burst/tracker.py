@@ -13,11 +13,12 @@ from bridge.admin.burst.plan import INDEX_PROPERTY, BurstPlan
 from bridge.admin.message_summary import BURST_PROPERTY, MessageSummary, text_property
 from bridge.admin.peeking import Peeker
 from bridge.db.database import DatabaseUnavailable
+from bridge.drain.bus.message import number_of, property_of
+from bridge.drain.domain.correlation import CorrelationState
+from bridge.drain.domain.request import ledger_id
+from bridge.drain.domain.verdict import Outcome
 from bridge.drain.ledger.schema import correlations, correlations_in_every_revision, history
-from bridge.drain.ledger.standing import State
 from bridge.drain.ledger.store import Ledger
-from bridge.drain.request import ledger_id, number_of, property_of
-from bridge.drain.verdict import Outcome
 
 # LEFT_BUS: the message is neither waiting nor dead-lettered, and no ledger says what became of it.
 ACCEPTED, DEDUPED, DEAD_LETTERED, LEFT_BUS = "accepted", "deduped", "dead_lettered", "left_bus"
@@ -104,6 +105,6 @@ def _completed(connection: Connection, scope: str, ids: list[str]) -> list[tuple
                 deduped.append((DEDUPED, row.message_id, row.job_order, row.at))
         ours = own.message_id.in_(some) | own.id.in_([ledger_id(scope, i) for i in some])
         for row in connection.execute(select(*correlations_in_every_revision).where(ours)):
-            if (row.state, row.scope) == (State.ACCEPTED, scope):
+            if (row.state, row.scope) == (CorrelationState.ACCEPTED, scope):
                 accepted.append((ACCEPTED, row.message_id or row.correlation, row.job_order, row.updated_at))
     return accepted + deduped

@@ -15,7 +15,7 @@ from bridge.admin.dead_letters.sweep import Sweep
 from bridge.admin.message_summary import Advance, MessageSummary
 from bridge.admin.peeking import Peeker
 from bridge.drain.bus.client import Bus
-from bridge.drain.request import number_of
+from bridge.drain.bus.message import number_of
 from bridge.drain.settings import BusSettings
 from bridge.errors import BridgeError
 

@@ -1,6 +1,7 @@
-"""POSTs dead letters through the ledger, straight from their queue.
+"""Replays dead letters: POSTs them through the ledger, straight from the dead-letter queue.
 
-Sending them again would not do: duplicate detection drops a resend, and a topic copies it to everyone.
+Sending them to the bus again would not work: duplicate detection drops a resend, and a topic copies it to
+every subscription.
 """
 
 import asyncio
@@ -10,20 +11,20 @@ from dataclasses import dataclass, field
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
-from bridge.admin.bridge_state import read_bridge_state as read_deployment
+from bridge.admin.bridge_state import read_bridge_state
 from bridge.admin.dead_letters.sweep import Sweep
-from bridge.admin.message_summary import Advance, text_property
-from bridge.admin.message_summary import MessageSummary as Letter
-from bridge.admin.time_formats import format_duration as span
-from bridge.drain.gate import Notice
-from bridge.drain.ledger.standing import read_rows
-from bridge.drain.parts import Parts
-from bridge.drain.request import Request, key_of, read_request
-from bridge.drain.verdict import CONFLICT, WITHHELD, Outcome, Verdict
+from bridge.admin.message_summary import Advance, MessageSummary, text_property
+from bridge.admin.time_formats import format_duration
+from bridge.drain.bus.message import read_request
+from bridge.drain.domain.gate_sync import SharedState
+from bridge.drain.domain.request import Request, key_of
+from bridge.drain.domain.verdict import CONFLICT, WITHHELD, Outcome, Verdict
+from bridge.drain.ledger.claims import read_rows
+from bridge.drain.runtime.route import Route
 from bridge.errors import BridgeError
 
 _FAILURES_TO_STOP = 25  # in a row; fewer may well be bad messages, which dead letters often are
-_PATIENCE_SECONDS = 300  # with a target that only says 429
+_PATIENCE_SECONDS = 300  # how long to wait for a target that answers only 429
 
 
 @dataclass
@@ -38,23 +39,25 @@ class Replayed:
 
 
 class Replay:
-    def __init__(self, parts: Parts, letters: list[Letter], advance: Advance, *, as_new: bool) -> None:
-        self._parts, self._as_new = parts, as_new
+    def __init__(
+        self, route: Route, letters: list[MessageSummary], advance: Advance, *, as_new: bool
+    ) -> None:
+        self._route, self._as_new = route, as_new
         self._result = Replayed(len(letters))
         numbers = (letter.sequence_number for letter in letters)
-        self._sweep = Sweep(parts.bus, numbers, advance, self._decide)
-        self._slots = asyncio.Semaphore(parts.settings.concurrency)
+        self._sweep = Sweep(route.bus, numbers, advance, self._decide)
+        self._slots = asyncio.Semaphore(route.settings.concurrency)
         self._turns: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._failures, self._answered_at = 0, time.monotonic()
         self._ledger_known = False
 
     async def run(self) -> Replayed:
-        self._ledger_known = (await read_deployment(self._parts.ledger)).known
-        self._parts.gate.hear(Notice())  # an operator's replay is not held by a pause
+        self._ledger_known = (await read_bridge_state(self._route.ledger)).known
+        self._route.intake.sync(SharedState())  # an operator's replay is not held by a pause
         try:
             async with asyncio.TaskGroup() as group:
-                duties = (self._parts.submitter.keep_claims(), self._watch_ledger())
-                beside = [group.create_task(duty) for duty in duties]
+                background = (self._route.submitter.renew_claims(), self._watch_ledger())
+                beside = [group.create_task(work) for work in background]
                 await self._sweep.run()
                 for task in beside:
                     task.cancel()
@@ -64,13 +67,13 @@ class Replay:
         return self._result
 
     async def _watch_ledger(self) -> None:
-        """A submit outlasts any outage of the ledger, which an operator would not wait for."""
-        await self._parts.pulse.until(lambda: self._parts.gate.ledger_error)
-        raise BridgeError(f"BRIDGE_DATABASE_URL: {self._parts.gate.ledger_error}")
+        """Ends the replay if the ledger is lost. A submit would otherwise wait for as long as that lasts."""
+        await self._route.notifier.until(lambda: self._route.intake.ledger_error)
+        raise BridgeError(f"BRIDGE_DATABASE_URL: {self._route.intake.ledger_error}")
 
     async def _decide(self, message: Message) -> bool:
         async with self._turns[message.session_id or message.sequence_number], self._slots:
-            verdict = await self._judge(message)
+            verdict = await self._verdict_for(message)
         result = self._result
         result.accepted += verdict.outcome is Outcome.ACCEPTED
         result.duplicates += verdict.outcome is Outcome.DUPLICATE
@@ -79,8 +82,8 @@ class Replay:
             result.examples.setdefault(verdict.reason, verdict.description)
         return verdict.completes
 
-    async def _judge(self, message: Message) -> Verdict:
-        request = await self._parts.submitter.read(message)
+    async def _verdict_for(self, message: Message) -> Verdict:
+        request = await self._route.submitter.read(message)
         conflicted = text_property(message, "DeadLetterReason") == CONFLICT.reason
         # A ledger other than the bridge's would see no conflict, and let a second job through.
         presumed = conflicted and (self._as_new or not self._ledger_known)
@@ -90,24 +93,24 @@ class Replay:
         return verdict
 
     async def _as_new_request(self, message: Message, request: Request) -> Request:
-        """Its correlation is made from the old one, the body and the Subject, so a second replay finds it."""
+        """Derives a new correlation from the old one, the body and the Subject, so a rerun gets the same."""
         plain = self._renamed(message, request.correlation, request.key)
         if not request.subject:
             return plain
         # Replays that revision 1 recorded left the Subject out of the name.
-        rows = await self._parts.ledger.read(lambda connection: read_rows(connection, [plain.id], lock=False))
+        rows = await self._route.ledger.read(lambda connection: read_rows(connection, [plain.id], lock=False))
         if any(row.may_have_job and row.matches(plain) for row in rows.values()):
             return plain
         return self._renamed(message, request.correlation, key_of(request.key, request.subject))
 
     def _renamed(self, message: Message, correlation: str, digest: str) -> Request:
         message.correlation_id = f"{correlation[:400]}~{digest[:16]}"
-        settings = self._parts.settings
+        settings = self._route.settings
         by_envelope = settings.model_copy(update={"correlation_from": ("correlation_id",)})
         return read_request(message, settings.scope, by_envelope)
 
     async def _submit(self, request: Request) -> Verdict:
-        submitter, gate = self._parts.submitter, self._parts.gate
+        submitter, gate = self._route.submitter, self._route.intake.gate
         while not self._result.stopped:
             verdict = await submitter.submit(request, probe=True)
             if verdict.outcome is Outcome.IN_FLIGHT:
@@ -115,16 +118,16 @@ class Replay:
             elif verdict is WITHHELD or (verdict.throttled and verdict.status == 429):
                 await self._wait_out(max(1, gate.retry_after))
             else:
-                self._note(verdict)
+                self._count_failures(verdict)
                 return verdict
         return WITHHELD
 
     async def _wait_out(self, seconds: float) -> None:
         if time.monotonic() + seconds > self._answered_at + _PATIENCE_SECONDS:
-            self._stop(f"the target takes no more requests for {span(seconds)} at least")
-        await self._parts.pulse.until(lambda: self._result.stopped, seconds)
+            self._stop(f"the target takes no more requests for {format_duration(seconds)} at least")
+        await self._route.notifier.until(lambda: self._result.stopped, seconds)
 
-    def _note(self, verdict: Verdict) -> None:
+    def _count_failures(self, verdict: Verdict) -> None:
         if verdict.from_target:
             self._failures, self._answered_at = 0, time.monotonic()
         elif verdict.outcome is Outcome.FAILED:
@@ -135,4 +138,4 @@ class Replay:
     def _stop(self, why: str) -> None:
         self._result.stopped = self._result.stopped or why
         self._sweep.stop()
-        self._parts.pulse.fire()
+        self._route.notifier.fire()

@@ -2,16 +2,20 @@
 
 import asyncio
 import contextlib
+from collections.abc import Collection
 from typing import Any, Self
 
 import structlog
 from azure.core.credentials_async import AsyncTokenCredential
+from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus import ServiceBusSubQueue, TransportType, exceptions
 from azure.servicebus.aio import ServiceBusClient, ServiceBusReceiver, ServiceBusSender
+from azure.servicebus.exceptions import ServiceBusAuthenticationError, ServiceBusAuthorizationError
 
-from bridge.drain.bus.wire import tolerate_undecodable_messages
-from bridge.drain.settings import BusSettings
-from bridge.drain.tls import tls_context
+from bridge.drain.bus.sdk_internals import tolerate_undecodable_messages
+from bridge.drain.domain.settlement import Action, Settlement
+from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
+from bridge.drain.settings import BusSettings, tls_context
 from bridge.errors import BridgeError
 
 log = structlog.get_logger()
@@ -21,15 +25,15 @@ _FAILURES_PER_LOG = 30
 
 
 class SessionMismatch(BridgeError):
-    """The entity and SERVICEBUS_SESSIONS disagree, which no retry cures."""
+    """The entity and SERVICEBUS_SESSIONS disagree, so retrying cannot help."""
 
 
 class Bus:
-    """Its receivers and senders never retry by themselves: their callers know better when to."""
+    """A namespace. The SDK's own retries are off, because each caller decides when to retry."""
 
-    def __init__(self, settings: BusSettings) -> None:
+    def __init__(self, settings: BusSettings, timings: Timings = DEFAULT_TIMINGS) -> None:
         tolerate_undecodable_messages()
-        self.settings = settings
+        self.settings, self.timings = settings, timings
         self.credential: AsyncTokenCredential | None = None
         self._name = settings.entity_path or settings.queue_or_topic  # the SDK wants EntityPath's spelling
         self.error: BridgeError | None = None  # why the drain cannot receive
@@ -37,11 +41,8 @@ class Bus:
         self.total_failures = 0
         self._connected = False
         transport = TransportType.AmqpOverWebsocket if settings.websockets else TransportType.Amqp
-        options: dict[str, Any] = {
-            "transport_type": transport,
-            "retry_total": 0,
-            "ssl_context": tls_context(),
-        }
+        tls = tls_context()
+        options: dict[str, Any] = {"transport_type": transport, "retry_total": 0, "ssl_context": tls}
         if settings.connection_string:
             text = settings.connection_string.get_secret_value()
             self._client = ServiceBusClient.from_connection_string(text, **options)
@@ -58,7 +59,7 @@ class Bus:
             await self.credential.close()
 
     def receiver(self, *, dead_letters: bool = False, **options: Any) -> ServiceBusReceiver:
-        """On the drained entity, or on its dead-letter queue."""
+        """Returns a receiver for the drained entity, or for its dead-letter queue."""
         if dead_letters:
             options["sub_queue"] = ServiceBusSubQueue.DEAD_LETTER
         if subscription := self.settings.subscription:
@@ -66,16 +67,16 @@ class Bus:
         return self._client.get_queue_receiver(self._name, **options)
 
     def sender(self, queue_or_topic: str | None = None) -> ServiceBusSender:
-        """To where producers send, unless another is named. A topic takes sends as a queue does."""
+        """Returns a sender for the producers' entity, or for the named one. It works for topics too."""
         return self._client.get_queue_sender(queue_or_topic or self._name)
 
-    def note_success(self) -> None:
+    def record_success(self) -> None:
         if self.failures or not self._connected:
             log.info("bus_connected", entity=self.settings.scope)
         self.error, self.failures, self._connected = None, 0, True
 
-    def note_failure(self, cause: Exception) -> None:
-        """Raises for what no retry can cure."""
+    def record_failure(self, cause: Exception) -> None:
+        """Counts and logs a failure to receive. Raises it if retrying cannot help."""
         self.error = self.explain(cause)
         if isinstance(self.error, SessionMismatch):
             raise self.error
@@ -85,26 +86,28 @@ class Bus:
         self.total_failures += 1
 
     def explain(self, error: Exception, right: str = "Listen", entity: str | None = None) -> BridgeError:
-        """`right` is what the failed call needs."""
-        entity, words = (
-            entity or self.settings.entity,
-            " ".join(str(error).split())[:300] or "no answer in time",
-        )
+        """Puts an SDK error into plain words. `right` is the access right that the failed call needs."""
+        entity, namespace = entity or self.settings.entity, self.settings.namespace
+        words = " ".join(str(error).split())[:300] or "no answer in time"
         if "non-sessionful" in words:
             return SessionMismatch(f"{entity} requires sessions: set SERVICEBUS_SESSIONS=true")
         if "sessionful message receiver cannot" in words:
             return SessionMismatch(f"{entity} has no sessions: unset SERVICEBUS_SESSIONS")
         if isinstance(error, exceptions.MessagingEntityNotFoundError):
-            return BridgeError(
-                f"{self.settings.namespace} has no entity {entity}: check its name in the settings"
-            )
-        if isinstance(
-            error, exceptions.ServiceBusAuthenticationError | exceptions.ServiceBusAuthorizationError
-        ):
-            return BridgeError(
-                f"Service Bus refused the credential, which needs {right} on {entity}: {words}"
-            )
-        return BridgeError(f"Service Bus at {self.settings.namespace} failed: {words}")
+            return BridgeError(f"{namespace} has no entity {entity}: check its name in the settings")
+        if isinstance(error, ServiceBusAuthenticationError | ServiceBusAuthorizationError):
+            needs = f"{right} on {entity}"
+            return BridgeError(f"Service Bus refused the credential, which needs {needs}: {words}")
+        return BridgeError(f"Service Bus at {namespace} failed: {words}")
+
+
+async def settle(receiver: ServiceBusReceiver, message: Message, how: Settlement) -> None:
+    if how.action is Action.COMPLETE:
+        await receiver.complete_message(message)
+    elif how.action is Action.DEAD_LETTER:
+        await receiver.dead_letter_message(message, how.reason, how.description)
+    else:
+        await receiver.abandon_message(message)
 
 
 async def close_quietly(handler: ServiceBusClient | ServiceBusReceiver | ServiceBusSender) -> None:
@@ -117,3 +120,15 @@ def _default_credential() -> AsyncTokenCredential:
     from azure.identity.aio import DefaultAzureCredential  # slow to import, and unused with a SAS key
 
     return DefaultAzureCredential()
+
+
+async def cancel_all(tasks: Collection[asyncio.Task[Any]]) -> None:
+    """Cancels until they end: on Python 3.11 the SDK loses a cancellation that arrives with a frame."""
+    running = set(tasks)
+    while running:
+        for task in running:
+            task.cancel()
+        ended, running = await asyncio.wait(running, timeout=0.5)
+        for task in ended:
+            if not task.cancelled():
+                task.exception()  # otherwise asyncio logs that the exception was never retrieved

@@ -10,20 +10,22 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.aio import ServiceBusReceiver
 from azure.servicebus.exceptions import ServiceBusError
 
-from bridge.drain.bus.renewal import lock_duration, renewal_wait
-from bridge.drain.bus.settlement import Settlement, settle
-from bridge.drain.bus.wire import take_expiry
-from bridge.drain.request import deliverable, number_of
+from bridge.drain.bus.client import settle
+from bridge.drain.bus.message import deliverable
+from bridge.drain.bus.peek import peek_pages, peek_with
+from bridge.drain.bus.sdk_internals import take_expiry
+from bridge.drain.domain.lock_renewal import lock_duration, renewal_wait
+from bridge.drain.domain.settlement import Action, Settlement
+from bridge.drain.domain.timings import Timings
 
-_LINGER_SECONDS = 0.3  # for the next message, beyond the time that it takes to travel
 _CALL_SECONDS = 8
 
 
 class Session:
     """Takes over a receiver that has just accepted a session."""
 
-    def __init__(self, receiver: ServiceBusReceiver) -> None:
-        self._receiver = receiver
+    def __init__(self, receiver: ServiceBusReceiver, timings: Timings) -> None:
+        self._receiver, self._timings = receiver, timings
         self._lock_duration = lock_duration(take_expiry(receiver.session), datetime.now(UTC))
         self._wait: float = _CALL_SECONDS  # the broker gave this session because it has a message
 
@@ -31,25 +33,25 @@ class Session:
         messages = await self._receiver.receive_messages(1, self._wait)
         return messages[0] if messages else None
 
-    async def settle(self, message: Message, how: Settlement) -> None:
+    async def settle(self, message: Message, how: Settlement) -> bool:
+        if how.action is Action.RELEASE:  # closing the session does that
+            return True
         began = time.monotonic()
         await asyncio.wait_for(settle(self._receiver, message, how), _CALL_SECONDS)
-        round_trip = time.monotonic() - began
-        self._wait = _LINGER_SECONDS + 2 * round_trip
+        self._wait = self._timings.session_linger + 2 * (time.monotonic() - began)
+        return True
 
     async def peek_first(self) -> Message | None:
-        """The one that a receive would bring. A peek also shows scheduled and expired messages."""
-        number = 1
-        while page := await self._receiver.peek_messages(1, sequence_number=number, timeout=_CALL_SECONDS):
+        """Returns the message that a receive would bring, skipping scheduled and expired ones."""
+        async for page in peek_pages(peek_with(self._receiver, _CALL_SECONDS), 1, first=1, largest=1):
             if deliverable(page[0]):
                 return page[0]
-            number = number_of(page[0]) + 1
         return None
 
     async def keep_locked(self, sessions_held: Callable[[], int]) -> None:
-        """Until it is cancelled. If the lock is lost, the next receive or settlement fails."""
+        """Renews the lock until cancelled. If the lock is lost, the next receive or settlement fails."""
         while True:
-            await asyncio.sleep(renewal_wait(self._lock_duration, sessions_held()))
+            await asyncio.sleep(renewal_wait(self._lock_duration, sessions_held(), self._timings))
             with contextlib.suppress(ServiceBusError):
                 await self._receiver.session.renew_lock()
             take_expiry(self._receiver.session)

@@ -1,1 +1,1 @@
-"""Events: how producers hear what became of their requests."""
+"""Status events, which tell producers what became of their requests."""

@@ -1,4 +1,4 @@
-"""Asks the target how jobs stand: one at a time, or in bulk once it has offered that."""
+"""Asks the target for the status of jobs: one at a time, or in bulk if the target offers that."""
 
 import asyncio
 import math
@@ -11,12 +11,12 @@ from typing import Any
 
 import orjson
 
-from bridge.drain.body import field_at
+from bridge.drain.domain.body import field_at
+from bridge.drain.domain.verdict import Reply, json_object
 from bridge.drain.events.endings import NOT_FOUND, Ending, ending_of, path_at
-from bridge.drain.events.settings import EventSettings
 from bridge.drain.events.watches import Watch
-from bridge.drain.target.client import Target
-from bridge.drain.verdict import Reply, json_object
+from bridge.drain.settings import EventSettings
+from bridge.drain.target.client import TargetClient
 
 _STATUSES_LINK = re.compile(r'<([^<>]*)>\s*;\s*rel="statuses"')
 _ANSWER_SECONDS = 20
@@ -26,22 +26,22 @@ _LONGEST_PAUSE = 60
 
 class NoEnding(Enum):
     OPEN = auto()
-    MISSING = auto()  # a 404, which a stopped app gives too
+    MISSING = auto()  # a 404, which may also come from an app that is stopped
     SILENT = auto()
 
 
 Answer = Ending | NoEnding
 
 
-class Lookup:
-    def __init__(self, target: Target, settings: EventSettings) -> None:
+class JobLookup:
+    def __init__(self, target: TargetClient, settings: EventSettings) -> None:
         self.bulk_path: str | None = None
         self._target, self._settings = target, settings
         self._resume_at = -math.inf
 
     @property
     def paused(self) -> bool:
-        """By `Retry-After`."""
+        """Whether a `Retry-After` from the target is still in force."""
         return time.monotonic() < self._resume_at
 
     def goes_in_bulk(self, watch: Watch) -> bool:

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, Update, func, select, text, update
 
-from bridge.drain.events.event import Event, Status
-from bridge.drain.events.schema import outbox, publishers
-from bridge.drain.ledger.rows import execute_with_rows
+from bridge.drain.events.event import Event, EventStatus
+from bridge.drain.ledger.bulk_sql import execute_with_rows
+from bridge.drain.ledger.schema import outbox, publishers
 from bridge.drain.ledger.store import Ledger
 
-LEASE_SECONDS = 6
 EVENT = [outbox.c[name] for name in Event._fields]
 
 _EVENTS_PER_TURN = 500
@@ -18,19 +17,20 @@ _EVENTS_PER_TURN = 500
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    oldest_at: float | None  # since when events have waited
+    oldest_at: float | None  # when the oldest unpublished event was recorded
     events: Sequence[Event] = ()  # none if it is another replica's turn
     until: float = 0  # when the turn lapses, unless it is renewed
 
 
 def add(connection: Connection, ledger: Ledger, events: Sequence[Event]) -> None:
-    """The caller holds the rows of their correlations, which keeps each request's events in order."""
+    """The caller must have locked the correlations' rows, which keeps each request's events in order."""
     rows = [tuple(event) for event in events]
     execute_with_rows(connection, _ADD, _ADD_COLUMNS, rows, {"scope": ledger.scope, "now": ledger.now()})
 
 
 def latest_events(connection: Connection, ids: Collection[str]) -> dict[str, Event]:
-    own = select(func.max(outbox.c.number)).where(outbox.c.id.in_(ids), outbox.c.status != Status.CONFLICT)
+    wanted = outbox.c.id.in_(ids) & (outbox.c.status != EventStatus.CONFLICT)
+    own = select(func.max(outbox.c.number)).where(wanted)
     rows = connection.execute(select(*EVENT).where(outbox.c.number.in_(own.group_by(outbox.c.id))))
     return {row.id: Event(*row) for row in rows}
 
@@ -39,7 +39,7 @@ async def take_turn(ledger: Ledger, fence: str) -> Turn:
     def take(connection: Connection) -> Turn:
         now, values = ledger.now(), {"scope": ledger.scope, "fence": fence}
         oldest_at = connection.execute(_OLDEST, values).scalar()
-        lease = {"now": now, "lease_until": now + LEASE_SECONDS}
+        lease = {"now": now, "lease_until": now + ledger.timings.publish_lease}
         if oldest_at is None or not connection.execute(_LEASE, values | lease).rowcount:
             return Turn(oldest_at)
         waiting = [Event(*row) for row in connection.execute(_WAITING, values)]
@@ -52,7 +52,7 @@ async def renew_turn(ledger: Ledger, fence: str) -> float | None:
     """When the turn now lapses, or None if another replica has taken it."""
 
     def renew(connection: Connection) -> float | None:
-        until = ledger.now() + LEASE_SECONDS
+        until = ledger.now() + ledger.timings.publish_lease
         return until if connection.execute(_held(ledger, fence).values(lease_until=until)).rowcount else None
 
     return await ledger.write(renew)
@@ -72,7 +72,7 @@ def _held(ledger: Ledger, fence: str) -> Update:
 
 
 def _one_each(waiting: list[Event]) -> list[Event]:
-    """A request's next event waits until this one is noted, so that a repeat never follows a later event."""
+    """Takes one event for each request, so that repeating a send cannot put its events out of order."""
     allowed: dict[str, str | None] = {}
     chosen = []
     for event in waiting:

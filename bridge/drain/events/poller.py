@@ -10,8 +10,8 @@ import structlog
 from bridge.db.database import DatabaseUnavailable
 from bridge.drain.events import watches
 from bridge.drain.events.endings import NO_STATUS_URL, NOT_FOUND, TOO_OLD, Ending
-from bridge.drain.events.lookup import Answer, Lookup, NoEnding
-from bridge.drain.events.recorder import Recorder
+from bridge.drain.events.lookup import Answer, JobLookup, NoEnding
+from bridge.drain.events.recorder import EventRecorder
 from bridge.drain.events.watches import SHORTEST_WAIT, YOUNG_SECONDS, Watch
 from bridge.drain.ledger.store import Ledger
 from bridge.jobs.wire import MAX_JOBS
@@ -21,9 +21,8 @@ log = structlog.get_logger()
 _SINGLY_PER_ROUND = 100
 _CALLS_AT_ONCE = 8
 _ROUND_SECONDS = 1  # a slower answer is not waited for, but still counts
-_REST_SECONDS = 2
 _MISSES_TO_FAIL = 3
-_UNSEEN_SECONDS = 10  # for which a target may not show a job that it has just taken
+_UNSEEN_SECONDS = 10  # a target may take this long to show a job that it has just accepted
 
 
 class _Lane:
@@ -34,8 +33,8 @@ class _Lane:
 
 
 class Poller:
-    def __init__(self, ledger: Ledger, lookup: Lookup, recorder: Recorder, max_age: float) -> None:
-        self.caught_up = asyncio.Event()  # with the jobs that ended before the start
+    def __init__(self, ledger: Ledger, lookup: JobLookup, recorder: EventRecorder, max_age: float) -> None:
+        self.caught_up = asyncio.Event()  # set once the jobs that ended before the start are found
         self._ledger, self._lookup, self._recorder, self._max_age = ledger, lookup, recorder, max_age
         self._answered_at = -math.inf
 
@@ -47,7 +46,7 @@ class Poller:
     async def _poll_young(self) -> None:
         lane, recorder = _Lane(young=True), self._recorder
         while True:
-            await recorder.pulse.until(lambda: recorder.accepted_at > self._ledger.now() - YOUNG_SECONDS)
+            await recorder.notifier.until(lambda: recorder.accepted_at > self._ledger.now() - YOUNG_SECONDS)
             if not await self._round(lane):
                 await asyncio.sleep(SHORTEST_WAIT)
 
@@ -56,10 +55,10 @@ class Poller:
         while True:
             if not await self._round(lane):
                 self.caught_up.set()
-                await asyncio.sleep(_REST_SECONDS)
+                await asyncio.sleep(self._ledger.timings.events_interval)
 
     async def _round(self, lane: _Lane) -> bool:
-        """True if more are due and many are ending, which alone is worth a round without a rest."""
+        """Polls the jobs that are due. True if more are due and many are ending, so no rest is needed."""
         most = (MAX_JOBS if self._lookup.bulk_path else _SINGLY_PER_ROUND) - len(lane.unanswered)
         if most <= 0 or self._lookup.paused:
             return False
@@ -71,9 +70,8 @@ class Poller:
         for watch in due:
             if watch.key not in lane.unanswered:
                 lane.unanswered.add(watch.key)
-                calls[self._lookup.bulk_path if self._lookup.goes_in_bulk(watch) else watch.path].append(
-                    watch
-                )
+                path = self._lookup.bulk_path if self._lookup.goes_in_bulk(watch) else watch.path
+                calls[path].append(watch)
         if not calls:
             return False
         polls = [self._tasks.create_task(self._poll(lane, path, each)) for path, each in calls.items()]
@@ -81,12 +79,12 @@ class Poller:
         return len(due) == most and sum(poll.result() for poll in done) > most / 10
 
     async def _poll(self, lane: _Lane, path: str | None, polled: list[Watch]) -> int:
-        """Gives the number that ended. One that cannot be noted is polled again."""
+        """Returns how many jobs ended. An ending that cannot be recorded is found again later."""
         try:
             async with lane.calls:
                 answers = await self._ask(path, polled)
             with contextlib.suppress(DatabaseUnavailable):
-                judged = [(w, await self._judge(w, a)) for w, a in zip(polled, answers, strict=True)]
+                judged = [(w, await self._ending_of(w, a)) for w, a in zip(polled, answers, strict=True)]
                 ended = [(watch, ending) for watch, ending in judged if ending]
                 await asyncio.gather(*(self._end(watch, ending) for watch, ending in ended))
                 return len(ended)
@@ -106,7 +104,7 @@ class Poller:
             self._answered_at = self._ledger.now()
         return answers
 
-    async def _judge(self, watch: Watch, answer: Answer) -> Ending | None:
+    async def _ending_of(self, watch: Watch, answer: Answer) -> Ending | None:
         if isinstance(answer, Ending):
             return answer
         age, misses = self._ledger.now() - watch.accepted_at, watch.misses
@@ -126,9 +124,5 @@ class Poller:
     async def _end(self, watch: Watch, ending: Ending) -> None:
         await self._ledger.write_grouped(self._recorder.endings, (watch, ending))
         if ending in (NOT_FOUND, TOO_OLD, NO_STATUS_URL):
-            log.warning(
-                "job_given_up",
-                correlation_id=watch.correlation,
-                job_id=watch.job_id,
-                reason=ending.error_code,
-            )
+            ids = {"correlation_id": watch.correlation, "job_id": watch.job_id}
+            log.warning("job_given_up", **ids, reason=ending.error_code)

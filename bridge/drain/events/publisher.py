@@ -12,23 +12,21 @@ from azure.servicebus.aio import ServiceBusSender
 from azure.servicebus.exceptions import MessageSizeExceededError
 
 from bridge.db.database import DatabaseUnavailable
-from bridge.drain.bus.client import Bus, close_quietly
-from bridge.drain.cancelling import cancel_all
+from bridge.drain.bus.client import Bus, cancel_all, close_quietly
 from bridge.drain.events import outbox
 from bridge.drain.events.event import Event
-from bridge.drain.events.recorder import Recorder
+from bridge.drain.events.recorder import EventRecorder
 from bridge.drain.ledger.store import Ledger
 
 log = structlog.get_logger()
 
-_LOOK_SECONDS = 2  # for events that another process wrote and did not publish
 _GATHER_SECONDS = 0.05
 _BUSY_SECONDS = 0.25
-_SEND_SECONDS = 60  # a send that is given up may still arrive, so wait as long as Service Bus itself does
 _LONGEST_RETRY = 5
 _FAILURES_PER_LOG = 60
 _LONGEST_SESSION_ID = 128
 _SENT_SINGLY = 20
+_FILTERABLE = ("correlation_id", "status", "error_code")
 
 
 def message_for(event: Event) -> ServiceBusMessage:
@@ -43,14 +41,12 @@ def message_for(event: Event) -> ServiceBusMessage:
         # An entity with sessions needs one, a partitioned one keeps order by it, and others ignore it.
         session_id=event.correlation if fits else event.id,
         subject=event.status,
-        application_properties={
-            name: value for name in ("correlation_id", "status", "error_code") if (value := body[name])
-        },
+        application_properties={name: value for name in _FILTERABLE if (value := body[name])},
     )
 
 
 class Publisher:
-    def __init__(self, ledger: Ledger, bus: Bus, entity: str, recorder: Recorder) -> None:
+    def __init__(self, ledger: Ledger, bus: Bus, entity: str, recorder: EventRecorder) -> None:
         self._ledger, self._bus, self._entity, self._recorder = ledger, bus, entity, recorder
         self._fence = secrets.token_hex(8)
         self._sender: ServiceBusSender | None = None
@@ -71,7 +67,7 @@ class Publisher:
                     await self._publish_some()
                 except DatabaseUnavailable:
                     self._failures += 1
-                self._recorder.pulse.fire()
+                self._recorder.notifier.fire()
                 await self._rest(writes)
         finally:
             await self._close()
@@ -79,8 +75,8 @@ class Publisher:
     async def flush(self) -> None:
         """Returns once what is in the outbox now has been published, or cannot be."""
         self._wanted_until = self._ledger.now()
-        self._recorder.pulse.fire()
-        await self._recorder.pulse.until(lambda: self._flushed or self._failures > 1)
+        self._recorder.notifier.fire()
+        await self._recorder.notifier.until(lambda: self._flushed or self._failures > 1)
 
     @property
     def _flushed(self) -> bool:
@@ -90,8 +86,8 @@ class Publisher:
         if self._failures:
             await asyncio.sleep(min(self._failures - 1, _LONGEST_RETRY))
         elif self._oldest_at is None:
-            recorder = self._recorder
-            await recorder.pulse.until(lambda: recorder.writes != writes or not self._flushed, _LOOK_SECONDS)
+            recorder, interval = self._recorder, self._bus.timings.events_interval
+            await recorder.notifier.until(lambda: recorder.writes != writes or not self._flushed, interval)
             await asyncio.sleep(_GATHER_SECONDS)
 
     async def _publish_some(self) -> None:
@@ -105,10 +101,10 @@ class Publisher:
         sent: list[Event] = []
         error = None
         try:
-            async with asyncio.timeout(_SEND_SECONDS):
+            async with asyncio.timeout(self._bus.timings.publish_timeout):
                 await self._send_in_turn(turn, sent)
         except Exception as cause:
-            error = self._note_failure(cause)
+            error = self._record_failure(cause)
             await self._close()
         else:
             if self._failures > 1:
@@ -122,7 +118,7 @@ class Publisher:
         try:
             while not sending.done():
                 async with asyncio.timeout(until - self._ledger.now()):
-                    await asyncio.wait([sending], timeout=outbox.LEASE_SECONDS / 4)
+                    await asyncio.wait([sending], timeout=self._ledger.timings.publish_lease / 4)
                     if not sending.done():
                         with contextlib.suppress(DatabaseUnavailable):
                             until = await outbox.renew_turn(self._ledger, self._fence) or 0
@@ -131,7 +127,7 @@ class Publisher:
             await cancel_all([sending])
 
     async def _send(self, events: Sequence[Event], sent: list[Event]) -> None:
-        """As many as fit in one batch, or in one turn if they have to go singly."""
+        """Sends as many as fit in one batch, or a few singly if the entity refuses batches."""
         if self._sender is None:
             self._sender = self._bus.sender(self._entity)
             await self._sender.__aenter__()
@@ -148,7 +144,7 @@ class Publisher:
         await self._sender.send_messages(batch)
         sent += events[: len(batch)]
 
-    def _note_failure(self, cause: Exception) -> str:
+    def _record_failure(self, cause: Exception) -> str:
         if "Batching brokered messages" in str(cause):  # a partitioned entity refuses a mix of session ids
             self._batches = False
         error = str(self._bus.explain(cause, "Send", self._entity))

@@ -1,18 +1,18 @@
-"""The rows of jobs whose ending is awaited, and when each is polled."""
+"""A watch is the ledger's row for a job that has not ended. It says when to poll the job next."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, select, update
 
+from bridge.drain.domain.request import key_of
 from bridge.drain.events import outbox
 from bridge.drain.events.endings import Ending
 from bridge.drain.events.event import Event
-from bridge.drain.events.schema import watches
-from bridge.drain.ledger.rows import execute_with_rows
-from bridge.drain.ledger.standing import read_rows
+from bridge.drain.ledger.bulk_sql import execute_with_rows
+from bridge.drain.ledger.claims import read_rows
+from bridge.drain.ledger.schema import watches
 from bridge.drain.ledger.store import Ledger
-from bridge.drain.request import key_of
 
 YOUNG_SECONDS = 30
 SHORTEST_WAIT = 0.25
@@ -31,7 +31,7 @@ class Watch(NamedTuple):
 
 
 def next_poll(accepted_at: float, now: float, max_age: float) -> float:
-    """A quarter of its age later, so that a quick job is heard quickly and a long one costs little."""
+    """Waits a quarter of the job's age, so that a quick job is reported soon and a long one costs little."""
     later = now + min(max((now - accepted_at) / 4, SHORTEST_WAIT), _LONGEST_WAIT)
     last = accepted_at + max_age
     return min(later, last) if now < last else later
@@ -41,28 +41,22 @@ def begin(
     connection: Connection, ledger: Ledger, accepted: Sequence[tuple[Event, str | None]], max_age: float
 ) -> None:
     """Takes `accepted` events, each with the path at which to poll its job."""
-    rows = [
-        (
-            e.key,
-            e.id,
-            e.correlation,
-            e.job_id,
-            path,
-            next_poll(e.at, e.at, max_age) if path else e.at + max_age,
-        )
-        for e, path in accepted
-    ]
+
+    def first_poll(at: float, path: str | None) -> float:
+        return next_poll(at, at, max_age) if path else at + max_age
+
+    rows = [(e.key, e.id, e.correlation, e.job_id, path, first_poll(e.at, path)) for e, path in accepted]
     execute_with_rows(connection, _BEGIN, _BEGIN_COLUMNS, rows, {"scope": ledger.scope, "now": ledger.now()})
 
 
 async def take_due(ledger: Ledger, most: int, max_age: float, *, young: bool) -> list[Watch]:
-    """The newest of the young, or the longest overdue of all. Setting the next poll keeps replicas apart."""
+    """Takes the newest young jobs, or the most overdue, and postpones them so other replicas skip them."""
 
     def take(connection: Connection) -> list[Watch]:
         now = ledger.now()
         due = _WATCHES.where(watches.c.scope == ledger.scope).limit(most)
         if young:
-            # The sum keeps the planner off the index in which every old job may be due.
+            # `+ 0` stops the planner using the `due_at` index, in which every old job may be due.
             due = due.where(watches.c.accepted_at > now - YOUNG_SECONDS, watches.c.due_at + 0 <= now)
         else:
             due = due.where(watches.c.due_at <= now)

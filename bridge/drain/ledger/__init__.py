@@ -1,1 +1,1 @@
-"""The ledger: what became of each correlation, and what the replicas of a bridge tell each other."""
+"""The ledger is the bridge's database: what became of each correlation, and what replicas share."""

@@ -1,30 +1,28 @@
-"""Claims on correlations: a renewed, fenced lease from before a POST until its verdict is recorded."""
+"""A claim is the sole right to POST for a correlation. It is a lease, held until the verdict is recorded."""
 
 import secrets
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
-from sqlalchemy import Connection, update
+from sqlalchemy import Connection, exists, select, update
 
-from bridge.drain.ledger.rows import execute_with_rows
+from bridge.drain.domain.correlation import CorrelationRow, CorrelationState, known_verdict
+from bridge.drain.domain.request import Request
+from bridge.drain.domain.verdict import DENIALS, IN_FLIGHT, EarlierPosts, Outcome, Verdict
+from bridge.drain.ledger.bulk_sql import execute_with_rows
 from bridge.drain.ledger.schema import correlations, history
-from bridge.drain.ledger.standing import State, decide, past_of, read_rows
 from bridge.drain.ledger.store import Ledger
-from bridge.drain.request import Request
-from bridge.drain.verdict import IN_FLIGHT, Outcome, Past, Verdict, malformed
-
-LEASE_SECONDS = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class CorrelationClaim:
     request: Request
     fence: str
     peeked: bool
-    past: Past = Past()  # noqa: RUF009
+    past: EarlierPosts = EarlierPosts()  # noqa: RUF009
 
 
-# Hears, inside their transaction, of the verdicts that settle messages.
+# Called in the transaction that records final verdicts, which are those that complete or dead-letter.
 Listener = Callable[[Connection, Sequence[tuple[Request, Verdict]]], None]
 
 
@@ -32,102 +30,125 @@ class Claims:
     def __init__(self, ledger: Ledger, listener: Listener | None = None) -> None:
         self._ledger, self._listener = ledger, listener
 
-    async def claim(self, request: Request, *, peeked: bool = False) -> Claim | Verdict:
-        """The right to POST the request, or the verdict that stands without a POST."""
-        return await self._ledger.write_grouped(self._claim_all, Claim(request, secrets.token_hex(8), peeked))
+    async def claim(self, request: Request, *, peeked: bool = False) -> CorrelationClaim | Verdict:
+        """Returns a claim, or a verdict if the ledger already decides the request without a POST."""
+        wanted = CorrelationClaim(request, secrets.token_hex(8), peeked)
+        return await self._ledger.write_grouped(self._claim_all, wanted)
 
-    async def record(self, claim: Claim, verdict: Verdict) -> bool:
-        """Ends the claim. False if it had lapsed and another has taken its place."""
+    async def record(self, claim: CorrelationClaim, verdict: Verdict) -> bool:
+        """Records the verdict and ends the claim. False if the claim had lapsed and another replaced it."""
         return await self._ledger.write_grouped(self._record_all, (claim, verdict))
 
-    async def renew(self, claims: Collection[Claim]) -> None:
+    async def renew(self, claims: Collection[CorrelationClaim]) -> None:
         def extend(connection: Connection) -> None:
-            read_rows(connection, [claim.request.id for claim in claims])
-            connection.execute(
-                update(correlations)
-                .where(correlations.c.id.in_([claim.request.id for claim in claims]))
-                .where(correlations.c.fence.in_([claim.fence for claim in claims]))
-                .values(lease_until=self._ledger.now() + LEASE_SECONDS)
-            )
+            read_rows(connection, ids := [claim.request.id for claim in claims])
+            until = self._ledger.now() + self._ledger.timings.claim_lease
+            ours = correlations.c.id.in_(ids) & correlations.c.fence.in_([claim.fence for claim in claims])
+            connection.execute(update(correlations).where(ours).values(lease_until=until))
 
         await self._ledger.write(extend)
 
-    def _claim_all(self, connection: Connection, wanted: list[Claim]) -> Sequence[Claim | Verdict]:
+    def _claim_all(
+        self, connection: Connection, wanted: list[CorrelationClaim]
+    ) -> Sequence[CorrelationClaim | Verdict]:
         now = self._ledger.now()
         firsts = {claim.request.id: claim for claim in reversed(wanted) if not claim.request.problem}
-        if self._write_claims(connection, firsts.values(), now, _UNLESS_KNOWN) == len(wanted):
+        if self._write_claims(connection, firsts.values(), now, _IF_NEW) == len(wanted):
             return wanted
 
         rows = read_rows(connection, firsts)
-        answers: list[Claim | Verdict] = []
-        retaken: list[Claim] = []
+        answers: list[CorrelationClaim | Verdict] = []
+        retaken: list[CorrelationClaim] = []
         for claim in wanted:
             request, row = claim.request, rows.get(claim.request.id)
             if request.problem:
-                answers.append(malformed(request.problem))
-            elif row is None:  # pruned just now, or retaken just above
+                answers.append(Verdict(Outcome.MALFORMED, "MalformedMessage", request.problem))
+            elif row is None:  # it was pruned just now, or an earlier request in this loop claimed it
                 answers.append(IN_FLIGHT)
             elif row.fence == claim.fence:
                 answers.append(claim)
-            elif verdict := decide(row, request, now):
+            elif verdict := known_verdict(row, request, now):
                 answers.append(verdict)
             else:
-                retaken.append(
-                    replace(
-                        claim, past=past_of(connection, self._ledger.scope, rows.pop(request.id), request)
-                    )
-                )
+                earlier = earlier_posts(connection, self._ledger.scope, rows.pop(request.id), request)
+                retaken.append(replace(claim, past=earlier))
                 answers.append(retaken[-1])
-        self._write_claims(connection, retaken, now, _OVER_THE_OLD)
+        self._write_claims(connection, retaken, now, _REPLACING)
         judged = zip(wanted, answers, strict=True)
-        self._keep(connection, [(c, v) for c, v in judged if isinstance(v, Verdict) and not c.peeked], now)
+        decided = [(c, v) for c, v in judged if isinstance(v, Verdict) and not c.peeked]
+        self._add_history(connection, decided, now)
         return answers
 
     def _write_claims(
-        self, connection: Connection, claims: Collection[Claim], now: float, on_conflict: str
+        self, connection: Connection, claims: Collection[CorrelationClaim], now: float, on_conflict: str
     ) -> int:
         rows = list(map(_as_row, claims))
-        values = {"scope": self._ledger.scope, "now": now, "lease_until": now + LEASE_SECONDS}
+        until = now + self._ledger.timings.claim_lease
+        values = {"scope": self._ledger.scope, "now": now, "lease_until": until}
         # Sorted, so that replicas take their row locks in one order.
         return execute_with_rows(connection, _CLAIM + on_conflict, _CLAIM_COLUMNS, sorted(rows), values)
 
-    def _record_all(self, connection: Connection, ended: list[tuple[Claim, Verdict]]) -> list[bool]:
+    def _record_all(
+        self, connection: Connection, ended: list[tuple[CorrelationClaim, Verdict]]
+    ) -> list[bool]:
         now = self._ledger.now()
         rows = [(c.request.id, c.fence, _state_after(c, v), v.status, v.job_id) for c, v in ended]
         kept = [True] * len(ended)
         if execute_with_rows(connection, _RECORD, _RECORD_COLUMNS, rows, {"now": now}) < len(ended):
             fences = {row.fence for row in read_rows(connection, [c.request.id for c, _ in ended]).values()}
             kept = [claim.fence in fences for claim, _ in ended]
-        self._keep(connection, [each for each, held in zip(ended, kept, strict=True) if held], now)
+        self._add_history(connection, [each for each, held in zip(ended, kept, strict=True) if held], now)
         return kept
 
-    def _keep(self, connection: Connection, judged: list[tuple[Claim, Verdict]], now: float) -> None:
+    def _add_history(
+        self, connection: Connection, judged: list[tuple[CorrelationClaim, Verdict]], now: float
+    ) -> None:
         rows = [
             (c.request.id, c.request.correlation, c.request.message_id, c.request.order, v.outcome, v.reason)
             for c, v in judged
             if v.outcome not in (Outcome.ACCEPTED, Outcome.IN_FLIGHT, Outcome.WITHHELD)
         ]
-        execute_with_rows(
-            connection, _ADD_HISTORY, _HISTORY_COLUMNS, rows, {"scope": self._ledger.scope, "now": now}
-        )
-        # A peeked message's rejection settles nothing: it is POSTed again when it is received.
-        settling = [(c.request, v) for c, v in judged if v.completes or (v.dead_letters and not c.peeked)]
-        if self._listener and settling:
-            self._listener(connection, settling)
+        values = {"scope": self._ledger.scope, "now": now}
+        execute_with_rows(connection, _ADD_HISTORY, _HISTORY_COLUMNS, rows, values)
+        # The rejection of a peeked message is not final: it is POSTed again when it is received.
+        final = [(c.request, v) for c, v in judged if v.completes or (v.dead_letters and not c.peeked)]
+        if self._listener and final:
+            self._listener(connection, final)
 
 
-def _as_row(claim: Claim) -> tuple[str | int | None, ...]:
+def earlier_posts(connection: Connection, scope: str, row: CorrelationRow, request: Request) -> EarlierPosts:
+    if not row.matches(request):
+        return EarlierPosts()
+    later = (correlations.c.scope == scope) & (correlations.c.updated_at > row.updated_at)
+    accepted_since = exists().where(later, correlations.c.state == CorrelationState.ACCEPTED)
+    outlived = bool(connection.scalar(select(accepted_since)))
+    by_twin = row.job_order != request.order
+    denials = 0 if by_twin else row.denials + (outlived and row.status in DENIALS)
+    return EarlierPosts(row.may_have_job, row.tries, denials, outlived, by_twin)
+
+
+def read_rows(
+    connection: Connection, ids: Collection[str], *, lock: bool = True
+) -> dict[str, CorrelationRow]:
+    """Locks the rows in the order of their ids, so that replicas cannot deadlock."""
+    columns = [correlations.c[field.name] for field in fields(CorrelationRow)]
+    query = select(correlations.c.id, *columns).where(correlations.c.id.in_(list(ids)))
+    rows = connection.execute(query.order_by(correlations.c.id).with_for_update() if lock else query)
+    return {row[0]: CorrelationRow(*row[1:]) for row in rows}
+
+
+def _as_row(claim: CorrelationClaim) -> tuple[str | int | None, ...]:
     request, past = claim.request, claim.past
     message_id = None if request.message_id == request.correlation else request.message_id
     known = (request.id, request.correlation, request.fingerprint, claim.fence, message_id, request.order)
     return (*known, past.tries + 1, past.denials, request.subject)
 
 
-def _state_after(claim: Claim, verdict: Verdict) -> State:
+def _state_after(claim: CorrelationClaim, verdict: Verdict) -> CorrelationState:
     if verdict.from_target:
-        return State.ACCEPTED if verdict.completes else State.REJECTED
+        return CorrelationState.ACCEPTED if verdict.completes else CorrelationState.REJECTED
     unknown = claim.past.unknown if verdict.outcome is Outcome.WITHHELD else verdict.unknown
-    return State.UNKNOWN if unknown else State.UNTAKEN
+    return CorrelationState.UNKNOWN if unknown else CorrelationState.UNTAKEN
 
 
 _CLAIM_COLUMNS = (
@@ -140,8 +161,8 @@ _CLAIM = f"""
          scope, state, lease_until, updated_at)
     SELECT given.*, :scope, 'claimed', :lease_until, :now FROM {{given}} WHERE true
     ON CONFLICT (id) """
-_UNLESS_KNOWN = "DO NOTHING"
-_OVER_THE_OLD = """DO UPDATE SET
+_IF_NEW = "DO NOTHING"
+_REPLACING = """DO UPDATE SET
     fingerprint = excluded.fingerprint, fence = excluded.fence, message_id = excluded.message_id,
     job_order = excluded.job_order, tries = excluded.tries, denials = excluded.denials, state = 'claimed',
     subject = excluded.subject, status = NULL, lease_until = excluded.lease_until,

@@ -7,8 +7,7 @@ from typing import Any
 from sqlalchemy import Column, Connection, delete, select
 
 from bridge.db.database import DatabaseUnavailable
-from bridge.drain.events.schema import outbox
-from bridge.drain.ledger.schema import correlations, history
+from bridge.drain.ledger.schema import correlations, history, outbox
 from bridge.drain.ledger.store import Ledger
 
 _ROWS_AT_ONCE = 1000  # so that claims never wait long for the writer
@@ -18,7 +17,8 @@ _LONGEST_WAIT_SECONDS = 60
 async def prune(ledger: Ledger, days: float) -> None:
     before = ledger.now() - days * 86400
     # A live claim stays, however short the retention.
-    await _delete(ledger, correlations.c.id, correlations.c.updated_at < before, _not_in_flight(ledger))
+    unclaimed = (correlations.c.state != "claimed") | (correlations.c.lease_until < ledger.now())
+    await _delete(ledger, correlations.c.id, correlations.c.updated_at < before, unclaimed)
     await _delete(ledger, history.c.number, history.c.at < before)
     await _delete(ledger, outbox.c.number, outbox.c.published_at < before)
 
@@ -28,10 +28,6 @@ async def keep_pruning(ledger: Ledger, days: float) -> None:
         with contextlib.suppress(DatabaseUnavailable):
             await prune(ledger, days)
         await asyncio.sleep(min(_LONGEST_WAIT_SECONDS, max(1, days * 86400 / 2)))
-
-
-def _not_in_flight(ledger: Ledger) -> Any:
-    return (correlations.c.state != "claimed") | (correlations.c.lease_until < ledger.now())
 
 
 async def _delete(ledger: Ledger, key: Column[Any], *old: Any) -> None:

@@ -1,5 +1,7 @@
 """The ledger's tables. Times are seconds since 1970 by the database's clock. No table holds a body."""
 
+from typing import Any
+
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 
 metadata = MetaData()
@@ -7,55 +9,43 @@ metadata = MetaData()
 Digest = Text().with_variant(Text(collation="C"), "postgresql")
 Serial = BigInteger().with_variant(Integer(), "sqlite")
 
+
+def _required(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name in names]
+
+
+def _partial_index(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
 # One row for each correlation that was ever claimed, with its latest POST.
 correlations = Table(
     "bridge_correlations",
     metadata,
     Column("id", Digest, primary_key=True),
-    Column("scope", Text, nullable=False),
-    Column("correlation", Text, nullable=False),
-    Column("fingerprint", Text, nullable=False),
+    *_required(Text, "scope", "correlation", "fingerprint", "state", "fence", "job_order"),
     Column("subject", Text),  # null if revision 1 wrote the row
-    Column("state", Text, nullable=False),
-    Column("fence", Text, nullable=False),
-    Column("lease_until", Double, nullable=False),
-    Column("message_id", Text),  # null if it is the correlation, which spares the index
-    Column("job_order", Text, nullable=False),
-    Column("tries", Integer, nullable=False),
-    Column("denials", Integer, nullable=False),
+    *_required(Double, "lease_until", "updated_at"),
+    Column("message_id", Text),  # null if it equals the correlation, which keeps the index small
+    *_required(Integer, "tries", "denials"),
     Column("status", Integer),
     Column("job_id", Text),
-    Column("updated_at", Double, nullable=False),
     Index("bridge_correlations_by_time", "scope", "updated_at"),
-    Index(
-        "bridge_correlations_by_job",
-        "job_id",
-        sqlite_where=text("job_id IS NOT NULL"),
-        postgresql_where=text("job_id IS NOT NULL"),
-    ),
-    Index(
-        "bridge_correlations_by_message",
-        "message_id",
-        sqlite_where=text("message_id IS NOT NULL"),
-        postgresql_where=text("message_id IS NOT NULL"),
-    ),
+    _partial_index("bridge_correlations_by_job", "job_id", where="job_id IS NOT NULL"),
+    _partial_index("bridge_correlations_by_message", "message_id", where="message_id IS NOT NULL"),
 )
 # What operators' commands may select, since they read a ledger without migrating it.
 correlations_in_every_revision = [column for column in correlations.c if column.name != "subject"]
 
-# Every outcome but acceptance, which its correlation's row already tells.
+# Every verdict except an acceptance, which the correlation's own row records.
 history = Table(
     "bridge_history",
     metadata,
     Column("number", Serial, primary_key=True),
-    Column("id", Digest, nullable=False),
-    Column("scope", Text, nullable=False),
-    Column("correlation", Text, nullable=False),
+    *_required(Digest, "id"),
+    *_required(Text, "scope", "correlation", "job_order", "outcome", "reason"),
     Column("message_id", Text),
-    Column("job_order", Text, nullable=False),
-    Column("outcome", Text, nullable=False),
-    Column("reason", Text, nullable=False),
-    Column("at", Double, nullable=False),
+    *_required(Double, "at"),
     Index("bridge_history_by_id", "id"),
     Index("bridge_history_by_message", "message_id"),
     Index("bridge_history_by_time", "scope", "at"),
@@ -65,10 +55,8 @@ gates = Table(
     "bridge_gates",
     metadata,
     Column("scope", Text, primary_key=True),
-    Column("state", Text, nullable=False),
-    Column("reason", Text, nullable=False),
-    Column("since", Double, nullable=False),
-    Column("retry_at", Double, nullable=False),
+    *_required(Text, "state", "reason"),
+    *_required(Double, "since", "retry_at"),
     Column("paused_at", Double),
 )
 
@@ -76,14 +64,55 @@ replicas = Table(
     "bridge_replicas",
     metadata,
     Column("name", Text, primary_key=True),
-    Column("scope", Text, nullable=False),
-    Column("seen_at", Double, nullable=False),
+    *_required(Text, "scope"),
+    *_required(Double, "seen_at", "tick_seconds"),
     Column("tick_at", Double),
-    Column("tick_seconds", Double, nullable=False),
-    Column("max_messages", BigInteger, nullable=False),
-    Column("catch_up", Boolean, nullable=False),
-    Column("at_ceiling", Boolean, nullable=False),
-    Column("stopped", Boolean, nullable=False),
+    *_required(BigInteger, "max_messages"),
+    *_required(Boolean, "catch_up", "at_ceiling", "stopped"),
     Column("shut_reason", Text),
     Column("bus_error", Text),
+)
+
+# Events. A row stays after it is published, to prevent a second copy and to answer a duplicate.
+outbox = Table(
+    "bridge_events",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    *_required(Text, "scope", "event_id", "correlation", "status"),
+    *_required(Digest, "key", "id"),
+    Column("job_id", Text),
+    Column("error_code", Text),
+    Column("error", Text),
+    Column("error_type", Text),
+    *_required(Double, "at", "queued_at"),
+    Column("published_at", Double),
+    Index("bridge_events_by_key", "key", unique=True),
+    Index("bridge_events_by_id", "id"),
+    _partial_index("bridge_events_published", "scope", "published_at", where="published_at IS NOT NULL"),
+    _partial_index("bridge_events_waiting", "scope", "number", where="published_at IS NULL"),
+)
+
+# One row for each accepted request whose job has not ended.
+watches = Table(
+    "bridge_watches",
+    metadata,
+    Column("key", Digest, primary_key=True),  # the key of its `accepted` event
+    *_required(Text, "scope", "correlation"),
+    *_required(Digest, "id"),
+    Column("job_id", Text),
+    Column("path", Text),  # at the target; null if its reply had no usable `status_url`
+    *_required(Double, "accepted_at", "polled_at", "due_at"),
+    *_required(Integer, "misses"),
+    Index("bridge_watches_by_turn", "scope", "due_at"),
+    Index("bridge_watches_by_age", "scope", "accepted_at"),
+)
+
+# Which replica is publishing, if any.
+publishers = Table(
+    "bridge_publishers",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    *_required(Text, "fence"),
+    *_required(Double, "lease_until"),
+    Column("error", Text),  # of the latest try
 )

@@ -12,6 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from bridge.db.database import Database, DatabaseUnavailable, cause_of
 from bridge.db.migrate import migrate
+from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
 from bridge.errors import BridgeError
 from bridge.settings import SettingsError
 
@@ -30,7 +31,13 @@ class Ledger:
     """
 
     def __init__(
-        self, url: str, scope: str, clock: Callable[[], float] = time.time, *, migrates: bool = True
+        self,
+        url: str,
+        scope: str,
+        clock: Callable[[], float] = time.time,
+        *,
+        migrates: bool = True,
+        timings: Timings = DEFAULT_TIMINGS,
     ) -> None:
         try:
             self._database = Database(url, readers=2)
@@ -38,12 +45,12 @@ class Ledger:
             raise SettingsError(f"BRIDGE_DATABASE_URL: cannot make its folder: {error.strerror}") from None
         if self._database.engine.name == "postgresql":
             event.listen(self._database.engine, "connect", _plan_for_growth)
-        self.scope = scope
+        self.scope, self.timings = scope, timings
         self._clock, self._skew = clock, 0.0
         self._migrates, self._prepared = migrates, False
 
     def now(self) -> float:
-        """By the database's clock, so that replicas agree on when a lease lapses."""
+        """The time by the database's clock, so that replicas agree on when a lease lapses."""
         return self._clock() + self._skew
 
     async def read(self, work: Callable[[Connection], T]) -> T:
@@ -56,8 +63,9 @@ class Ledger:
         return await self._run(lambda: self._database.write_grouped(work, item))
 
     async def exists(self) -> bool:
-        """Raises for a revision that this version does not know."""
-        revision = await self.read(_revision)
+        """Whether the ledger has been created. Raises if a newer version has migrated it."""
+        opts = {"version_table": _VERSION_TABLE}
+        revision = await self.read(lambda c: MigrationContext.configure(c, opts=opts).get_current_revision())
         known = ScriptDirectory(_MIGRATIONS, version_locations=[_MIGRATIONS]).walk_revisions()
         if revision and revision not in {script.revision for script in known}:
             raise BridgeError(f"a newer version has migrated this database ({_VERSION_TABLE}); upgrade to it")
@@ -88,7 +96,9 @@ class Ledger:
 
     async def _prepare(self) -> None:
         if self._migrates:
-            await self._database.write_grouped(self._migrate, None)  # once for all who wait
+            await self._database.write_grouped(
+                self._migrate, None
+            )  # callers that wait together share one run
         else:
             await self._database.read(self.set_clock)
 
@@ -96,12 +106,6 @@ class Ledger:
         migrate(connection, _MIGRATIONS, _VERSION_TABLE)
         self.set_clock(connection)
         return callers
-
-
-def _revision(connection: Connection) -> str | None:
-    return MigrationContext.configure(
-        connection, opts={"version_table": _VERSION_TABLE}
-    ).get_current_revision()
 
 
 def _plan_for_growth(connection: Any, _record: object) -> None:

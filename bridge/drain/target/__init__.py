@@ -1,1 +1,1 @@
-"""The target: whoever answers at `BRIDGE_TARGET_URL`."""
+"""The target is the HTTP service at `BRIDGE_TARGET_URL`, to which the bridge POSTs."""

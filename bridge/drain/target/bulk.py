@@ -9,10 +9,10 @@ import httpx
 import orjson
 import structlog
 
-from bridge.drain.body import with_fields
-from bridge.drain.request import Request
-from bridge.drain.target.client import Target
-from bridge.drain.verdict import Reply
+from bridge.drain.domain.body import with_fields
+from bridge.drain.domain.request import Request
+from bridge.drain.domain.verdict import Reply
+from bridge.drain.target.client import TargetClient
 
 log = structlog.get_logger()
 
@@ -21,10 +21,10 @@ _LARGEST_MEMBER = 64 * 1024  # so that a full POST stays well below the queue's 
 
 
 class BulkPoster:
-    """Requests that wait together go together; none waits for company."""
+    """Requests that are waiting for a free slot share a POST. None is delayed to fill one."""
 
     def __init__(
-        self, target: Target, url: str, slots: asyncio.Semaphore, may_post: Callable[[], bool]
+        self, target: TargetClient, url: str, slots: asyncio.Semaphore, may_post: Callable[[], bool]
     ) -> None:
         self._target, self._url, self._slots = target, httpx.URL(url), slots
         self._may_post = may_post
@@ -32,7 +32,7 @@ class BulkPoster:
         self._posts: set[asyncio.Task[None]] = set()
 
     async def post(self, request: Request) -> Reply | None:
-        """None if the request has to go alone."""
+        """Returns None if the request must be POSTed on its own."""
         # A message that has failed before may be what breaks a whole POST.
         if request.redelivered or len(request.content) > _LARGEST_MEMBER:
             return None
@@ -66,18 +66,15 @@ class BulkPoster:
 
 
 def _as_member(request: Request) -> bytes:
-    fields = {
-        "idempotency_key": request.key,
-        "job_order": request.order,
-        "correlation_id": request.correlation,
-    }
+    fields = {"idempotency_key": request.key, "job_order": request.order}
+    fields["correlation_id"] = request.correlation
     return with_fields(request.content, {k: v for k, v in fields.items() if k not in request.own_fields})
 
 
 def _split(whole: Reply, count: int) -> list[Reply | None]:
     if whole.status is None or whole.status >= 500 or whole.status == 429 or whole.page:
         return [whole] * count
-    if whole.status >= 300:  # it speaks of the POST, and of no one request
+    if whole.status >= 300:  # this status is about the POST as a whole, and not about any one request
         log.warning("bulk_refused", status=whole.status, next="sending one at a time")
         return [None] * count
     try:

@@ -10,23 +10,20 @@ from urllib.parse import quote
 
 import httpx
 
-from bridge.drain.request import Request
+from bridge.drain.domain.request import Request
+from bridge.drain.domain.verdict import Reply
 from bridge.drain.settings import TargetSettings
 from bridge.drain.target.html import is_html_document
 from bridge.drain.target.token import Token
 from bridge.drain.target.transport import AiohttpTransport
-from bridge.drain.verdict import Reply
 
-_HEADERS = {
-    "Content-Type": "application/json",
-    "Accept": "application/json",
-    "User-Agent": "servicebus-bridge",
-}
+_JSON = "application/json"
+_HEADERS = {"Content-Type": _JSON, "Accept": _JSON, "User-Agent": "servicebus-bridge"}
 _LONGEST_REPLY = 1024 * 1024
 _LONGEST_RETRY_AFTER = 3600
 
 
-class Target:
+class TargetClient:
     def __init__(self, settings: TargetSettings, transport: httpx.AsyncBaseTransport | None = None) -> None:
         self.url = httpx.URL(settings.target_url)
         self._timeout = settings.timeout_seconds
@@ -35,12 +32,8 @@ class Target:
         self._client = httpx.AsyncClient(transport=transport or AiohttpTransport(self.url), trust_env=False)
 
     async def post(self, request: Request) -> Reply:
-        headers = {
-            "Idempotency-Key": request.key,
-            "X-Correlation-Id": quote(request.correlation, safe=""),
-            "X-Job-Order": request.order,
-            **request.trace_headers,
-        }
+        headers = {"Idempotency-Key": request.key, "X-Correlation-Id": quote(request.correlation, safe="")}
+        headers |= {"X-Job-Order": request.order, **request.trace_headers}
         return await self.call("POST", self.url, request.content, headers)
 
     async def call(
@@ -52,7 +45,7 @@ class Target:
         *,
         longest_reply: int = _LONGEST_REPLY,
     ) -> Reply:
-        """The token goes along, so `url` must be the target's own. A longer reply is cut short."""
+        """Sends the token, so `url` must belong to the target. A reply is cut at `longest_reply` bytes."""
         all_headers = {**_HEADERS, **(headers or {}), **self._token.headers()}
         request = httpx.Request(method, url, content=content, headers=all_headers)
         response, received, error = None, bytearray(), ""
@@ -75,11 +68,8 @@ class Target:
         # The status stands even if the rest of the answer never came.
         retry_after = _seconds_until(response.headers.get("Retry-After"))
         answer, label = bytes(received), response.headers.get("Content-Type", "")
-        page = (
-            response.is_success
-            and not self._accept_html
-            and is_html_document(answer, label, complete=not error)
-        )
+        suspect = response.is_success and not self._accept_html
+        page = suspect and is_html_document(answer, label, complete=not error)
         return Reply(response.status_code, answer, retry_after, response.headers, page=page)
 
     async def close(self) -> None:

@@ -20,7 +20,7 @@ class Token:
 
     def headers(self) -> dict[str, str]:
         if self._file:
-            with contextlib.suppress(SettingsError):  # in the middle of a rotation; the last token stands
+            with contextlib.suppress(SettingsError):  # the file is being replaced; keep the last token
                 self._read(self._file)
         return self._headers
 

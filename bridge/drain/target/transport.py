@@ -8,7 +8,7 @@ import httpx
 from yarl import URL
 
 from bridge.drain.setting_types import is_http_url
-from bridge.drain.tls import tls_context
+from bridge.drain.settings import tls_context
 from bridge.settings import SettingsError
 
 # Shorter than servers keep a connection, so that no request is sent on one that is being closed.
@@ -27,7 +27,7 @@ def proxy_for(url: httpx.URL) -> str | None:
 
 
 class AiohttpTransport(httpx.AsyncBaseTransport):
-    """For requests to the host of `url`. Callers bound the time and the number of requests."""
+    """Sends requests to the host of `url`. The caller must limit their duration and their number."""
 
     def __init__(self, url: httpx.URL) -> None:
         self._proxy = proxy_for(url)

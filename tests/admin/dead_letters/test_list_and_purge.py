@@ -17,7 +17,6 @@ from bridge.admin.dead_letters import sweep
 from bridge.admin.dead_letters.selection import DeadLetterFilter
 from bridge.admin.message_summary import MessageSummary
 from bridge.admin.time_formats import parse_duration, utc_datetime
-from bridge.drain.bus import renewal
 from bridge.drain.bus.client import Bus
 from tests.admin.helpers import bury, dead_counts, dead_ids, numbered
 from tests.support.waiting import eventually
@@ -112,7 +111,7 @@ def test_nothing_is_purged_without_consent_or_without_a_backup(cli, bus, tmp_pat
 
 def run_sweep(bridge, numbers, decide=None):
     async def run():
-        async with Bus(bridge.load()) as bus:
+        async with Bus(bridge.load(), bridge.timings) as bus:
             sweeping = sweep.Sweep(bus, numbers, lambda _: None, decide)
             await sweeping.run()
             return sweeping.removed
@@ -138,8 +137,8 @@ def test_a_sweep_outlasts_expired_locks_and_decides_once(bridge, start_bus):
     assert dead_counts(bus).locked == 0
 
 
-def test_a_sweep_renews_many_locks_though_one_of_them_is_lost(bridge, start_bus, monkeypatch):
-    monkeypatch.setattr(renewal, "_LONGEST_WAIT_SECONDS", 0.5)
+def test_a_sweep_renews_many_locks_though_one_of_them_is_lost(bridge, start_bus):
+    bridge.scale(1 / 4, "usual_renewal", "longest_renewal")
     bus = bridge.use(start_bus())
     bury(bus, "Any", *numbered(range(1, 101)))
     dead = bus.local._namespace.entity("requests/$DeadLetterQueue")
@@ -154,8 +153,8 @@ def test_a_sweep_renews_many_locks_though_one_of_them_is_lost(bridge, start_bus,
     assert (dead_counts(bus).deliveries, dead_counts(bus).locked) == (100, 0)
 
 
-def test_a_sweep_ends_though_a_chosen_message_never_comes(bridge, bus, monkeypatch):
-    monkeypatch.setattr(sweep, "_QUIET_SECONDS", 0.3)
+def test_a_sweep_ends_though_a_chosen_message_never_comes(bridge, bus):
+    bridge.scale(0.15, "bus_silence", "peek_interval")
     bury(bus, "Any", *numbered([1, 2]))
     assert run_sweep(bridge, [99]) == 0
     assert (dead_ids(bus), dead_counts(bus).locked) == (["m1", "m2"], 0)

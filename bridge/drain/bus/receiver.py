@@ -1,0 +1,239 @@
+"""A receiver that stays connected. One task grants credit, settles, renews locks, peeks and reconnects."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import structlog
+from azure.servicebus import ServiceBusMessageState
+from azure.servicebus import ServiceBusReceivedMessage as Message
+from azure.servicebus.aio import ServiceBusReceiver
+from azure.servicebus.exceptions import MessageLockLostError, MessageNotFoundError
+
+from bridge.drain.bus.client import Bus, cancel_all, close_quietly, settle
+from bridge.drain.bus.message import number_of
+from bridge.drain.bus.sdk_internals import AmqpLink, take_expiry
+from bridge.drain.domain.lock_renewal import lock_duration, renewal_wait
+from bridge.drain.domain.settlement import Action, Settlement
+
+log = structlog.get_logger()
+
+OPEN_SECONDS = 20  # opening a receiver takes about seven round trips
+_STALLED_SECONDS = 5
+_CALLS_AT_ONCE = 200
+_RENEWALS_AT_ONCE = 20  # beyond that, locks share a call
+_TRIES = 3
+_MakeCall = Callable[[ServiceBusReceiver, AmqpLink], Awaitable[Any]]
+
+
+@dataclass(slots=True)
+class _Lock:
+    connection: int
+    renewed_at: float
+    duration: float
+
+
+@dataclass(slots=True)
+class _QueuedCall:
+    make: _MakeCall
+    answer: asyncio.Future[Any]  # None if it could not be made
+    connection: int
+    tries: int = 0
+
+
+class ManagedReceiver:
+    """`credit` says how many messages are wanted now. `admit` takes one, or returns False to release it."""
+
+    def __init__(self, bus: Bus, credit: Callable[[], int], admit: Callable[[Message], bool]) -> None:
+        self.backlog = False  # whether the latest peek found messages waiting
+        self._bus, self._credit, self._admit, self._timings = bus, credit, admit, bus.timings
+        self._link: AmqpLink | None = None
+        self._connection = 0
+        self._locks: dict[Message, _Lock] = {}
+        self._calls: deque[_QueuedCall] = deque()
+        self._heard_at = self._reviewed_at = self._peeked_at = 0.0
+        self._waiting_since: float | None = None  # since when the broker has had credit and sent nothing
+        self._answered_peek_at = 0.0  # when the latest answered peek was sent
+        self._stalled_seconds: float = _STALLED_SECONDS  # longer on a bus that was slow to open
+        self._last_received = 0
+
+    @property
+    def quiet_seconds(self) -> float:
+        """How long the broker is known to have had nothing to deliver. Only an answered peek shows that."""
+        return max(0, self._answered_peek_at - self._waiting_since) if self._waiting_since else 0
+
+    @property
+    def empty(self) -> bool:
+        """Messages that a peek shows get longer to arrive. If they do not, another receiver holds them."""
+        patience = self._timings.peek_interval if self.backlog else self._timings.bus_silence
+        return self.quiet_seconds > patience
+
+    def wake(self) -> None:
+        """Call it when `credit` has changed."""
+        if self._link:
+            self._link.interrupt()
+
+    async def settle(self, message: Message, how: Settlement) -> bool:
+        """False if the lock was lost, in which case the message comes again."""
+        lock = self._locks.pop(message, None)
+        own_link = self._link if lock and lock.connection == self._connection else None
+        if own_link and how.action is Action.COMPLETE and await own_link.complete(message):
+            return True
+
+        async def make(receiver: ServiceBusReceiver, link: AmqpLink) -> bool:
+            if how.action is not Action.RELEASE:
+                await settle(receiver, message, how)
+            elif link is own_link:
+                await link.release(message)
+            return True
+
+        settled = lock is not None and await self._call(make, lock.connection)
+        if not settled:
+            log.warning("lock_lost", sequence_number=message.sequence_number, wanted=how.action.value)
+        return bool(settled)
+
+    def forget(self, message: Message) -> None:
+        """Stops renewing a lock that is known to be lost."""
+        self._locks.pop(message, None)
+
+    async def peek(self, count: int, start: int) -> list[Message]:
+        """Raises ConnectionError if the bus does not answer."""
+        found: list[Message] | None = None
+        if not self._bus.error:
+            found = await self._call(lambda receiver, _: receiver.peek_messages(count, sequence_number=start))
+        if found is None:
+            raise ConnectionError("the peek was not answered")
+        return found
+
+    async def run(self, *, dead_letters: bool = False) -> None:
+        """Receives until it is cancelled. Raises only if retrying cannot help."""
+        while True:
+            receiver = self._bus.receiver(dead_letters=dead_letters)
+            try:
+                began = time.monotonic()
+                await asyncio.wait_for(receiver.__aenter__(), OPEN_SECONDS)
+                self._stalled_seconds = max(_STALLED_SECONDS, time.monotonic() - began)
+                await self._serve(receiver)
+            except Exception as cause:
+                self._bus.record_failure(cause)
+            finally:
+                if self._link:
+                    self._link.close()
+                self._link = self._waiting_since = None
+                await close_quietly(receiver)
+            await asyncio.sleep(1)
+
+    async def _serve(self, receiver: ServiceBusReceiver) -> None:
+        self._link = link = AmqpLink(receiver, self._arrived)
+        self._connection += 1
+        self._peeked_at = time.monotonic() - self._timings.peek_interval / 2
+        self._bus.record_success()
+        while True:
+            if time.monotonic() > self._reviewed_at + 0.4:
+                async with asyncio.timeout(OPEN_SECONDS):  # Python 3.11's wait_for can swallow a cancel
+                    await link.check()
+                link.give_up(sent_before=time.monotonic() - self._stalled_seconds)
+                self._review()
+            credit = self._credit()
+            await link.set_credit(credit)
+            await link.send_completions()
+            self._waiting_since = (self._waiting_since or time.monotonic()) if credit else None
+            if self._calls:
+                await self._make_calls(receiver, link)
+            elif credit == self._credit():
+                await link.listen(0.5)
+
+    def _arrived(self, message: Message) -> bool:
+        self._heard_at, self._waiting_since = time.monotonic(), None
+        self.wake()
+        if not self._admit(message):
+            return False
+        self._last_received = max(self._last_received, number_of(message))
+        duration = lock_duration(take_expiry(message), datetime.now(UTC), message.enqueued_time_utc)
+        self._locks[message] = _Lock(self._connection, self._heard_at, duration)
+        return True
+
+    def _review(self) -> None:
+        self._reviewed_at = now = time.monotonic()
+        due = []
+        for message, lock in self._locks.items():
+            if now > lock.renewed_at + renewal_wait(lock.duration, len(self._locks), self._timings):
+                lock.renewed_at = now
+                due.append(message)
+        size = 1 + len(due) // _RENEWALS_AT_ONCE
+        for start in range(0, len(due), size):
+            self._call(partial(self._renew, due[start : start + size]))
+        peek_due = now > max(self._peeked_at + self._timings.peek_interval, self._heard_at + 0.4)
+        since = self._waiting_since
+        gone_quiet = since and self._peeked_at <= since + self._timings.bus_silence < now
+        if peek_due or gone_quiet:
+            self._peeked_at = now
+            self._call(self._peek_ahead)
+
+    async def _renew(self, messages: list[Message], _: ServiceBusReceiver, link: AmqpLink) -> None:
+        held = [message for message in messages if message in self._locks and message.lock_token]
+        try:
+            if held:
+                await link.renew(held)
+        except MessageLockLostError:
+            if len(held) == 1:
+                self.forget(held[0])
+                return
+            for half in (held[: len(held) // 2], held[len(held) // 2 :]):  # one lost lock fails the call
+                self._call(partial(self._renew, half))
+
+    async def _peek_ahead(self, receiver: ServiceBusReceiver, _: AmqpLink) -> None:
+        sent_at = time.monotonic()
+        ahead = await receiver.peek_messages(sequence_number=self._last_received + 1)
+        self._answered_peek_at = sent_at
+        self.backlog = any(message.state == ServiceBusMessageState.ACTIVE for message in ahead)
+
+    def _call(self, make: _MakeCall, connection: int | None = None) -> asyncio.Future[Any]:
+        connection = connection or self._connection
+        self._calls.append(_QueuedCall(make, asyncio.get_running_loop().create_future(), connection))
+        self.wake()
+        return self._calls[-1].answer
+
+    async def _make_calls(self, receiver: ServiceBusReceiver, link: AmqpLink) -> None:
+        """Makes queued calls together, but only those of one connection: each numbers its deliveries anew."""
+        calls = [self._calls.popleft()]
+        connection = calls[0].connection
+        while self._calls and len(calls) < _CALLS_AT_ONCE and self._calls[0].connection == connection:
+            calls.append(self._calls.popleft())
+        tasks = [asyncio.create_task(self._make(call, receiver, link)) for call in calls]
+        try:
+            pending = set(tasks)
+            while pending:
+                began, patience = time.monotonic(), self._stalled_seconds
+                done, pending = await asyncio.wait(pending, timeout=patience, return_when="FIRST_EXCEPTION")
+                for task in done:
+                    task.result()
+                if pending and self._heard_at < began:
+                    raise TimeoutError
+        except BaseException:
+            await self._put_back(calls, tasks)
+            raise
+
+    async def _make(self, call: _QueuedCall, receiver: ServiceBusReceiver, link: AmqpLink) -> None:
+        try:
+            answer = await call.make(receiver, link)
+        except (MessageLockLostError, MessageNotFoundError, ValueError):
+            answer = None
+        self._heard_at = time.monotonic()
+        if not call.answer.done():
+            call.answer.set_result(answer)
+
+    async def _put_back(self, calls: list[_QueuedCall], tasks: list[asyncio.Task[None]]) -> None:
+        """Queues unanswered calls for the next connection, because a lock can outlive its connection."""
+        await cancel_all(tasks)
+        for call in calls:
+            call.tries += 1
+            if not call.answer.done() and call.tries < _TRIES:
+                self._calls.append(call)
+            elif not call.answer.done():
+                call.answer.set_result(None)

@@ -1,0 +1,173 @@
+"""The only code that touches private parts of the SDK, and the reason its version is capped.
+
+`receive_messages` leaves its unused link credit with the broker, which then locks later arrivals that nobody
+sees, and it polls the socket. Here credit is set exactly, and a message is handed over as it arrives.
+"""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, cast
+
+from azure.servicebus import ServiceBusReceivedMessage
+from azure.servicebus._pyamqp import _decode
+from azure.servicebus._pyamqp.aio import _receiver_async
+from azure.servicebus._pyamqp.constants import Role
+from azure.servicebus._pyamqp.outcomes import Accepted
+from azure.servicebus._transport import _pyamqp_transport
+from azure.servicebus.aio import ServiceBusReceiver, ServiceBusSession
+from azure.servicebus.amqp import AmqpAnnotatedMessage
+
+from bridge.drain.domain.body import MAX_DEPTH
+
+_FIRST_BODY_SECTION = 0x75
+_NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+class Undecodable(bytes):
+    """Stands in for a body that the SDK could not decode, and holds the undecoded rest of the message."""
+
+
+class AmqpLink:
+    """Controls an open receiver's link, for one task only. It releases the messages that `admit` refuses."""
+
+    def __init__(
+        self, receiver: ServiceBusReceiver, admit: Callable[[ServiceBusReceivedMessage], bool]
+    ) -> None:
+        self._receiver: Any = receiver
+        self._client = cast(Any, receiver._handler)
+        self._admit = admit
+        self._listening: asyncio.Timeout | None = None
+        self._unsent: deque[tuple[ServiceBusReceivedMessage, asyncio.Future[bool]]] = deque()
+        self._unconfirmed: dict[int, tuple[float, asyncio.Future[bool]]] = {}
+        link = self._client._link
+        self._sdk_on_disposition = link._incoming_disposition
+        link._on_transfer, link._incoming_disposition = self._on_transfer, self._on_disposition
+        stop_keep_alive(receiver)  # `listen` sends the heartbeats instead
+
+    async def check(self) -> None:
+        """Refreshes the token when that is due, and raises if the link has gone."""
+        while self._receiver._handler is self._client and not self._client._shutdown:
+            if await self._client.client_ready_async():
+                return
+        raise ConnectionError("the link was closed")
+
+    async def set_credit(self, messages: int) -> None:
+        """The broker may send this many more. Zero withdraws what it had."""
+        if self._client._link.current_link_credit != messages:
+            await self._client._link.flow(link_credit=messages)
+
+    async def listen(self, seconds: float) -> None:
+        """Reads the socket until the time is up or `interrupt` is called."""
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds) as self._listening:
+                    while True:
+                        await self._client._connection.listen(wait=True)
+        finally:
+            self._listening = None
+
+    def interrupt(self) -> None:
+        """Takes effect once the frames that have already arrived are read."""
+        if self._listening and not self._listening.expired():
+            self._listening.reschedule(0)
+            self._listening = None
+
+    def complete(self, message: ServiceBusReceivedMessage) -> asyncio.Future[bool]:
+        """Completes a message, from any task. The result is False if the broker did not confirm it.
+
+        The SDK's `complete_message` is only the fallback: it polls the socket, which is costly.
+        """
+        self._unsent.append((message, asyncio.get_running_loop().create_future()))
+        self.interrupt()
+        return self._unsent[-1][1]
+
+    async def send_completions(self) -> None:
+        while self._unsent:
+            message, confirmed = self._unsent.popleft()
+            number, tag = cast(int, message._delivery_id), message._delivery_tag
+            self._unconfirmed[number] = (time.monotonic(), confirmed)
+            await self._client._link.send_disposition(
+                first_delivery_id=number, delivery_tag=tag, settled=False, delivery_state=Accepted()
+            )
+
+    def give_up(self, sent_before: float) -> None:
+        """Reports as failed the completions that were sent before that time and are still unconfirmed."""
+        for number in [number for number, (sent, _) in self._unconfirmed.items() if sent < sent_before]:
+            _answer(self._unconfirmed.pop(number)[1], False)
+
+    def close(self) -> None:
+        self.give_up(math.inf)
+        while self._unsent:
+            _answer(self._unsent.popleft()[1], False)
+
+    async def renew(self, messages: list[ServiceBusReceivedMessage]) -> None:
+        """Renews many locks in one call, which the protocol allows and the SDK does not offer."""
+        await self._receiver._renew_locks(*(message.lock_token for message in messages))
+
+    async def release(self, message: ServiceBusReceivedMessage) -> None:
+        """Hands a message back without counting the delivery, as the SDK does with its buffer."""
+        await self._client.settle_messages_async(message._delivery_id, message._delivery_tag, "released")
+
+    async def _on_transfer(self, frame: Any, transferred: Any) -> None:
+        message = self._receiver._build_received_message((frame, transferred))
+        if not self._admit(message):
+            await self.release(message)
+
+    async def _on_disposition(self, frame: Any) -> None:
+        role, first, last, settled, outcome = frame[:5]
+        if role == Role.Sender and settled:
+            for number in range(first, (first if last is None else last) + 1):
+                if waiting := self._unconfirmed.pop(number, None):
+                    _answer(waiting[1], "accepted" in (outcome or ()))
+        await self._sdk_on_disposition(frame)
+
+
+def _answer(confirmed: asyncio.Future[bool], answer: bool) -> None:
+    if not confirmed.done():
+        confirmed.set_result(answer)
+
+
+def stop_keep_alive(receiver: ServiceBusReceiver) -> None:
+    """Stops the SDK's keep-alive task, which would also read the socket and would delay closing."""
+    client = cast(Any, receiver._handler)
+    client._keep_alive_thread.cancel()
+    client._keep_alive_thread = None
+
+
+def take_expiry(locked: ServiceBusReceivedMessage | ServiceBusSession) -> datetime | None:
+    """Returns when the lock ends, and hides that from the SDK, which would compare it with our clock."""
+    expiry = locked.locked_until_utc
+    if isinstance(locked, ServiceBusSession):
+        locked._locked_until_utc = _NEVER
+    else:
+        locked._expiry = _NEVER
+    return expiry
+
+
+def keep_only_lock(message: ServiceBusReceivedMessage) -> None:
+    """Frees the memory of a message that is only going to be renewed and released."""
+    annotations = cast(Any, message.raw_amqp_message.annotations)
+    message._raw_amqp_message = AmqpAnnotatedMessage(value_body=None, annotations=annotations)
+    message._message = cast(Any, None)
+
+
+def tolerate_undecodable_messages() -> None:
+    """Patches the SDK, where one undecodable message breaks every receive or peek that includes it."""
+    _decode._MAX_NESTING_DEPTH = MAX_DEPTH
+    for module in (_receiver_async, _pyamqp_transport):
+        cast(Any, module).decode_payload = _decode_what_it_can
+
+
+def _decode_what_it_can(payload: memoryview) -> Any:
+    with contextlib.suppress(Exception):
+        return _decode.decode_payload(payload)
+    rest = payload
+    with contextlib.suppress(Exception):
+        while rest[2] < _FIRST_BODY_SECTION:
+            rest, _ = _decode._DECODE_BY_CONSTRUCTOR[rest[3]](rest[4:])
+    return _decode.decode_payload(payload[: len(payload) - len(rest)])._replace(value=Undecodable(rest))

@@ -1,0 +1,44 @@
+"""A request is what a message asks for: its correlation, and the content and key of its POST."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+# Body fields that stand in for headers when many requests share a POST.
+BULK_FIELDS = frozenset({"idempotency_key", "job_order", "correlation_id"})
+
+_LONGEST_ID = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    id: str  # the key of its ledger row: a digest of the scope and the exact correlation
+    correlation: str  # made safe by `shown`
+    message_id: str | None  # made safe by `shown`
+    enqueued_ms: int
+    sequence_number: int
+    problem: str | None = None  # why it is malformed; the fields below are then empty
+    fingerprint: str = ""
+    subject: str = ""  # a digest of the message's Subject, or empty if it has none
+    key: str = ""
+    content: bytes = field(default=b"", repr=False)
+    own_fields: frozenset[str] = frozenset()  # those of BULK_FIELDS that the content has
+    trace_headers: dict[str, str] = field(default_factory=dict)
+    redelivered: bool = False
+
+    @property
+    def order(self) -> str:
+        """The enqueue time and sequence number, which identify the message and sort it among others."""
+        return f"{self.enqueued_ms}-{self.sequence_number}"
+
+
+def key_of(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def ledger_id(scope: str, correlation: str) -> str:
+    return key_of(scope, correlation)
+
+
+def shown(text: str) -> str:
+    """Cuts and escapes an id for a database, a header or a log. Compare ids before calling this."""
+    return text[:_LONGEST_ID].encode(errors="backslashreplace").decode().replace("\0", "\\x00")[:_LONGEST_ID]

@@ -1,0 +1,148 @@
+"""A verdict is what the bridge decides about one try of a request. `judge` makes one from a reply."""
+
+from codecs import BOM_UTF8
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+import orjson
+
+from bridge.drain.domain.request import shown
+
+LONGEST_DESCRIPTION = 4096
+DENIALS = (403, 404)
+_DENIALS_TO_REJECT = 3
+
+
+class Outcome(StrEnum):
+    ACCEPTED = "accepted"
+    DUPLICATE = "duplicate"
+    REJECTED = "rejected"
+    CONFLICT = "conflict"
+    MALFORMED = "malformed"
+    FAILED = "failed"  # POSTed, to be tried again
+    WITHHELD = "withheld"  # not POSTed, because the gate is shut or the bridge is stopping
+    IN_FLIGHT = "in_flight"  # not POSTed, because its correlation is claimed
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """The target's answer. If there was none, `status` is None and `error` says why."""
+
+    status: int | None
+    content: bytes = field(default=b"", repr=False)
+    retry_after: float | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    error: str = ""
+    sent: bool = True  # False only if the request cannot have reached the target
+    page: bool = False  # a 2xx with an HTML document, so probably a gateway's answer and not the target's
+
+    @property
+    def succeeded(self) -> bool:
+        return 200 <= (self.status or 0) < 300 and not self.page
+
+    @property
+    def summary(self) -> str:
+        """A few words that quote nothing from the answer, and so are safe to log and to store."""
+        if self.status is None:
+            return self.error
+        return f"HTTP {self.status} with an HTML page" if self.page else f"HTTP {self.status}"
+
+
+@dataclass(frozen=True, slots=True)
+class EarlierPosts:
+    """What the ledger knows of the earlier POSTs for a correlation."""
+
+    unknown: bool = False  # one of them may have made a job
+    tries: int = 0  # how many of them had this body
+    denials: int = 0  # this message's 403s and 404s after which another request was accepted
+    outlived: bool = False  # the target has accepted another request since the latest of them
+    by_twin: bool = False  # the latest of them was for a twin: another message with this correlation
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    outcome: Outcome
+    reason: str = ""  # safe to log and to store
+    description: str = field(default="", repr=False)  # may be the target's words, which may quote the body
+    status: int | None = None
+    job_id: str | None = None
+    status_url: str | None = None
+    unknown: bool = False  # the target may have made a job
+    past: EarlierPosts = EarlierPosts()
+    retry_after: float | None = None
+
+    @property
+    def completes(self) -> bool:
+        return self.outcome in (Outcome.ACCEPTED, Outcome.DUPLICATE)
+
+    @property
+    def dead_letters(self) -> bool:
+        return self.outcome in (Outcome.REJECTED, Outcome.CONFLICT, Outcome.MALFORMED)
+
+    @property
+    def from_target(self) -> bool:
+        """The target accepted or rejected the request, which proves that it works."""
+        return self.outcome in (Outcome.ACCEPTED, Outcome.REJECTED)
+
+    @property
+    def blameless(self) -> bool:
+        """Nothing shows that this failure is the message's fault."""
+        return self.throttled or not self.past.outlived
+
+    @property
+    def throttled(self) -> bool:
+        return self.outcome is Outcome.FAILED and (self.status == 429 or self.retry_after is not None)
+
+
+IN_FLIGHT = Verdict(Outcome.IN_FLIGHT)
+WITHHELD = Verdict(Outcome.WITHHELD)
+CONFLICT = Verdict(
+    Outcome.CONFLICT,
+    "CorrelationConflict",
+    "this correlation id was already used for a different body or Subject. Give each request its own id, or "
+    "point BRIDGE_CORRELATION_FROM at one that is; BRIDGE_FINGERPRINT_IGNORE names fields that may differ",
+)
+
+
+def judge(reply: Reply, past: EarlierPosts, hold_statuses: Collection[int]) -> Verdict:
+    status, unknown = reply.status, past.unknown
+    if status is None:
+        return Verdict(Outcome.FAILED, reply.error, unknown=unknown or reply.sent, past=past)
+    if reply.succeeded:
+        return _accepted(status, reply.content)
+    denied_often = status in DENIALS and past.denials + 1 >= _DENIALS_TO_REJECT
+    # A twin may differ in an ignored field, and a target that has its key then answers 422.
+    key_in_use = status == 409 or (status == 422 and past.by_twin)
+    held = (status in hold_statuses and not denied_often) or (unknown and key_in_use)
+    if 400 <= status < 500 and not held:
+        return Verdict(Outcome.REJECTED, f"Rejected{status}", _own_words(status, reply.content), status)
+    unknown = unknown or status >= 500 or reply.page
+    failed = Verdict(Outcome.FAILED, reply.summary, status=status, unknown=unknown, past=past)
+    return replace(failed, retry_after=reply.retry_after)
+
+
+def _accepted(status: int, content: bytes) -> Verdict:
+    fields = json_object(content)
+    job_id, url = fields.get("job_id") or fields.get("id"), fields.get("status_url")
+    job_id = shown(str(job_id)) if isinstance(job_id, str | int) else None
+    url = url if isinstance(url, str) and url.isprintable() and 0 < len(url) <= 2048 else None
+    return Verdict(Outcome.ACCEPTED, status=status, job_id=job_id, status_url=url)
+
+
+def _own_words(status: int, content: bytes) -> str:
+    fields = json_object(content)
+    detail = fields["detail"] if list(fields) == ["detail"] else None
+    words = detail if isinstance(detail, str) else content.decode("utf-8-sig", errors="replace")
+    # Service Bus counts characters as .NET does, in UTF-16 units.
+    cut = words.strip().encode("utf-16-le")[: 2 * LONGEST_DESCRIPTION].decode("utf-16-le", errors="ignore")
+    return cut or f"the target answered {status} and gave no reason"
+
+
+def json_object(content: bytes) -> dict[str, Any]:
+    try:
+        value = orjson.loads(content.removeprefix(BOM_UTF8))
+    except orjson.JSONDecodeError:
+        return {}
+    return value if isinstance(value, dict) else {}

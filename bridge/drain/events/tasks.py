@@ -1,0 +1,48 @@
+"""The background tasks for events. They run even while the gate is shut or the bridge is paused."""
+
+import asyncio
+import contextlib
+
+from bridge.drain.bus.client import Bus, cancel_all
+from bridge.drain.bus.message import RequestReader
+from bridge.drain.events.dead_letters import DeadLetterScanner
+from bridge.drain.events.lookup import JobLookup
+from bridge.drain.events.poller import Poller
+from bridge.drain.events.publisher import Publisher
+from bridge.drain.events.recorder import EventRecorder
+from bridge.drain.settings import BridgeSettings
+from bridge.drain.target.client import TargetClient
+
+
+class EventTasks:
+    def __init__(
+        self,
+        settings: BridgeSettings,
+        bus: Bus,
+        target: TargetClient,
+        reader: RequestReader,
+        recorder: EventRecorder,
+    ) -> None:
+        ledger, self._timings = recorder.ledger, bus.timings
+        self._publisher = Publisher(ledger, bus, str(settings.response_entity), recorder)
+        self._poller = Poller(ledger, JobLookup(target, settings), recorder, settings.job_max_age_seconds)
+        self._scanner = DeadLetterScanner(bus, reader, recorder, settings.retention_days)
+        self.lag_seconds = self._publisher.lag_seconds
+
+    async def run(self) -> None:
+        tasks = {asyncio.create_task(each.run()) for each in (self._publisher, self._poller, self._scanner)}
+        try:
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+            await ended.pop()
+        finally:
+            await cancel_all(tasks)
+
+    async def finish(self, seconds: float) -> None:
+        """Publishes what it can before a shutdown. The rest stays in the outbox for the next run."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(seconds, self._timings.shutdown_events)):
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(self._timings.events_catch_up):
+                        await self._poller.caught_up.wait()
+                        await self._scanner.caught_up.wait()
+                await self._publisher.flush()

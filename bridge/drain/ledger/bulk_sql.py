@@ -1,0 +1,38 @@
+"""Many rows in one statement, as one JSON parameter.
+
+The statement's text never varies, so it is compiled once, and the writer thread waits for the GIL once
+instead of once a row.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, TextClause, text
+
+
+def execute_with_rows(
+    connection: Connection,
+    statement: str,
+    columns: str,
+    rows: Sequence[Sequence[Any]],
+    values: Mapping[str, Any],
+) -> int:
+    """`{given}` in the statement is a table of `rows` with `columns` ("name type, ..."). Returns a count."""
+    if not rows:
+        return 0
+    compiled = _with_given(statement, columns, connection.dialect.name)
+    return connection.execute(compiled, {"rows": orjson.dumps(rows).decode(), **values}).rowcount
+
+
+@cache
+def _with_given(statement: str, columns: str, dialect: str) -> TextClause:
+    named = enumerate(column.split() for column in columns.split(","))
+    if dialect == "postgresql":
+        fields = (f"CAST(value ->> {n} AS {kind}) AS {name}" for n, (name, kind) in named)
+        source = "jsonb_array_elements(CAST(:rows AS jsonb))"
+    else:
+        fields = (f"json_extract(value, '$[{n}]') AS {name}" for n, (name, _) in named)
+        source = "json_each(:rows)"
+    return text(statement.format(given=f"(SELECT {', '.join(fields)} FROM {source}) AS given"))

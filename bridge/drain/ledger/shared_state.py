@@ -1,0 +1,82 @@
+"""What replicas and operators share through the ledger: the gate, the pause and heartbeats."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sqlalchemy import Connection, case, delete, func, insert, select, text, update
+
+from bridge.drain.domain.gate import GateState, GateUpdate
+from bridge.drain.domain.gate_sync import SharedState
+from bridge.drain.ledger.schema import gates, replicas
+from bridge.drain.ledger.store import Ledger
+
+HEARTBEAT_SECONDS = 2
+_GONE_AFTER_SECONDS = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Heartbeat:
+    name: str
+    tick_at: float | None
+    tick_seconds: float
+    max_messages: int
+    catch_up: bool
+    at_ceiling: bool  # messages wait, and only the budget keeps them waiting
+    shut_reason: str | None
+    bus_error: str | None
+    stopped: bool
+
+
+async def read_shared_state(ledger: Ledger) -> SharedState:
+    query = select(gates).where(gates.c.scope == ledger.scope)
+    row = await ledger.read(lambda connection: connection.execute(query).first())
+    if row is None:
+        return SharedState()
+    retry_after = max(0, row.retry_at - ledger.now())
+    return SharedState(GateState(row.state), row.reason, retry_after, paused=row.paused_at is not None)
+
+
+async def write_gate_update(ledger: Ledger, gate: GateUpdate) -> None:
+    now = ledger.now()
+    values: dict[str, Any] = {"state": gate.state, "reason": gate.reason}
+    values["since"] = case((gates.c.state == gate.state, gates.c.since), else_=now)
+    if gate.retry_after:
+        retry_at = now + gate.retry_after
+        values["retry_at"] = case((gates.c.retry_at > retry_at, gates.c.retry_at), else_=retry_at)
+    change = update(gates).values(values).where(gates.c.state.in_(gate.replaces))
+    if gate.state is GateState.OPEN:
+        change = change.where(gates.c.retry_at <= now)
+    await _change_gate(ledger, change)
+
+
+async def set_paused(ledger: Ledger, paused: bool) -> None:
+    """Resuming also ends the wait for a `Retry-After`."""
+    since = func.coalesce(gates.c.paused_at, ledger.now())
+    values: dict[str, Any] = {"paused_at": since} if paused else {"paused_at": None, "retry_at": 0}
+    await _change_gate(ledger, update(gates).values(values))
+
+
+async def write_heartbeat(ledger: Ledger, heartbeat: Heartbeat) -> None:
+    def write(connection: Connection) -> None:
+        ledger.set_clock(connection)
+        values = asdict(heartbeat) | {"scope": ledger.scope, "seen_at": ledger.now()}
+        if not connection.execute(update(replicas).where(replicas.c.name == heartbeat.name), values).rowcount:
+            gone = replicas.c.seen_at < ledger.now() - _GONE_AFTER_SECONDS
+            connection.execute(delete(replicas).where(replicas.c.scope == ledger.scope, gone))
+            connection.execute(insert(replicas), values)
+
+    await ledger.write(write)
+
+
+_ENSURE_GATE = text(
+    f"INSERT INTO {gates.name} (scope, state, reason, since, retry_at) "
+    "VALUES (:scope, 'open', '', :now, 0) ON CONFLICT DO NOTHING"
+)
+
+
+async def _change_gate(ledger: Ledger, change: Any) -> None:
+    def write(connection: Connection) -> None:
+        connection.execute(_ENSURE_GATE, {"scope": ledger.scope, "now": ledger.now()})
+        connection.execute(change.where(gates.c.scope == ledger.scope))
+
+    await ledger.write(write)

@@ -1,0 +1,73 @@
+"""Step 1: receives the messages that can be started on now, and takes each through the later steps."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+
+from azure.servicebus import ServiceBusReceivedMessage as Message
+
+from bridge.drain.bus.client import Bus
+from bridge.drain.bus.in_flight import InFlight, Work
+from bridge.drain.domain.intake import Intake
+from bridge.drain.domain.limits import Budget
+from bridge.drain.pipeline.notifier import Notifier
+from bridge.drain.pipeline.probe import Prober
+from bridge.drain.pipeline.settler import Settler
+from bridge.drain.pipeline.submitter import Submitter
+
+_MOST_HELD = 3000  # including those that back off, or wait for another message with their correlation
+_MOST_BYTES = 192 * 1024 * 1024
+
+
+class Consumer:
+    def __init__(
+        self, bus: Bus, intake: Intake, budget: Budget, submitter: Submitter, settler: Settler, prober: Prober
+    ) -> None:
+        self._intake, self._budget, self._submitter = intake, budget, submitter
+        self._settler, self._prober = settler, prober
+        self._in_flight = InFlight(bus, self._wanted, self._take, _MOST_BYTES)
+        self._receiver, self.tasks = self._in_flight.receiver, self._in_flight.tasks
+        self.busy = 0  # how many messages have no verdict yet
+        self._in_window = 0  # of those, the ones that are being POSTed or are about to be
+
+    @property
+    def backlog(self) -> bool:
+        return self._receiver.backlog
+
+    @property
+    def empty(self) -> bool:
+        return self._receiver.empty
+
+    async def run(self, notifier: Notifier) -> None:
+        notifier.listeners.add(self._receiver.wake)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._prober.probe_entity(self._receiver.peek))
+            await self._in_flight.run(group.create_task)
+
+    def _wanted(self) -> int:
+        room = min(self._intake.window.size - self._in_window, _MOST_HELD - len(self.tasks))
+        return min(self._budget.left, room) if self._intake.open else 0
+
+    def _take(self, message: Message) -> Work:
+        self._in_window += 1
+        self.busy += 1
+        self._budget.spend()
+        return self._handle(message)
+
+    async def _handle(self, message: Message) -> None:
+        verdict = await self._submitter.decide(message, self._outside_window)
+        self.busy -= 1
+        self._leave_window()
+        await self._settler.settle(message, verdict, self._receiver.settle)
+
+    @contextlib.contextmanager
+    def _outside_window(self) -> Iterator[None]:
+        self._leave_window()
+        try:
+            yield
+        finally:
+            self._in_window += 1
+
+    def _leave_window(self) -> None:
+        self._in_window -= 1
+        self._receiver.wake()

@@ -1,0 +1,171 @@
+"""Step 2: reads a message, claims its correlation, POSTs it and records the verdict."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable
+
+import structlog
+from azure.servicebus import ServiceBusReceivedMessage as Message
+
+from bridge.db.database import DatabaseUnavailable
+from bridge.drain.bus.message import RequestReader
+from bridge.drain.domain.intake import Intake
+from bridge.drain.domain.request import Request
+from bridge.drain.domain.verdict import IN_FLIGHT, WITHHELD, Outcome, Reply, Verdict, judge
+from bridge.drain.ledger.claims import Claims, CorrelationClaim
+from bridge.drain.pipeline.metrics import Metrics
+from bridge.drain.settings import TargetSettings
+from bridge.drain.target.bulk import BulkPoster
+from bridge.drain.target.client import TargetClient
+
+log = structlog.get_logger()
+
+Waiting = Callable[[], contextlib.AbstractContextManager[None]]
+
+_POLL_SECONDS = 0.25
+_CUT_SHORT = Verdict(Outcome.FAILED, "the bridge stopped before the answer", unknown=True)
+
+
+class Submitter:
+    def __init__(
+        self,
+        settings: TargetSettings,
+        reader: RequestReader,
+        claims: Claims,
+        target: TargetClient,
+        intake: Intake,
+    ) -> None:
+        self.outcomes: Counter[Outcome] = Counter()
+        self.metrics, self.read, self.concurrency = Metrics(intake), reader.read, settings.concurrency
+        self._settings, self._claims, self._target, self._intake = settings, claims, target, intake
+        self._slots = asyncio.Semaphore(settings.concurrency)
+        url = settings.bulk_url
+        self._bulk = BulkPoster(target, url, self._slots, lambda: intake.open) if url else None
+        self._claimed: dict[str, tuple[CorrelationClaim, asyncio.Event]] = {}
+        self._limits: set[asyncio.Timeout] = set()
+        self._deadline: float | None = None
+
+    @property
+    def full(self) -> bool:
+        return self._slots.locked()
+
+    async def decide(
+        self, message: Message, waiting: Waiting, *, probe: bool = False, peeked: bool = False
+    ) -> Verdict:
+        """Returns the verdict. While another message has the claim, it waits inside `waiting()`."""
+        limit = asyncio.timeout_at(self._deadline)
+        try:
+            async with limit:
+                self._limits.add(limit)
+                request = await self.read(message)
+                while (verdict := await self.submit(request, probe=probe, peeked=peeked)) is IN_FLIGHT:
+                    with waiting():
+                        await self.wait_for(request)
+                return verdict
+        except TimeoutError:
+            return WITHHELD
+        finally:
+            self._limits.discard(limit)
+
+    def cut_short(self, seconds: float) -> None:
+        """Makes every `decide` that has not finished within `seconds` return WITHHELD."""
+        self._deadline = asyncio.get_running_loop().time() + seconds
+        for limit in self._limits:
+            limit.reschedule(self._deadline)
+
+    async def submit(self, request: Request, *, probe: bool = False, peeked: bool = False) -> Verdict:
+        """Tries once. After IN_FLIGHT, `wait_for` the request and submit it again.
+
+        A probe passes a shut gate. A peeked message is logged and counted only if it is POSTed.
+        """
+        if not self._intake.lets_post(probe=probe):
+            return WITHHELD
+        if request.id in self._claimed:
+            return IN_FLIGHT
+        try:
+            claim = await self._claims.claim(request, peeked=peeked)
+        except DatabaseUnavailable as error:
+            self._intake.lose_ledger(str(error))
+            return WITHHELD
+        verdict = await self._post_and_record(claim, probe) if isinstance(claim, CorrelationClaim) else claim
+        if verdict not in (IN_FLIGHT, WITHHELD) and (isinstance(claim, CorrelationClaim) or not peeked):
+            self._report(request, verdict, peeked)
+        return verdict
+
+    async def wait_for(self, request: Request) -> None:
+        if claimed := self._claimed.get(request.id):
+            await claimed[1].wait()
+        else:
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def renew_claims(self) -> None:
+        """Renews the claims of the POSTs under way, until it is cancelled."""
+        while True:
+            await asyncio.sleep(self._intake.timings.claim_lease / 4)
+            if self._claimed:
+                with contextlib.suppress(DatabaseUnavailable):
+                    await self._claims.renew([claim for claim, _ in self._claimed.values()])
+
+    def close(self) -> None:
+        if self._bulk:
+            self._bulk.close()
+
+    async def _post_and_record(self, claim: CorrelationClaim, probe: bool) -> Verdict:
+        ended = asyncio.Event()
+        self._claimed[claim.request.id] = (claim, ended)
+        try:
+            verdict = await self._post(claim, probe)
+            return verdict if await self._record(claim, verdict) else IN_FLIGHT
+        finally:
+            self._claimed.pop(claim.request.id, None)
+            ended.set()
+
+    async def _post(self, claim: CorrelationClaim, probe: bool) -> Verdict:
+        request, verdict, started = claim.request, _CUT_SHORT, time.monotonic()
+        self._intake.gate.post_started(claim.fence)
+        try:
+            reply = await self._send(request, probe)
+            verdict = judge(reply, claim.past, self._settings.hold_statuses) if reply else WITHHELD
+        except asyncio.CancelledError:
+            await self._record(claim, verdict, retry=False)  # the next try need not wait for the lease
+            raise
+        finally:
+            self._intake.gate.post_ended(claim.fence, verdict, first_delivery=not request.redelivered)
+        if verdict.outcome is Outcome.FAILED and request.redelivered and not self._intake.gate.is_shut:
+            self._intake.window.widen()  # otherwise bad messages that keep coming back would fill it
+        if reply:
+            self.metrics.post_seconds.observe(time.monotonic() - started)
+        return verdict
+
+    async def _send(self, request: Request, probe: bool) -> Reply | None:
+        """Checks the gate again, because it may have shut while the claim was written."""
+        if self._bulk and not probe and (reply := await self._bulk.post(request)):
+            return reply
+        async with self._slots:
+            return await self._target.post(request) if self._intake.lets_post(probe=probe) else None
+
+    async def _record(self, claim: CorrelationClaim, verdict: Verdict, *, retry: bool = True) -> bool:
+        """Retries until the ledger is back, because forgetting an answer would mean a second POST."""
+        while True:
+            try:
+                return await self._claims.record(claim, verdict)
+            except DatabaseUnavailable as error:
+                self._intake.lose_ledger(str(error))
+            if not retry:
+                return False
+            await asyncio.sleep(1)
+
+    def _report(self, request: Request, verdict: Verdict, peeked: bool) -> None:
+        self.outcomes[verdict.outcome] += 1
+        known = verdict.status or verdict.dead_letters or not verdict.reason
+        reason = verdict.reason if known else "no answer"
+        self.metrics.outcomes.labels(verdict.outcome, reason).inc()
+        if verdict.outcome is not Outcome.FAILED and not peeked:
+            self._intake.window.widen()
+            self.metrics.message_age_seconds.observe(max(0, time.time() - request.enqueued_ms / 1000))
+        facts = {"message_id": request.message_id, "job_id": verdict.job_id, "reason": verdict.reason}
+        shown = {name: value for name, value in (facts | {"probe": peeked}).items() if value}
+        write = log.info if verdict.completes else log.warning
+        write(verdict.outcome.value, correlation_id=request.correlation, **shown)

@@ -1,0 +1,1 @@
+"""A replica, which is one running bridge: its route, heartbeat, monitoring and shutdown."""

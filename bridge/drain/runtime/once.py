@@ -1,0 +1,63 @@
+"""Runs a single tick without Celery, for `sbridge drain`."""
+
+import asyncio
+from dataclasses import dataclass
+
+from bridge.drain.domain.settlement import Action
+from bridge.drain.domain.verdict import Outcome
+from bridge.drain.runtime.replica import Replica
+from bridge.drain.runtime.route import Route
+from bridge.errors import BridgeError
+
+_BUS_FAILURES_IN_A_ROW = 3
+_BUS_FAILURES_IN_ALL = 10  # for a bus that takes connections and then answers nothing
+
+
+@dataclass(frozen=True)
+class TickCounts:
+    received: int
+    submitted: int
+    duplicates: int
+    completed: int
+    dead_lettered: int
+    abandoned: int
+
+
+@dataclass(frozen=True)
+class TickResult:
+    counts: TickCounts
+    paused: bool
+    outage: str | None  # why the gate is shut
+    error: BridgeError | None  # the bus could not be used
+
+
+async def drain_once(route: Route, stop: asyncio.Event | None = None) -> TickResult:
+    """Ends when the budget is spent, the entity is empty or the gate shuts. Hands back what it holds."""
+    intake, stop = route.intake, stop or asyncio.Event()
+    async with Replica(route).running() as replica:
+        replica.tick()
+        while not (stop.is_set() or _is_over(route)):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        error = route.bus.error
+        if intake.gate.failing:
+            intake.gate.shut()
+    outcomes, settled = route.submitter.outcomes, route.settler.settled
+    counts = TickCounts(
+        received=route.budget.spent,
+        submitted=outcomes[Outcome.ACCEPTED],
+        duplicates=outcomes[Outcome.DUPLICATE],
+        completed=settled[Action.COMPLETE],
+        dead_lettered=settled[Action.DEAD_LETTER],
+        abandoned=settled[Action.ABANDON] + settled[Action.RELEASE],
+    )
+    return TickResult(counts, intake.paused, intake.ledger_error or intake.gate.shut_reason, error)
+
+
+def _is_over(route: Route) -> bool:
+    """A gate that was shut at the start gets one probe, and a connection that breaks is reopened."""
+    intake, gate, bus = route.intake, route.intake.gate, route.bus
+    tried = route.budget.spent or gate.failing or gate.retry_after
+    hopeless = bus.failures > _BUS_FAILURES_IN_A_ROW or bus.total_failures > _BUS_FAILURES_IN_ALL
+    no_bus = bus.error and (not route.budget.spent or hopeless)
+    done = not route.consumer.busy and (route.budget.left <= 0 or route.consumer.empty)
+    return bool(done or intake.paused or intake.ledger_error or no_bus or (gate.shut_reason and tried))

@@ -1,0 +1,62 @@
+"""A replica on a thread of its own, for callers that have no event loop, such as a Celery task."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+import uvloop
+
+from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
+from bridge.drain.runtime.monitoring import monitoring
+from bridge.drain.runtime.replica import Replica
+from bridge.drain.runtime.route import open_route
+from bridge.drain.settings import BridgeSettings
+
+OnFailure = Callable[[BaseException], object]
+
+
+class ReplicaThread:
+    """Raises if the replica cannot start. `on_failure` is called if it ends without being stopped."""
+
+    def __init__(
+        self, settings: BridgeSettings, on_failure: OnFailure, timings: Timings = DEFAULT_TIMINGS
+    ) -> None:
+        self.settings, self._on_failure, self._timings = settings, on_failure, timings
+        self._stop = asyncio.Event()
+        self._started: Future[tuple[asyncio.AbstractEventLoop, Replica]] = Future()
+        self._ended: Future[bool] = Future()
+        threading.Thread(target=self._run, name="replica", daemon=True).start()
+        self._loop, self._replica = self._started.result()
+
+    def tick(self, seconds: float) -> None:
+        """Grants a budget, and returns at once. The next tick is due in `seconds`."""
+        with contextlib.suppress(RuntimeError):  # it has ended already
+            self._loop.call_soon_threadsafe(self._replica.tick, seconds)
+
+    def stop(self) -> None:
+        """Returns at once, so a signal handler may call it."""
+        with contextlib.suppress(RuntimeError):  # it has ended already
+            self._loop.call_soon_threadsafe(self._stop.set)
+
+    def join(self) -> None:
+        self._ended.result()
+
+    def _run(self) -> None:
+        try:
+            uvloop.run(self._serve())
+        except BaseException as error:
+            if self._started.done():
+                self._on_failure(error)
+            else:
+                self._started.set_exception(error)
+        finally:
+            self._ended.set_result(True)
+
+    async def _serve(self) -> None:
+        async with open_route(self.settings, self._timings) as route:
+            replica, port = Replica(route), self.settings.metrics_port
+            async with monitoring(replica, port) if port else contextlib.nullcontext(), replica.running():
+                self._started.set_result((asyncio.get_running_loop(), replica))
+                await self._stop.wait()

@@ -1,0 +1,174 @@
+"""The gate's promises on real parts. With three deliveries allowed, one too many makes a dead letter."""
+
+import threading
+from dataclasses import replace
+
+import pytest
+
+from tests.support.bridge import GATE_TIMINGS, PROBE_TIMINGS, message
+from tests.support.target import Answer
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def bus(start_bus):
+    return start_bus(max_delivery_count=3)
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(bridge):
+    bridge.scale(1 / 5, *GATE_TIMINGS)
+    bridge.scale(1 / 50, *PROBE_TIMINGS)
+
+
+def wait_for_probes(target, count=10):
+    before = len(target.calls)
+    until(lambda: len(target.calls) >= before + count, "probes")
+
+
+def assert_all_made(bus, target, count):
+    until(lambda: bus.counts().completed == count, bus.counts)
+    assert (len(target.jobs), bus.dead()) == (count, [])
+
+
+@pytest.mark.parametrize("answer", [Answer(503), Answer(401), Answer(404), Answer(hang_up=True)], ids=str)
+def test_an_outage_costs_one_delivery_and_ends_unaided(bridge, bus, target, answer):
+    bus.send(*map(message, range(20)))
+    replica = bridge.start()
+    until(lambda: bus.counts().completed == 20)
+    target.script = lambda call: answer
+    bus.send(*map(message, range(20, 120)))
+    until(lambda: replica.route.intake.gate.shut_reason and bus.counts().locked == 0)
+    deliveries = bus.counts().deliveries
+    wait_for_probes(target)
+    assert bus.counts().deliveries == deliveries
+    assert max(waiting.delivery_count for waiting in bus.active()) == 1
+    target.always(202)
+    assert_all_made(bus, target, 120)
+
+
+def test_a_target_that_still_rejects_while_it_is_down_costs_good_messages_nothing_more(bridge, bus, target):
+    target.script = lambda call: Answer(422 if call.body["n"] < 0 else 503)
+    bus.send(*map(message, range(10)), *map(message, range(-4, 0)))
+    bridge.start()
+    until(lambda: set(target.posted()) >= set(range(-4, 0)), "a probe with each invalid message")
+    wait_for_probes(target, 30)
+    target.script = lambda call: Answer(422) if call.body["n"] < 0 else None
+    until(lambda: bus.counts().active == 0, bus.counts)
+    assert [dead.dead_letter_reason for dead in bus.dead()] == ["Rejected422"] * 4
+    assert max(map(target.posted().count, range(-4, 0))) <= 2
+
+
+def test_single_ticks_do_not_keep_probing_the_same_bad_message(bridge, bus, target):
+    bus.send(message("first"))
+    target.always(500)
+    assert bridge.tick().outage
+    target.script = lambda call: Answer(500) if call.body["n"] in ("first", "last") else None
+    bus.send(message("good"), message("last"))
+    for _ in range(2):
+        bridge.tick()
+    assert list(target.jobs.values()) == [{"n": "good"}]
+
+
+def test_restarts_during_an_outage_cost_nothing_more(bridge, bus, target):
+    target.always(503)
+    bus.send(*map(message, range(3)))
+    assert [bridge.tick().outage for _ in range(4)] == ["HTTP 503"] * 4
+    assert [waiting.delivery_count for waiting in bus.active()] == [1, 1, 1]
+    target.always(202)
+    assert bridge.drain() == {"received": 3, "submitted": 3, "duplicates": 1, "completed": 3}
+
+
+def test_replicas_on_postgresql_share_the_work_and_the_gate(bridge, bus, target, postgres):
+    bridge.settings["BRIDGE_DATABASE_URL"] = postgres.new_database()
+    replicas = [bridge.start(), bridge.start()]
+    until(lambda: all(each.route.intake.open for each in replicas))
+    bus.send(*(message(n // 2) for n in range(400)))
+    until(lambda: bus.counts().completed == 400, bus.counts)
+    assert sorted(target.posted()) == list(range(200))
+
+    target.always(503)
+    bus.send(message(200))
+    until(lambda: all(each.route.intake.gate.shut_reason for each in replicas) and bus.counts().locked == 0)
+    wait_for_probes(target)
+    assert bus.active()[0].delivery_count <= 2
+    target.always(202)
+    until(lambda: bus.counts().completed == 401 and all(each.route.intake.open for each in replicas))
+    assert all(each.route.budget.spent for each in replicas)
+
+
+def test_without_the_ledger_nothing_is_posted_and_no_answer_is_forgotten(bridge, bus, target, own_postgres):
+    answer = threading.Event()
+    target.always(202, after=answer)
+    bus.send(message(0))
+    replica = bridge.start(BRIDGE_DATABASE_URL=own_postgres.url())
+    until(lambda: target.calls)
+    own_postgres.stop()
+    answer.set()
+    bus.send(*map(message, range(1, 30)), "not JSON")
+    until(lambda: replica.route.intake.ledger_error and bus.counts().locked == 1, bus.counts)
+    assert (target.posted(), bus.counts().completed, bus.dead()) == ([0], 0, [])
+    own_postgres.start()
+    until(lambda: bus.counts().active == 0, bus.counts)
+    assert sorted(target.posted()) == list(range(30))
+    assert [dead.dead_letter_reason for dead in bus.dead()] == ["MalformedMessage"]
+
+
+def feed_until(bus, condition):
+    """Keeps good messages coming, each after the one before is done. Gives their number."""
+    sent = 0
+    while not condition():
+        sent += 1
+        bus.send(message(sent))
+        until(lambda sent=sent: bus.counts().completed >= sent, bus.counts)
+    return sent
+
+
+@pytest.mark.parametrize(("status", "reason"), [(500, "MaxDeliveryCountExceeded"), (404, "Rejected404")])
+def test_a_message_that_fails_among_successes_is_dead_lettered(bridge, bus, target, status, reason):
+    target.script = lambda call: Answer(status) if call.body["n"] == "bad" else None
+    bus.send(message("bad"))
+    bridge.start()
+    sent = feed_until(bus, bus.dead)
+    assert [(dead.correlation_id, dead.dead_letter_reason) for dead in bus.dead()] == [("bad", reason)]
+    assert len(target.jobs) == sent
+
+
+def test_a_429_never_counts_against_its_message(bridge, bus, target):
+    bridge.timings = replace(bridge.timings, first_back_off=0.05, longest_back_off=0.1)
+    target.script = lambda call: Answer(429) if call.body["n"] == "throttled" else None
+    bus.send(message("throttled"))
+    bridge.start()
+    feed_until(bus, lambda: target.posted().count("throttled") > 8)
+    assert ([waiting.delivery_count for waiting in bus.active()], bus.dead()) == ([1], [])
+
+
+def test_retry_after_outlasts_a_restart(bridge, bus, target):
+    target.always(429, headers={"Retry-After": "600"})
+    bus.send(*map(message, range(5)))
+    assert [bridge.tick().outage for _ in range(2)] == ["HTTP 429"] * 2
+    assert target.posted() == [0]
+
+
+def test_bad_messages_left_alone_stay_queued_and_hide_no_good_one(bridge, start_bus, target):
+    bus = bridge.use(start_bus())
+    target.script = lambda call: Answer(500) if call.body["n"] != "good" else None
+    bus.send(*map(message, range(300)))
+    replica = bridge.start()
+    until(lambda: replica.route.intake.gate.shut_reason)
+    wait_for_probes(target)
+    bus.send(message("good"))
+    until(lambda: target.jobs, "the good message's job")
+    assert bus.dead() == []
+
+
+def test_the_gate_reopens_with_nothing_left_to_probe(bridge, bus, target, start_bus):
+    bus.send(message(1))
+    bridge.drain()
+    target.always(503)
+    bus.send(message(2))
+    assert bridge.tick().outage
+    target.always(202)
+    assert bridge.drain(BRIDGE_DATABASE_URL="sqlite:///elsewhere.db")["completed"] == 1
+    bus.send(message(1), "not JSON")
+    assert bridge.drain() == {"received": 2, "duplicates": 1, "completed": 1, "dead_lettered": 1}

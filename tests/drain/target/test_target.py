@@ -1,0 +1,166 @@
+import asyncio
+import contextlib
+import json
+import threading
+import time
+from email.utils import formatdate
+
+import httpx
+import pytest
+import respx
+
+from bridge.drain.domain.request import Request
+from bridge.drain.settings import TargetSettings
+from bridge.drain.target.bulk import BulkPoster
+from bridge.drain.target.client import TargetClient
+from bridge.settings import SettingsError
+from tests.support.processes import free_port
+
+pytestmark = pytest.mark.anyio
+
+URL = "http://target.test/v1/jobs"
+
+
+def request(n=1, **fields):
+    content = json.dumps({"n": n}).encode()
+    return Request(str(n), f"order {n}/é", None, 1000, n, **{"key": f"key-{n}", "content": content} | fields)
+
+
+@contextlib.asynccontextmanager
+async def opened(router=None, **settings):
+    transport = httpx.MockTransport(router.async_handler) if router else None
+    client = TargetClient(TargetSettings.load(**{"BRIDGE_TARGET_URL": URL} | settings), transport)
+    try:
+        yield client
+    finally:
+        await client.close()
+
+
+@pytest.fixture
+def router():
+    return respx.Router()
+
+
+async def test_a_post_carries_the_key_the_correlation_and_the_order(target):
+    async with opened(BRIDGE_TARGET_URL=f"{target.url}?code=a%2Fb", BRIDGE_TARGET_TOKEN="s3") as client:
+        reply = await client.post(request(trace_headers={"traceparent": "00-a"}))
+    [call] = target.calls
+    assert (reply.status, call.path, call.content) == (202, "/v1/jobs?code=a%2Fb", b'{"n": 1}')
+    names = ("Idempotency-Key", "X-Correlation-Id", "X-Job-Order", "traceparent", "Authorization")
+    assert [call.headers[name] for name in names] == [
+        "key-1",
+        "order%201%2F%C3%A9",
+        "1000-1",
+        "00-a",
+        "Bearer s3",
+    ]
+
+
+async def test_a_redirect_is_not_followed(target):
+    target.always(307, headers={"Location": "/elsewhere"})
+    async with opened(BRIDGE_TARGET_URL=target.url) as client:
+        assert (await client.post(request())).status == 307
+    assert len(target.calls) == 1
+
+
+async def test_a_refused_connection_sent_nothing_but_a_cut_or_a_timeout_may_have(target):
+    async with opened(BRIDGE_TARGET_URL=f"http://127.0.0.1:{free_port()}/") as client:
+        refused = await client.post(request())
+    async with opened(BRIDGE_TARGET_URL=target.url) as client:
+        target.always(hang_up=True)
+        cut = await client.post(request())
+    async with opened(BRIDGE_TARGET_URL=target.url, BRIDGE_TARGET_TIMEOUT_SECONDS=0.05) as client:
+        target.always(after=threading.Event())
+        late = await client.post(request())
+    assert [(reply.status, reply.sent) for reply in (refused, cut, late)] == [
+        (None, False),
+        (None, True),
+        (None, True),
+    ]
+    assert late.error == "no answer in 0.05 s"
+
+
+async def test_a_huge_answer_is_cut_short_and_its_status_stands(target):
+    target.always(202, b"x" * 8 * 1024 * 1024)
+    async with opened(BRIDGE_TARGET_URL=target.url) as client:
+        reply = await client.post(request())
+    assert reply.status == 202
+    assert len(reply.content) < 4 * 1024 * 1024
+
+
+@pytest.mark.parametrize(
+    ("value", "seconds"),
+    [("7", 7), ("0.5", 0.5), ("-3", 0), ("9999999", 3600), ("soon", None), ("nan", None)],
+)
+async def test_retry_after_in_seconds(router, value, seconds):
+    router.post(URL).respond(429, headers={"Retry-After": value})
+    async with opened(router) as client:
+        assert (await client.post(request())).retry_after == seconds
+
+
+async def test_retry_after_as_a_date(router):
+    router.post(URL).respond(503, headers={"Retry-After": formatdate(time.time() + 600, usegmt=True)})
+    async with opened(router) as client:
+        assert 500 < (await client.post(request())).retry_after <= 600
+
+
+async def test_the_token_file_is_read_again_when_it_changes(router, tmp_path):
+    route, file = router.post(URL).respond(202), tmp_path / "token"
+    file.write_text("\ufeffold\r\n")
+    async with opened(router, BRIDGE_TARGET_TOKEN_FILE=file, BRIDGE_TARGET_TOKEN_HEADER="X-Key") as client:
+        for change in (
+            lambda: None,
+            file.unlink,
+            lambda: file.write_text(""),
+            lambda: file.write_text("newer"),
+        ):
+            change()
+            await client.post(request())
+    assert [call.request.headers["X-Key"] for call in route.calls] == ["old", "old", "old", "newer"]
+    assert "Authorization" not in route.calls.last.request.headers
+
+
+async def test_a_missing_token_file_stops_the_start():
+    with pytest.raises(SettingsError, match="BRIDGE_TARGET_TOKEN_FILE: No such file"):
+        TargetClient(TargetSettings.load(BRIDGE_TARGET_TOKEN_FILE="nowhere"))
+
+
+async def post_in_bulk(router, requests):
+    async with opened(router) as client:
+        poster = BulkPoster(client, f"{URL}/bulk", asyncio.Semaphore(2), lambda: True)
+        return await asyncio.gather(*map(poster.post, requests))
+
+
+async def test_each_member_of_a_bulk_has_its_own_key_order_and_reply(router):
+    results = [{"code": 202, "job_id": "a"}, {"code": 422, "detail": "no"}]
+    route = router.post(f"{URL}/bulk").respond(200, json={"results": results})
+    own = request(2, content=b'{"idempotency_key": "mine"}', own_fields=frozenset({"idempotency_key"}))
+    replies = await post_in_bulk(router, [request(1), own, request(3, redelivered=True)])
+    assert json.loads(route.calls.last.request.content)["jobs"] == [
+        {"n": 1, "idempotency_key": "key-1", "job_order": "1000-1", "correlation_id": "order 1/é"},
+        {"idempotency_key": "mine", "job_order": "1000-2", "correlation_id": "order 2/é"},
+    ]
+    assert [reply and (reply.status, reply.content) for reply in replies] == [
+        (202, b'{"job_id":"a"}'),
+        (422, b'{"detail":"no"}'),
+        None,
+    ]
+
+
+async def test_a_bulk_holds_a_hundred_at_most(router):
+    route = router.post(f"{URL}/bulk").respond(503)
+    replies = await post_in_bulk(router, map(request, range(250)))
+    assert [len(json.loads(call.request.content)["jobs"]) for call in route.calls] == [100, 100, 50]
+    assert {reply.status for reply in replies} == {503}
+
+
+async def test_a_refused_bulk_is_no_verdict_on_its_members(router):
+    router.post(f"{URL}/bulk").respond(422)
+    assert await post_in_bulk(router, [request(1), request(2)]) == [None, None]
+
+
+@pytest.mark.parametrize("content", [b"ok", b"[]", b'{"results": [{"code": 202}]}', b'{"results": [1, 2]}'])
+async def test_a_bulk_answer_without_a_result_for_each_accepts_none(router, content):
+    router.post(f"{URL}/bulk").respond(200, content=content)
+    replies = await post_in_bulk(router, [request(1), request(2)])
+    assert [(reply.status, reply.sent) for reply in replies] == [(None, True)] * 2
