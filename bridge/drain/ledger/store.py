@@ -5,15 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, event, text
 from sqlalchemy.exc import DBAPIError
 
 from bridge.db.database import Database, DatabaseUnavailable, cause_of
-from bridge.db.migrate import migrate
+from bridge.db.migrate import current_revision, migrate
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
-from bridge.errors import BridgeError
 from bridge.settings import SettingsError
 
 T = TypeVar("T")
@@ -64,11 +61,7 @@ class Ledger:
 
     async def exists(self) -> bool:
         """Whether the ledger has been created. Raises if a newer version has migrated it."""
-        opts = {"version_table": _VERSION_TABLE}
-        revision = await self.read(lambda c: MigrationContext.configure(c, opts=opts).get_current_revision())
-        known = ScriptDirectory(_MIGRATIONS, version_locations=[_MIGRATIONS]).walk_revisions()
-        if revision and revision not in {script.revision for script in known}:
-            raise BridgeError(f"a newer version has migrated this database ({_VERSION_TABLE}); upgrade to it")
+        revision = await self.read(lambda each: current_revision(each, _MIGRATIONS, _VERSION_TABLE))
         return revision is not None
 
     def set_clock(self, connection: Connection) -> None:
@@ -96,9 +89,7 @@ class Ledger:
 
     async def _prepare(self) -> None:
         if self._migrates:
-            await self._database.write_grouped(
-                self._migrate, None
-            )  # callers that wait together share one run
+            await self._database.write_grouped(self._migrate, None)  # waiting callers share one run
         else:
             await self._database.read(self.set_clock)
 
