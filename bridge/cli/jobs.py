@@ -5,16 +5,8 @@ from typing import Annotated
 
 import typer
 
-from bridge.cli.output import (
-    AsJson,
-    Yes,
-    confirm,
-    print_fields,
-    print_json,
-    print_line,
-    print_note,
-    print_table,
-)
+from bridge.cli import output
+from bridge.cli.output import AsJson, Yes
 from bridge.jobs.client import Client
 from bridge.jobs.wire import Job, QueueReply, Status
 
@@ -51,13 +43,13 @@ def list_jobs(
         found = list(itertools.islice(matching, limit))
         more = next(matching, None)
     if as_json:
-        print_json({"jobs": found})
+        output.print_json({"jobs": found})
     elif found:
-        print_table(["job", "kind", "queue", "status", "attempt", "created", "note"], map(_row, found))
+        output.print_table(["job", "kind", "queue", "status", "attempt", "created", "note"], map(_row, found))
     else:
-        print_line("No jobs match.")
+        output.print_line("No jobs match.")
     if more:
-        print_note(f"More than {limit} match; raise --limit to see them.")
+        output.print_note(f"More than {limit} match; raise --limit to see them.")
 
 
 def _row(job: Job) -> list[object]:
@@ -72,7 +64,7 @@ def show(job_id: JobId, as_json: AsJson = False) -> None:
     """Show one job, with its arguments and its result or error."""
     with _client() as client:
         job = client.get(job_id.strip())
-    (print_json if as_json else print_fields)(job.model_dump())
+    (output.print_json if as_json else output.print_fields)(job.model_dump())
 
 
 @jobs.command()
@@ -98,13 +90,13 @@ def stats(as_json: AsJson = False) -> None:
     with _client() as client:
         counted = client.stats()
     if as_json:
-        print_json(counted)
+        output.print_json(counted)
         return
     rows = (
         [name, name in counted.paused, *(counts[status] for status in Status)]
         for name, counts in sorted(counted.queues.items())
     )
-    print_table(["queue", "paused", *Status], rows)
+    output.print_table(["queue", "paused", *Status], rows)
 
 
 @queues.command()
@@ -113,7 +105,9 @@ def pause(name: QueueName, as_json: AsJson = False) -> None:
     with _client() as client:
         _print_result(client.pause_queue(name), f"Queue {name} is paused.", as_json)
         if not any(client.stats().queues.get(name, {}).values()):
-            print_note("It holds no jobs. If the name is mistyped, `sbridge jobs stats` lists the queues.")
+            output.print_note(
+                "It holds no jobs. If the name is mistyped, `sbridge jobs stats` lists the queues."
+            )
 
 
 @queues.command()
@@ -126,7 +120,7 @@ def resume(name: QueueName, as_json: AsJson = False) -> None:
 @queues.command()
 def clear(name: QueueName, yes: Yes = False, as_json: AsJson = False) -> None:
     """Cancel this queue's pending jobs."""
-    confirm(f"Cancel every pending job in queue {name}?", yes=yes)
+    output.confirm(f"Cancel every pending job in queue {name}?", yes=yes)
     with _client() as client:
         reply = client.clear_queue(name)
     _print_result(reply, f"Cancelled {reply.cancelled} pending job(s) in queue {name}.", as_json)
@@ -134,6 +128,6 @@ def clear(name: QueueName, yes: Yes = False, as_json: AsJson = False) -> None:
 
 def _print_result(result: Job | QueueReply, sentence: str, as_json: bool) -> None:
     if as_json:
-        print_json(result)
+        output.print_json(result)
     else:
-        print_line(sentence)
+        output.print_line(sentence)

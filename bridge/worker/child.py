@@ -12,21 +12,9 @@ from collections.abc import Callable
 
 import structlog
 
+from bridge.worker import messages
 from bridge.worker.attempt import Attempt, StopCause
-from bridge.worker.messages import (
-    Cancel,
-    CannotStart,
-    Ended,
-    FromChild,
-    Kind,
-    Ping,
-    Pong,
-    Ready,
-    Run,
-    ToChild,
-    Unpacker,
-    pack,
-)
+from bridge.worker.messages import FromChild, Kind, ToChild, Unpacker
 from bridge.worker.reports import Report
 from bridge.worker.timing import Timing
 from bridge.worker.watchdog import Watchdog
@@ -92,7 +80,7 @@ class Child(asyncio.Protocol):
         jobs = [
             (each.json, each.claimed_at + patience if each.job.has_rate_limit else None) for each in attempts
         ]
-        self._send(Run(jobs, self._watchdog.lease_left(now)))
+        self._send(messages.Run(jobs, self._watchdog.lease_left(now)))
         for attempt in attempts:
             attempt.json = b""
 
@@ -100,7 +88,7 @@ class Child(asyncio.Protocol):
         if attempt.stop_cause:
             return
         attempt.stop(cause, now)
-        self._send(Cancel(attempt.ticket))
+        self._send(messages.Cancel(attempt.ticket))
         if event := _STOP_EVENTS.get(cause):
             log.warning(event, kind=attempt.job.kind, **attempt.ticket._asdict())
 
@@ -126,7 +114,7 @@ class Child(asyncio.Protocol):
             self._stall_logged = stalled
             if watchdog.silent_for is None and (self.attempts or watchdog.blocked_for is not None):
                 watchdog.silent_for = 0
-                self._send(Ping(watchdog.lease_left(now)))
+                self._send(messages.Ping(watchdog.lease_left(now)))
 
     def dismiss(self) -> None:
         """An idle process exits in the ordinary way, with its `atexit` handlers, if it does so in time."""
@@ -147,16 +135,16 @@ class Child(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         for message in self._unpacker.feed(data):
             match message:
-                case Ended(reports):
+                case messages.Ended(reports):
                     self.idle_since = time.monotonic()
                     ended = [(self.attempts.pop(report.ticket), report) for report in reports]
                     self._on_change([each.report_on_end(report, self._timing) for each, report in ended])
-                case Pong():
+                case messages.Pong():
                     self._watchdog.hear(message)
-                case Ready(kinds):
+                case messages.Ready(kinds):
                     self.kinds, self.takes_jobs = kinds, not self._leaving
                     self._on_change([])
-                case CannotStart(cause):
+                case messages.CannotStart(cause):
                     self.start_error = cause
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -164,7 +152,7 @@ class Child(asyncio.Protocol):
 
     def _send(self, message: ToChild) -> None:
         if self._transport and not self._transport.is_closing():
-            self._transport.write(pack(message))
+            self._transport.write(messages.pack(message))
 
     def _log_stall(self) -> None:
         if self._watchdog.on_the_loop in self.attempts:

@@ -17,19 +17,8 @@ from bridge.errors import BridgeError
 from bridge.jobs.client import Client
 from bridge.jobs.definition import JobDefinition, load_jobs
 from bridge.logs import configure_logs
-from bridge.worker.messages import (
-    Cancel,
-    CannotStart,
-    Ended,
-    FromChild,
-    Kind,
-    Ping,
-    Ready,
-    Run,
-    ToChild,
-    Unpacker,
-    pack,
-)
+from bridge.worker import messages
+from bridge.worker.messages import FromChild, Kind, ToChild, Unpacker, pack
 from bridge.worker.reports import Report
 from bridge.worker.runner import Runner
 
@@ -64,12 +53,12 @@ class _ChildProcess:
                 return self._die_if_busy()
             for message in unpacker.feed(data):
                 match message:
-                    case Run(jobs, lease_left):
+                    case messages.Run(jobs, lease_left):
                         self._started += len(jobs)
                         self._runner.start(message)
-                    case Ping(lease_left):
+                    case messages.Ping(lease_left):
                         self._send(self._runner.loop.probe())
-                    case Cancel(ticket):
+                    case messages.Cancel(ticket):
                         self._runner.loop.cancel(ticket)
 
     def _on_end(self, report: Report) -> None:
@@ -84,7 +73,7 @@ class _ChildProcess:
             self._any_ended.clear()
             if reports := [self._ended.popleft() for _ in range(len(self._ended))]:
                 self._reported += len(reports)
-                self._send(Ended(reports))
+                self._send(messages.Ended(reports))
 
     def _send(self, message: FromChild) -> None:
         with self._sending:
@@ -108,10 +97,10 @@ def main(jobs: str, threads: int, socket_descriptor: int, lifeline: int) -> None
         definitions = load_jobs(jobs)
         server = _ChildProcess(supervisor, definitions, threads)
     except BridgeError as error:
-        return supervisor.sendall(pack(CannotStart(str(error))))
+        return supervisor.sendall(pack(messages.CannotStart(str(error))))
     gc.freeze()  # spares each collection a walk over everything imported
     kinds = {name: Kind(each.is_async, each.declared, each.needs_queue) for name, each in definitions.items()}
-    supervisor.sendall(pack(Ready(kinds)))
+    supervisor.sendall(pack(messages.Ready(kinds)))
     return server.serve()
 
 

@@ -9,7 +9,7 @@ from bridge.logs import configure_logs
 from bridge.settings import export_env_file
 from bridge_tasks.drain_task import add_drain_task
 from bridge_tasks.settings import CelerySettings
-from bridge_tasks.standalone_worker import EMBEDDED_BROKER, Beat, Worker
+from bridge_tasks.standalone_worker import EMBEDDED_BROKER, StandaloneBeat, StandaloneWorker
 
 try:
     export_env_file()
@@ -21,8 +21,8 @@ except BridgeError as error:
 signals.setup_logging.connect(lambda **_: None, weak=False)  # or Celery would replace our logs with its own
 
 app = Celery("bridge_tasks", broker=settings.broker_url or EMBEDDED_BROKER)
-app.Worker = app.subclass_with_self(Worker)
-app.Beat = app.subclass_with_self(Beat)
+app.Worker = app.subclass_with_self(StandaloneWorker)
+app.Beat = app.subclass_with_self(StandaloneBeat)
 app.conf.update(
     task_default_queue="servicebus-bridge",
     worker_prefetch_multiplier=1,

@@ -24,13 +24,13 @@ def _require_broker(app: Any, what: str) -> None:
         sys.exit(f"error: {what} needs CELERY_BROKER_URL; for both in one process, use `sbridge run`")
 
 
-class Beat(beat.Beat):  # type: ignore[misc]
+class StandaloneBeat(beat.Beat):  # type: ignore[misc]
     def run(self) -> None:
         _require_broker(self.app, "a beat with no worker")
         super().run()
 
 
-class Worker(worker.Worker):  # type: ignore[misc]
+class StandaloneWorker(worker.Worker):  # type: ignore[misc]
     """Runs the replica in its own process. With `-B`, beat is a thread there too, and needs no broker."""
 
     def __init__(self, beat: bool = False, **options: Any) -> None:
