@@ -24,6 +24,7 @@ class Request:
     own_fields: frozenset[str] = frozenset()  # those of BULK_FIELDS that the content has
     trace_headers: dict[str, str] = field(default_factory=dict)
     redelivered: bool = False
+    header_fields: dict[str, str] = field(default_factory=dict, repr=False)  # for the headers' templates
 
     @property
     def order(self) -> str:

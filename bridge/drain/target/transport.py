@@ -7,8 +7,8 @@ import aiohttp
 import httpx
 from yarl import URL
 
-from bridge.drain.setting_types import is_http_url
 from bridge.drain.settings import tls_context
+from bridge.drain.settings.types import is_http_url
 from bridge.settings import SettingsError
 
 # Shorter than servers keep a connection, so that no request is sent on one that is being closed.

@@ -1,0 +1,63 @@
+"""A template is text with `{field}` placeholders, which are filled from a message."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+_PLAIN_FIELDS = (
+    *("type", "payload", "body", "subject", "message_id", "correlation_id", "session_id"),
+    *("content_type", "enqueued_at", "text", "base64"),
+)
+_FIELDS_WITH_A_NAME = ("payload", "body", "property")
+_TOKEN = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Placeholder:
+    field: str
+    optional: bool
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Template:
+    """Its text may hold a secret from the environment, so it has no `repr`."""
+
+    parts: tuple[str | Placeholder, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Raises ValueError, which names an unknown field."""
+        return cls(tuple(map(_part, _TOKEN.findall(text))))
+
+    @property
+    def placeholders(self) -> list[Placeholder]:
+        return [part for part in self.parts if isinstance(part, Placeholder)]
+
+    def fill(self, texts: Mapping[str, str]) -> str:
+        """`texts` has the text of each field that is present."""
+        return "".join(part if isinstance(part, str) else texts.get(part.field, "") for part in self.parts)
+
+
+def escape(text: str) -> str:
+    """Makes a template that stands for exactly this text."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def check_field(field: str) -> str:
+    source, _, name = field.partition(".")
+    if field in _PLAIN_FIELDS or (name and source in _FIELDS_WITH_A_NAME):
+        return field
+    known = [*_PLAIN_FIELDS, *(f"{each}.NAME" for each in _FIELDS_WITH_A_NAME)]
+    raise ValueError(f"there is no field {field!r}; use one of {', '.join(known)}")
+
+
+def _part(token: str) -> str | Placeholder:
+    if token in ("{{", "}}"):
+        return token[0]
+    if token == "{":
+        raise ValueError("a { is not closed; write {{ for a brace")
+    if not token.startswith("{"):
+        return token
+    inside = token[1:-1].strip()
+    return Placeholder(check_field(inside.removesuffix("?").strip()), inside.endswith("?"))

@@ -1,0 +1,51 @@
+"""All the settings of one route."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from bridge.db.engine import DatabaseUrl
+from bridge.drain.settings.bus import BusSettings
+from bridge.drain.settings.events import EventSettings
+from bridge.drain.settings.request import RequestSettings
+from bridge.drain.settings.target import TargetSettings
+from bridge.settings import Settings
+
+
+class TickSettings(Settings):
+    """How many messages a tick may receive, and how often one comes. Celery's beat needs only these."""
+
+    tick_seconds: float = Field(30, alias="CELERY_BEAT_SERVICEBUS_DRAIN_SECONDS", ge=0.1, le=86400)
+    max_messages: int = Field(50, alias="SERVICEBUS_DRAIN_MAX_MESSAGES", ge=1, le=10**12)
+    catch_up: bool = Field(False, alias="SERVICEBUS_DRAIN_CATCH_UP")
+
+
+class LedgerSettings(Settings):
+    database_url: DatabaseUrl = Field("sqlite:///.sbridge/ledger.db", alias="BRIDGE_DATABASE_URL", repr=False)
+    retention_days: float = Field(30, alias="BRIDGE_RETENTION_DAYS", gt=0)
+
+
+class BridgeSettings(
+    BusSettings, TickSettings, RequestSettings, TargetSettings, LedgerSettings, EventSettings
+):
+    metrics_port: int | None = Field(None, alias="BRIDGE_METRICS_PORT", ge=0, le=65535)
+
+    @model_validator(mode="after")
+    def _events_can_be_sent(self) -> Self:
+        if not (entity := self.response_entity):
+            return self
+        name = "SERVICEBUS_RESPONSE_TOPIC" if self.response_topic else "SERVICEBUS_RESPONSE_QUEUE"
+        if self.response_topic and self.response_queue:
+            raise ValueError("set SERVICEBUS_RESPONSE_TOPIC or SERVICEBUS_RESPONSE_QUEUE, not both")
+        if entity.lower() == self.queue_or_topic.lower():
+            raise ValueError(f"{name} is where requests are sent, so events would become jobs: name another")
+        if "/subscriptions/" in entity.lower():
+            raise ValueError(f"{name} names a subscription, which cannot be sent to: name its topic")
+        if "/$" in entity:
+            raise ValueError(f"{name} names a dead-letter queue, which cannot be sent to: name another")
+        if self.entity_path:
+            raise ValueError(
+                f"{name} cannot be reached by a SERVICEBUS_CONNECTION_STRING with EntityPath: "
+                "use one from the namespace, with Listen and Send"
+            )
+        return self

@@ -1,0 +1,82 @@
+"""Which entity to drain, and how to sign in."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from azure.servicebus import parse_connection_string
+from pydantic import Field, model_validator
+
+from bridge.drain.settings import types
+from bridge.settings import Settings
+
+# While `sbridge up` runs a local bus, other commands in its folder find its settings here.
+UP_FILE = Path(".sbridge/up.json")
+
+
+class BusSettings(Settings):
+    connection_string: types.ConnectionString | None = Field(None, alias="SERVICEBUS_CONNECTION_STRING")
+    namespace_fqdn: types.Host | None = Field(None, alias="SERVICEBUS_NAMESPACE_FQDN")
+    request_queue: types.EntityName | None = Field(None, alias="SERVICEBUS_REQUEST_QUEUE")
+    topic: types.EntityName | None = Field(None, alias="SERVICEBUS_TOPIC")
+    subscription: types.SubscriptionName | None = Field(None, alias="SERVICEBUS_SUBSCRIPTION")
+    websockets: bool = Field(False, alias="SERVICEBUS_WEBSOCKETS")
+    sessions: bool = Field(False, alias="SERVICEBUS_SESSIONS")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_to_the_local_bus(cls, values: dict[str, Any]) -> dict[str, Any]:
+        names = ("SERVICEBUS_CONNECTION_STRING", "SERVICEBUS_NAMESPACE_FQDN")
+        if not any(values.get(name) for name in names) and UP_FILE.is_file():
+            return dict(json.loads(UP_FILE.read_text())) | {k: v for k, v in values.items() if v}
+        return values
+
+    @model_validator(mode="after")
+    def _one_entity(self) -> Self:
+        either = "set SERVICEBUS_CONNECTION_STRING or SERVICEBUS_NAMESPACE_FQDN"
+        if self.connection_string and self.namespace_fqdn:
+            raise ValueError(f"{either}, not both")
+        if not (self.connection_string or self.namespace_fqdn):
+            raise ValueError(f"{either}, or run this in the folder of a running `sbridge up`")
+        if self.request_queue and (self.topic or self.subscription):
+            raise ValueError("set SERVICEBUS_REQUEST_QUEUE or SERVICEBUS_TOPIC, not both")
+        if self.topic and not self.subscription:
+            raise ValueError("SERVICEBUS_TOPIC needs SERVICEBUS_SUBSCRIPTION")
+        if "/subscriptions/" in (self.topic or "").lower():
+            raise ValueError("SERVICEBUS_TOPIC takes only the topic; put the rest in SERVICEBUS_SUBSCRIPTION")
+        if self.subscription and not (self.topic or self.entity_path):
+            raise ValueError("SERVICEBUS_SUBSCRIPTION needs SERVICEBUS_TOPIC")
+        if self.entity_path and self.entity_path.lower() != self.queue_or_topic.lower():
+            name = "SERVICEBUS_TOPIC" if self.topic else "SERVICEBUS_REQUEST_QUEUE"
+            raise ValueError(f"{name} differs from the EntityPath in SERVICEBUS_CONNECTION_STRING")
+        return self
+
+    @property
+    def entity_path(self) -> str | None:
+        return self._connection_part("entity_path")
+
+    @property
+    def namespace(self) -> str:
+        return self.namespace_fqdn or self._connection_part("fully_qualified_namespace") or ""
+
+    @property
+    def queue_or_topic(self) -> str:
+        """Where producers send."""
+        return self.request_queue or self.topic or self.entity_path or "requests"
+
+    @property
+    def entity(self) -> str:
+        """What the bridge drains."""
+        below = f"/subscriptions/{self.subscription}" if self.subscription else ""
+        return self.queue_or_topic + below
+
+    @property
+    def scope(self) -> str:
+        """What ledger rows, the gate and a pause belong to. Service Bus ignores case in names."""
+        return f"{self.namespace}/{self.entity}".lower()
+
+    def _connection_part(self, name: str) -> str | None:
+        if not self.connection_string:
+            return None
+        part: Any = getattr(parse_connection_string(self.connection_string.get_secret_value()), name)
+        return str(part) if part else None

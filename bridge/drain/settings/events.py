@@ -1,0 +1,32 @@
+"""Where status events go, and how a job's ending is recognised."""
+
+from pydantic import Field
+
+from bridge.drain.settings import types
+from bridge.settings import CommaSeparated, Settings
+
+_SUCCESS = "succeeded success successful completed complete done finished"
+_FAILURE = (
+    "failed failure error errored faulted cancelled canceled discarded dropped rejected "
+    "aborted terminated revoked expired timeout timedout timed_out"
+)
+
+
+class EventSettings(Settings):
+    response_topic: types.EntityName | None = Field(None, alias="SERVICEBUS_RESPONSE_TOPIC")
+    response_queue: types.EntityName | None = Field(None, alias="SERVICEBUS_RESPONSE_QUEUE")
+    job_status_fields: CommaSeparated[types.ListItem] = Field(
+        ("status", "state", "runtimeStatus"), alias="BRIDGE_JOB_STATUS_FIELDS", min_length=1
+    )
+    job_success_statuses: CommaSeparated[types.StatusWord] = Field(
+        tuple(_SUCCESS.split()), alias="BRIDGE_JOB_SUCCESS_STATUSES", min_length=1
+    )
+    job_failure_statuses: CommaSeparated[types.StatusWord] = Field(
+        tuple(_FAILURE.split()), alias="BRIDGE_JOB_FAILURE_STATUSES"
+    )
+    job_max_age_seconds: float = Field(7 * 86400, alias="BRIDGE_JOB_MAX_AGE_SECONDS", ge=0)
+
+    @property
+    def response_entity(self) -> str | None:
+        """Where events go. Without one they are off."""
+        return self.response_topic or self.response_queue
