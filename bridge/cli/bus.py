@@ -20,6 +20,22 @@ def bus(
     subscription: Annotated[
         list[str] | None, typer.Option(metavar="TOPIC/NAME", help="A topic's subscription. Repeatable.")
     ] = None,
+    throttle_every: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Refuse every Nth call as throttled; 0 refuses none.")
+    ] = 0,
+    partitions: Annotated[int, typer.Option(min=1, max=16, help="Partitions of each entity.")] = 1,
+    forward_dead_letters: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FROM=TO", help="Send an entity's dead letters to a queue or topic. Repeatable."
+        ),
+    ] = None,
+    duplicate_detection_seconds: Annotated[
+        float, typer.Option(min=0, help="Drop a message whose id was accepted this recently; 0 drops none.")
+    ] = 0,
+    count_releases: Annotated[
+        bool, typer.Option("--count-releases", help="Raise the delivery count of a released message.")
+    ] = False,
 ) -> None:
     """Run an in-memory stand-in for Service Bus, for development."""
     from bridge.localbus import LocalBus
@@ -31,6 +47,11 @@ def bus(
         delay=delay,
         session_queues=session_queue or (),
         subscriptions=subscription or (),
+        throttle_every=throttle_every,
+        partitions=partitions,
+        forward_dead_letters=dict(map(_source_and_destination, forward_dead_letters or ())),
+        duplicate_detection_seconds=duplicate_detection_seconds,
+        count_releases=count_releases,
     )
     stop_signals = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)  # first, so that the bus's thread inherits it
@@ -38,3 +59,10 @@ def bus(
         typer.echo("The local bus is for development only: its messages are lost when it stops.", err=True)
         typer.echo(f"SERVICEBUS_CONNECTION_STRING={local_bus.connection_string}")
         signal.sigwait(stop_signals)
+
+
+def _source_and_destination(text: str) -> tuple[str, str]:
+    source, _, destination = (part.strip() for part in text.partition("="))
+    if not source or not destination:
+        raise typer.BadParameter(f"{text!r} is not FROM=TO", param_hint="--forward-dead-letters")
+    return source, destination

@@ -41,6 +41,10 @@ class TimedOut(OperationRefused):
     condition = "com.microsoft:timeout"
 
 
+class ServerBusy(OperationRefused):
+    condition, status = "com.microsoft:server-busy", 503
+
+
 class LockLost(OperationRefused):
     condition, status = "com.microsoft:message-lock-lost", 410
 

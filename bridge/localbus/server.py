@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self, TypeVar
 
@@ -15,6 +15,7 @@ from bridge.localbus.protocol.channel import ConnectionContext
 from bridge.localbus.protocol.frame_writer import FrameWriter
 from bridge.localbus.protocol.listener import HOST, Listener
 from bridge.localbus.protocol.permissions import ROOT_KEY, Keys, Permissions
+from bridge.localbus.protocol.throttle import CallKind, Throttle
 
 T = TypeVar("T")
 
@@ -41,20 +42,37 @@ class LocalBus:
         dead_letter_on_expiry: bool = False,
         max_message_bytes: int = 100 * 1024 * 1024,
         keys: Keys | None = None,
+        throttle_every: int = 0,
+        partitions: int = 1,
+        forward_dead_letters: Mapping[str, str] | None = None,
+        duplicate_detection_seconds: float = 0,
+        count_releases: bool = False,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.port = port
         self._thread: threading.Thread | None = None
-        options = EntityOptions(lock_seconds, max_delivery_count, dead_letter_on_expiry, clock)
+        self._throttle = throttle = Throttle(throttle_every)
+        options = EntityOptions(
+            lock_seconds=lock_seconds,
+            max_delivery_count=max_delivery_count,
+            dead_letter_on_expiry=dead_letter_on_expiry,
+            partitions=partitions,
+            duplicate_detection_seconds=duplicate_detection_seconds,
+            count_releases=count_releases,
+            clock=clock,
+        )
         self._namespace = namespace = Namespace(options, auto_create=auto_create)
         for name in session_queues:
             namespace.declare(name, SessionQueue)
         for name in (*queues, *map(subscription_path, subscriptions)):
             namespace.declare(name)
+        for source, destination in (forward_dead_letters or {}).items():
+            namespace.forward_dead_letters(source, destination)
 
         def new_context(transport: asyncio.Transport) -> ConnectionContext:
+            writer, permissions = FrameWriter(transport, delay), Permissions(keys)
             return ConnectionContext(
-                FrameWriter(transport, delay), namespace, Permissions(keys), max_message_bytes, MIN_FRAME_SIZE
+                writer, namespace, permissions, throttle, max_message_bytes, MIN_FRAME_SIZE
             )
 
         self._new_context = new_context
@@ -107,7 +125,15 @@ class LocalBus:
 
     def peek(self, entity: str) -> list[bytes]:
         """All of an entity's messages, as `ServiceBusReceivedMessage.from_bytes` takes them."""
-        return self._call(lambda: [entry.encode() for entry in self._namespace.entity(entity).peek(1)])
+        return self._call(lambda: [entry.encode() for entry in self._namespace.entity(entity).messages()])
+
+    def throttle_next(self, calls: int, kind: CallKind | None = None) -> None:
+        """Refuses the next calls of this kind, or of any kind, as throttled. Zero ends that."""
+        self._call(lambda: self._throttle.refuse_next(calls, kind))
+
+    @property
+    def throttled_calls(self) -> int:
+        return self._throttle.refused
 
     def drop_connections(self) -> None:
         """Cuts every connection with no closing frame. Locks stay until they expire."""

@@ -108,12 +108,12 @@ class RawClient:
             seen.append(self.read().performative)
         return seen
 
-    def attach(self, role=RECEIVER, filter=None):
-        """Opens the connection and asks for a link to `requests`, whose handle is 0."""
+    def attach(self, role=RECEIVER, filter=None, address="requests"):
+        """Opens the connection and asks for a link, whose handle is 0."""
         self.socket.sendall(AMQP_HEADER)
         self.send(Open(container_id="test"))
         self.send(Begin(**WINDOWS))
-        source, target = SourceTerminus(address="requests", filter=filter), TargetTerminus(address="requests")
+        source, target = SourceTerminus(address=address, filter=filter), TargetTerminus(address=address)
         self.send(Attach(name="link", handle=0, role=role, source=source, target=target))
         return self
 

@@ -66,6 +66,10 @@ async def test_the_command_serves_until_sigterm(sbridge):
     assert "development" in process.stderr
 
 
+def test_forwarding_needs_a_source_and_a_destination(sbridge):
+    assert "FROM=TO" in sbridge.run("bus", "--port", 0, "--forward-dead-letters", "requests", code=2).stderr
+
+
 def test_a_busy_port_is_one_line(bus, sbridge):
     (line,) = sbridge.run("bus", "--port", bus.port, code=1).stderr.splitlines()
     assert line == f"error: the local bus cannot listen on port {bus.port}: Address already in use"

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from bridge.localbus.amqp.values import DecodeError, Described, Encoded, Symbol
+from bridge.localbus.amqp.values import DecodeError, Described, Encoded, Symbol, Timestamp
 
 MAX_DEPTH = 64
 
-_DESCRIBED = 0x00
+_DESCRIBED, _EMPTY_LIST = 0x00, 0x45
 _LISTS, _MAPS, _ARRAYS = (0xC0, 0xD0), (0xC1, 0xD1), (0xE0, 0xF0)
 # The high half of a constructor gives the width of the value or, from 0xA on, the width of its size.
 _WIDTHS = {0x4: 0, 0x5: 1, 0x6: 2, 0x7: 4, 0x8: 8, 0x9: 16, 0xA: 1, 0xB: 4, 0xC: 1, 0xD: 4, 0xE: 1, 0xF: 4}
@@ -24,10 +24,11 @@ _SCALARS: dict[int, Callable[[bytes], Any]] = {
     0x40: lambda _: None,
     0x41: lambda _: True,
     0x42: lambda _: False,
-    0x45: lambda _: [],
+    _EMPTY_LIST: lambda _: [],
     0x56: any,
     **dict.fromkeys((0x43, 0x44, 0x50, 0x52, 0x53, 0x60, 0x70, 0x80), int.from_bytes),
-    **dict.fromkeys((0x51, 0x54, 0x55, 0x61, 0x71, 0x81, 0x83), partial(int.from_bytes, signed=True)),
+    **dict.fromkeys((0x51, 0x54, 0x55, 0x61, 0x71, 0x81), partial(int.from_bytes, signed=True)),
+    0x83: partial(Timestamp.from_bytes, signed=True),
     0x72: lambda data: struct.unpack(">f", data)[0],
     0x82: lambda data: struct.unpack(">d", data)[0],
     **{code: partial(_opaque, code) for code in (0x73, 0x74, 0x84, 0x94)},  # a character, and decimals
@@ -81,6 +82,18 @@ class Reader:
         items = [self.skip() if index % 2 else self.read() for index in range(count)]
         self._leave(outer_end)
         return _paired(items)
+
+    def items(self) -> list[Encoded]:
+        """The next list with its values not decoded."""
+        code = self._constructor()
+        if code == _EMPTY_LIST:
+            return []
+        if code not in _LISTS:
+            raise DecodeError("expected a list")
+        count, outer_end = self._enter(code)
+        items = [self.skip() for _ in range(count)]
+        self._leave(outer_end)
+        return items
 
     def rest(self) -> bytes:
         return self._data[self._at :]

@@ -34,6 +34,7 @@ class ReleasedOutcome(Composite, code=0x26):
 class ModifiedOutcome(Composite, code=0x27):
     delivery_failed: bool = False
     undeliverable_here: bool = False
+    message_annotations: Map = None
 
 
 Outcome = AcceptedOutcome | RejectedOutcome | ReleasedOutcome | ModifiedOutcome

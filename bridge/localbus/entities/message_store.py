@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import Any
+from uuid import UUID
 
 from bridge.localbus.amqp.values import Int, Symbol, Timestamp
-from bridge.localbus.entities.message import Message
+from bridge.localbus.entities.message import LOCK_TOKEN, Message
+from bridge.localbus.entities.partitions import position_of
 
 _ACTIVE, _SCHEDULED = Int(0), Int(2)
 
@@ -26,15 +28,24 @@ class StoredMessage:
     scheduled: bool = False
     locked: bool = False
 
-    def encode(self, locked_until: float | None = None) -> bytes:
+    def encode(self, lock: "Lock | None" = None) -> bytes:
         annotations: dict[Symbol, Any] = {
             Symbol("x-opt-sequence-number"): self.sequence_number,
             Symbol("x-opt-enqueued-time"): Timestamp.at(self.enqueued_at),
             Symbol("x-opt-message-state"): _SCHEDULED if self.scheduled else _ACTIVE,
         }
-        if locked_until is not None:
-            annotations[Symbol("x-opt-locked-until")] = Timestamp.at(locked_until)
-        return self.message.encode(self.delivery_count, annotations)
+        delivery_annotations = {}
+        if lock:
+            annotations[Symbol("x-opt-locked-until")] = Timestamp.at(lock.until)
+            delivery_annotations[LOCK_TOKEN] = UUID(bytes_le=lock.token)
+        return self.message.encode(self.delivery_count, annotations, delivery_annotations)
+
+
+@dataclass(slots=True)
+class Lock:
+    token: bytes
+    entry: StoredMessage
+    until: float
 
 
 class MessageStore:
@@ -43,7 +54,8 @@ class MessageStore:
     def __init__(self) -> None:
         self._entries: dict[int, StoredMessage] = {}
         self._numbers: list[int] = []  # sorted
-        self._ready: defaultdict[str | None, list[int]] = defaultdict(list)  # a heap for each session
+        # A heap of (position, number) for each session, so that the partitions take turns.
+        self._ready: defaultdict[str | None, list[tuple[int, int]]] = defaultdict(list)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -66,13 +78,13 @@ class MessageStore:
                 yield entry
 
     def make_ready(self, entry: StoredMessage, session_id: str | None) -> None:
-        heappush(self._ready[session_id], entry.sequence_number)
+        heappush(self._ready[session_id], (position_of(entry.sequence_number), entry.sequence_number))
 
     def head(self, session_id: str | None) -> StoredMessage | None:
         """The oldest message that is ready for delivery."""
         ready = self._ready[session_id]
         while ready:
-            if entry := self.get(ready[0]):
+            if entry := self.get(ready[0][1]):
                 return entry
             heappop(ready)
         del self._ready[session_id]

@@ -1,19 +1,25 @@
 """A queue or subscription: an entity with delivery counts, time to live, scheduling and dead letters."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from heapq import heappop, heappush
+from typing import Any
 
 from bridge.localbus.entities.base import BaseEntity, EntityCounts, EntityOptions
 from bridge.localbus.entities.message import Message
 from bridge.localbus.entities.message_store import StoredMessage
+from bridge.localbus.entities.partitions import Sequencer
+
+REASON, DESCRIPTION = "DeadLetterReason", "DeadLetterErrorDescription"
+_MOST_FORWARDS = 4  # Azure's limit, which also ends a loop of entities that forward to each other
 
 
 class MessageQueue(BaseEntity):
-    def __init__(self, options: EntityOptions, sequence_numbers: Iterator[int]) -> None:
+    def __init__(self, options: EntityOptions, sequencer: Sequencer) -> None:
         super().__init__(options)
         self.dead_letters = BaseEntity(options)
-        self._sequence_numbers = sequence_numbers  # a topic's subscriptions share them
+        self.forward_dead_letter: Callable[[Message], None] | None = None
+        self._sequencer = sequencer
         self._due: list[tuple[float, int]] = []  # a heap: when a message becomes active, or expires
         self._scheduled = 0
 
@@ -39,8 +45,8 @@ class MessageQueue(BaseEntity):
             self._scheduled -= 1
             self._store.remove(entry)
 
-    def dead_letter(self, token: bytes, reason: str | None, description: str | None) -> None:
-        self._move_to_dead_letters(self._unlock(token), reason, description)
+    def dead_letter(self, token: bytes, properties: dict[Any, Any]) -> None:
+        self._move_to_dead_letters(self._unlock_with(token, properties))
 
     def apply_elapsed_time(self) -> None:
         super().apply_elapsed_time()
@@ -49,7 +55,7 @@ class MessageQueue(BaseEntity):
             entry = self._store.get(heappop(self._due)[1])
             if entry and entry.scheduled:
                 self.unschedule(entry.sequence_number)
-                self.enqueue(entry.message, next(self._sequence_numbers))
+                self.enqueue(entry.message, self._sequencer.number(entry.message))
             elif entry and not entry.locked:
                 self._expire(entry)
 
@@ -59,7 +65,7 @@ class MessageQueue(BaseEntity):
             self._offer(entry)
         else:
             description = f"Message could not be consumed after {entry.delivery_count} delivery attempts."
-            self._move_to_dead_letters(entry, "MaxDeliveryCountExceeded", description)
+            self._reject(entry, "MaxDeliveryCountExceeded", description)
 
     def _offer(self, entry: StoredMessage) -> None:
         if entry.expires_at <= self.options.clock():  # it expired while it was locked
@@ -69,16 +75,18 @@ class MessageQueue(BaseEntity):
 
     def _expire(self, entry: StoredMessage) -> None:
         if self.options.dead_letter_on_expiry:
-            self._move_to_dead_letters(
-                entry, "TTLExpiredException", "The message expired and was dead lettered."
-            )
+            self._reject(entry, "TTLExpiredException", "The message expired and was dead lettered.")
         else:
             self._store.remove(entry)
 
-    def _move_to_dead_letters(
-        self, entry: StoredMessage, reason: str | None, description: str | None
-    ) -> None:
+    def _reject(self, entry: StoredMessage, reason: str, description: str) -> None:
+        """Dead-letters a message for a reason of the bus's own."""
+        entry.message = entry.message.with_properties({REASON: reason, DESCRIPTION: description})
+        self._move_to_dead_letters(entry)
+
+    def _move_to_dead_letters(self, entry: StoredMessage) -> None:
         self._store.remove(entry)
-        given = {"DeadLetterReason": reason, "DeadLetterErrorDescription": description}
-        message = entry.message.with_properties({name: text for name, text in given.items() if text})
-        self.dead_letters.add(replace(entry, message=message))
+        if self.forward_dead_letter and entry.message.times_forwarded < _MOST_FORWARDS:
+            self.forward_dead_letter(entry.message)
+        else:
+            self.dead_letters.add(entry)

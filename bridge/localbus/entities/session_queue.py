@@ -1,10 +1,10 @@
 """A queue or subscription that requires sessions. The lock is on a session, and covers its messages."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bridge.localbus.entities.base import EntityOptions, Lock
-from bridge.localbus.entities.message_store import StoredMessage
+from bridge.localbus.entities.base import EntityOptions
+from bridge.localbus.entities.message_store import Lock, StoredMessage
+from bridge.localbus.entities.partitions import Sequencer, position_of
 from bridge.localbus.entities.queue import MessageQueue
 from bridge.localbus.errors import SessionLockLost, SessionTaken
 
@@ -19,8 +19,8 @@ class SessionLock:
 
 
 class SessionQueue(MessageQueue):
-    def __init__(self, options: EntityOptions, sequence_numbers: Iterator[int]) -> None:
-        super().__init__(options, sequence_numbers)
+    def __init__(self, options: EntityOptions, sequencer: Sequencer) -> None:
+        super().__init__(options, sequencer)
         self._sessions: dict[str, SessionLock] = {}
 
     def add(self, entry: StoredMessage) -> None:
@@ -29,13 +29,14 @@ class SessionQueue(MessageQueue):
         else:  # only a topic lets such a message in
             self._store.add(entry)
             description = "A session entity does not take a message without a session id."
-            self._move_to_dead_letters(entry, "Session id is null.", description)
+            self._reject(entry, "Session id is null.", description)
 
     def accept(self, session_id: str | None, link_name: str) -> SessionLock | None:
         """Locks the named session or, with no name, the free one that has the oldest message, if any."""
         if session_id is None:
             free = [head for head in self._store.heads() if head.message.session_id not in self._sessions]
-            session_id = min(free, key=lambda head: head.sequence_number).message.session_id if free else None
+            oldest = min(free, key=lambda head: position_of(head.sequence_number), default=None)
+            session_id = oldest.message.session_id if oldest else None
         if session_id is None:
             return None
         if session_id in self._sessions:

@@ -1,13 +1,15 @@
-"""The base class of links, and the links that carry a client's messages and management requests."""
+"""The base classes of links, and the links that carry a client's messages and management requests."""
 
+from collections import deque
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from bridge.localbus.amqp import definitions as amqp
 from bridge.localbus.amqp.values import DecodeError, expect
 from bridge.localbus.entities.message import unbatch
 from bridge.localbus.errors import NotAllowed, OperationRefused, TooLarge
-from bridge.localbus.protocol.channel import UNLIMITED, Channel
+from bridge.localbus.protocol.channel import SERIAL_MODULUS, UNLIMITED, Channel, Settle
 from bridge.localbus.protocol.management import answer
 
 _BATCH_FORMAT = 0x80013700
@@ -108,10 +110,12 @@ class SenderLink(IncomingLink):
 
     def open(self) -> None:
         self.context.permissions.require("Send")
+        self.context.throttle.admit("attach")
         self.context.namespace.destinations(self.path)  # refuses what cannot be sent to
         super().open()
 
     def consume(self, payload: bytes, message_format: int) -> None:
+        self.context.throttle.admit("send")
         self.context.namespace.send(
             self.path, unbatch(payload) if message_format == _BATCH_FORMAT else [payload]
         )
@@ -121,15 +125,50 @@ class RequestLink(IncomingLink):
     def consume(self, payload: bytes, message_format: int) -> None:
         if self.path not in self.channel.reply_links:
             raise NotAllowed(f"No link takes the replies of '{self.path}'.")
-        reply = answer(self.context.namespace, self.context.permissions, self.path, payload)
-        self.channel.deliver(self.channel.reply_links[self.path], b"reply", reply, settle=None)
+        self.channel.reply_links[self.path](answer(self.context, self.path, payload))
 
 
-class ReplyLink(BaseLink):
-    """Its credit is not counted: the SDK grants some once, and never again."""
+class OutgoingLink(BaseLink):
+    """Sends no more than the client's credit allows. Other deliveries wait for more credit."""
 
+    def __init__(self, channel: Channel, request: amqp.Attach, path: str) -> None:
+        super().__init__(channel, request, path)
+        self.credit = self._delivery_count = 0
+        self._waiting: deque[tuple[bytes, bytes, Settle | None]] = deque()
+
+    def on_flow(self, flow: amqp.Flow) -> None:
+        # The client grants credit from the deliveries that it has seen, so subtract those still in transit.
+        in_transit = (self._delivery_count - flow.delivery_count) % SERIAL_MODULUS
+        self.credit = max(0, flow.link_credit - in_transit)
+        self._send_waiting()
+        self.on_credit(drain=flow.drain)
+        if flow.drain:
+            self._delivery_count, self.credit = self._delivery_count + self.credit, 0
+        if (flow.drain or flow.echo) and self.attached and not self.ended:
+            self.channel.send_flow(self.handle, self._delivery_count, self.credit, drain=flow.drain)
+
+    def on_credit(self, *, drain: bool) -> None:
+        """Called when `credit` has been set. With `drain`, what this call leaves unused is withdrawn."""
+
+    def deliver(self, tag: bytes, payload: bytes, settle: Settle | None = None) -> None:
+        self._waiting.append((tag, payload, settle))
+        self._send_waiting()
+
+    def end(self, *, orderly: bool) -> None:
+        super().end(orderly=orderly)
+        self._waiting.clear()
+        self.channel.forget_deliveries(self.handle)
+
+    def _send_waiting(self) -> None:
+        while self.credit and self._waiting:
+            self.credit -= 1
+            self._delivery_count += 1
+            self.channel.deliver(self.handle, *self._waiting.popleft())
+
+
+class ReplyLink(OutgoingLink):
     def open(self) -> None:
-        self.channel.reply_links[self.path] = self.handle
+        self.channel.reply_links[self.path] = partial(self.deliver, b"reply")
         self.attach()
 
     def end(self, *, orderly: bool) -> None:

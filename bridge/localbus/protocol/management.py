@@ -14,9 +14,12 @@ from bridge.localbus.amqp.values import Array, Described, Int, Symbol, Timestamp
 from bridge.localbus.entities.base import BaseEntity
 from bridge.localbus.entities.message import APPLICATION_PROPERTIES, PROPERTIES, VALUE, sections
 from bridge.localbus.entities.namespace import Namespace
+from bridge.localbus.entities.queue import DESCRIPTION, REASON
 from bridge.localbus.entities.session_queue import SessionQueue
 from bridge.localbus.errors import NotAllowed, OperationRefused, Unsupported
-from bridge.localbus.protocol.permissions import Permissions, Right
+from bridge.localbus.protocol.channel import ConnectionContext
+from bridge.localbus.protocol.permissions import Right
+from bridge.localbus.protocol.throttle import CallKind
 
 T = TypeVar("T")
 Result = dict[str, Any] | None  # None: there is nothing to give
@@ -38,7 +41,7 @@ class _ManagementRequest:
 
     @property
     def entity(self) -> BaseEntity:
-        return self.namespace.entity(self.path)
+        return self.namespace.receivable(self.path)
 
     def one(self, name: str, kind: type[T], default: T | None = None) -> T:
         return expect(self.arguments.get(name, default), kind)
@@ -47,21 +50,22 @@ class _ManagementRequest:
         return [expect(value, kind) for value in self.one(name, list)]
 
     def lock_tokens(self) -> list[bytes]:
-        return [token.bytes_le for token in self.each("lock-tokens", UUID)]
+        tokens = [token.bytes_le for token in self.each("lock-tokens", UUID)]
+        self.entity.require_one_partition(tokens)
+        return tokens
 
 
-def answer(namespace: Namespace, permissions: Permissions, node: str, payload: bytes) -> bytes:
+def answer(context: ConnectionContext, node: str, payload: bytes) -> bytes:
     parts = {code: decode(value) for code, value in sections(payload)}
     properties = expect(unpack(Described(PROPERTIES, parts.get(PROPERTIES))), Properties)
     result: Result = {}
     try:
         if node == _CBS:
-            permissions.put_token(expect(parts.get(VALUE), str))
+            context.permissions.put_token(expect(parts.get(VALUE), str))
         else:
             headers, arguments = (expect(parts.get(code), dict) for code in (APPLICATION_PROPERTIES, VALUE))
-            result = _perform(
-                _ManagementRequest(namespace, node.removesuffix(_MANAGEMENT), headers, arguments), permissions
-            )
+            path = node.removesuffix(_MANAGEMENT)
+            result = _perform(_ManagementRequest(context.namespace, path, headers, arguments), context)
         status = [Int(204 if result is None else 200), "OK", None]
     except OperationRefused as refusal:
         status = [Int(refusal.status), str(refusal), Symbol(refusal.condition)]
@@ -73,19 +77,20 @@ def answer(namespace: Namespace, permissions: Permissions, node: str, payload: b
     return reply + describe(APPLICATION_PROPERTIES, headers) + describe(VALUE, result)
 
 
-def _perform(request: _ManagementRequest, permissions: Permissions) -> Result:
+def _perform(request: _ManagementRequest, context: ConnectionContext) -> Result:
     operation = expect(request.headers.get("operation"), str).removeprefix("com.microsoft:")
     if operation not in _OPERATIONS:
         raise Unsupported(f"The local bus does not support {operation}.")
-    right, perform = _OPERATIONS[operation]
-    permissions.require(right)
+    right, kind, perform = _OPERATIONS[operation]
+    context.permissions.require(right)
+    context.throttle.admit(kind)
     return perform(request)
 
 
 def _peek(request: _ManagementRequest) -> Result:
-    entries = request.entity.peek(request.one("from-sequence-number", int))
-    if session_id := request.arguments.get("session-id"):
-        entries = (entry for entry in entries if entry.message.session_id == session_id)
+    entries = request.entity.peek(
+        request.one("from-sequence-number", int), request.arguments.get("session-id")
+    )
     page, size = [], 0
     for entry in islice(entries, max(0, min(request.one("message-count", int), PEEK_MESSAGES))):
         page.append({"message": entry.encode()})
@@ -108,18 +113,23 @@ def _renew_session_lock(request: _ManagementRequest) -> Result:
 
 
 def _settle(request: _ManagementRequest) -> Result:
+    properties = expect(request.arguments.get("properties-to-modify") or {}, dict)
     for token in request.lock_tokens():
         match request.one("disposition-status", str):
             case "completed":
                 request.entity.complete(token)
             case "abandoned":
-                request.entity.abandon(token)
+                request.entity.abandon(token, properties)
             case "suspended":
-                reason = request.one("deadletter-reason", str, "")
-                request.entity.dead_letter(token, reason, request.one("deadletter-description", str, ""))
+                request.entity.dead_letter(token, properties | _dead_letter_details(request))
             case _:
                 raise Unsupported("The local bus does not defer messages.")
     return {}
+
+
+def _dead_letter_details(request: _ManagementRequest) -> dict[str, Any]:
+    names = {REASON: "deadletter-reason", DESCRIPTION: "deadletter-description"}
+    return {name: text for name, argument in names.items() if (text := request.arguments.get(argument))}
 
 
 def _schedule(request: _ManagementRequest) -> Result:
@@ -135,11 +145,11 @@ def _unschedule(request: _ManagementRequest) -> Result:
     return {}
 
 
-_OPERATIONS: dict[str, tuple[Right, Callable[[_ManagementRequest], Result]]] = {
-    "peek-message": ("Listen", _peek),
-    "renew-lock": ("Listen", _renew_locks),
-    "renew-session-lock": ("Listen", _renew_session_lock),
-    "update-disposition": ("Listen", _settle),
-    "schedule-message": ("Send", _schedule),
-    "cancel-scheduled-message": ("Send", _unschedule),
+_OPERATIONS: dict[str, tuple[Right, CallKind, Callable[[_ManagementRequest], Result]]] = {
+    "peek-message": ("Listen", "peek", _peek),
+    "renew-lock": ("Listen", "renew", _renew_locks),
+    "renew-session-lock": ("Listen", "renew", _renew_session_lock),
+    "update-disposition": ("Listen", "settle", _settle),
+    "schedule-message": ("Send", "send", _schedule),
+    "cancel-scheduled-message": ("Send", "send", _unschedule),
 }

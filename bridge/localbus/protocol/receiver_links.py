@@ -8,8 +8,8 @@ from bridge.localbus.amqp.values import Symbol, expect
 from bridge.localbus.entities.base import BaseEntity
 from bridge.localbus.entities.session_queue import LOCK_LOST, SessionLock, SessionQueue
 from bridge.localbus.errors import NotAllowed, SessionLockLost, TimedOut, Unsupported
-from bridge.localbus.protocol.channel import SERIAL_MODULUS, Channel
-from bridge.localbus.protocol.links import BaseLink
+from bridge.localbus.protocol.channel import Channel
+from bridge.localbus.protocol.links import OutgoingLink
 
 SESSION_FILTER = Symbol("com.microsoft:session-filter")
 _SESSION_WAIT_MS = 60_000  # when the client names no timeout
@@ -20,13 +20,13 @@ def filters(request: amqp.Attach) -> dict[object, object]:
     return (request.source and request.source.filter) or {}
 
 
-class ReceiverLink(BaseLink):
+class ReceiverLink(OutgoingLink):
     """When it ends, the messages that it locked stay locked until they expire."""
 
     def __init__(self, channel: Channel, request: amqp.Attach, path: str) -> None:
         super().__init__(channel, request, path)
         self._entity: BaseEntity | None = None
-        self._credit = self._delivery_count = 0
+        self._pending_receives = 0
         self._woken = False
 
     def open(self) -> None:
@@ -37,15 +37,12 @@ class ReceiverLink(BaseLink):
             )
         self.attach()
 
-    def on_flow(self, flow: amqp.Flow) -> None:
-        # The client grants credit from the deliveries that it has seen, so subtract those still in transit.
-        in_transit = (self._delivery_count - flow.delivery_count) % SERIAL_MODULUS
-        self._credit = max(0, flow.link_credit - in_transit)
+    def on_credit(self, *, drain: bool) -> None:
+        """Only `drain` cancels pending receives. Without it they go on locking messages, which then wait."""
+        self._pending_receives = self.credit if drain else max(self._pending_receives, self.credit)
         self._serve()
-        if flow.drain:
-            self._delivery_count, self._credit = self._delivery_count + self._credit, 0
-        if (flow.drain or flow.echo) and self.attached and not self.ended:
-            self.channel.send_flow(self.handle, self._delivery_count, self._credit, drain=flow.drain)
+        if drain:
+            self._pending_receives = 0
 
     def end(self, *, orderly: bool) -> None:
         super().end(orderly=orderly)
@@ -54,7 +51,8 @@ class ReceiverLink(BaseLink):
 
     def _watch(self) -> BaseEntity:
         self.context.permissions.require("Listen")
-        self._entity = self.context.namespace.entity(self.path)
+        self.context.throttle.admit("attach")
+        self._entity = self.context.namespace.receivable(self.path)
         self._entity.watchers[self] = self._wake
         return self._entity
 
@@ -71,13 +69,10 @@ class ReceiverLink(BaseLink):
 
     def _deliver(self, entity: BaseEntity, session_id: str | None = None) -> None:
         delete = self.request.snd_settle_mode == amqp.SETTLED
-        while self._credit and (lock := entity.take(session_id, delete=delete)):
-            self._credit -= 1
-            self._delivery_count += 1
+        while self._pending_receives and (lock := entity.take(session_id, delete=delete)):
+            self._pending_receives -= 1
             settle = None if delete else partial(_settle, entity, lock.token)
-            self.channel.deliver(
-                self.handle, lock.token, lock.entry.encode(None if delete else lock.until), settle
-            )
+            self.deliver(lock.token, lock.entry.encode(None if delete else lock), settle)
             entity.watchers[self] = entity.watchers.pop(self)  # the other receivers go first next time
 
 
@@ -139,9 +134,8 @@ def _settle(entity: BaseEntity, token: bytes, outcome: amqp.Outcome) -> None:
             entity.release(token)
         case amqp.ModifiedOutcome(undeliverable_here=True):
             raise Unsupported("The local bus does not defer messages.")
-        case amqp.ModifiedOutcome():
-            entity.abandon(token)
+        case amqp.ModifiedOutcome(message_annotations=properties):
+            entity.abandon(token, properties or {})
         case amqp.RejectedOutcome(error=error):
             info = (error and error.info) or {}
-            reason = expect(info.get("DeadLetterReason") or "", str)
-            entity.dead_letter(token, reason, expect(info.get("DeadLetterErrorDescription") or "", str))
+            entity.dead_letter(token, {name: value for name, value in info.items() if value is not None})

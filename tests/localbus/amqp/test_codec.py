@@ -75,7 +75,7 @@ def read_every_way(data):
     with contextlib.suppress(DecodeError):
         encode(decode(data))
     with contextlib.suppress(DecodeError):
-        Message.parse(data).encode(0, {})
+        Message.parse(data).encode(0, {}, {})
     with contextlib.suppress(DecodeError):
         for frame in FrameParser().feed(data):
             assert isinstance(frame, bytes) or frame.encode()

@@ -123,3 +123,22 @@ def test_a_message_does_not_expire_while_it_is_locked(start_bus, sdk, clock):
     receiver.complete_message(first)
     receiver.abandon_message(second)
     assert (bodies(bus.active()), bodies(bus.dead())) == ([], ["b"])
+
+
+def test_a_message_with_no_id_is_given_one_and_keeps_its_other_properties(bus):
+    bus.send(
+        AmqpAnnotatedMessage(data_body=b"x"),
+        AmqpAnnotatedMessage(data_body=b"x", properties={"subject": "s"}),
+    )
+    bare, with_subject = bus.active()
+    assert len({bare.message_id, with_subject.message_id, None}) == 3
+    assert with_subject.subject == "s"
+
+
+def test_delivery_annotations_are_kept_and_name_the_lock(bus, sdk):
+    bus.send(AmqpAnnotatedMessage(data_body=b"x", delivery_annotations={"hop": 1}))
+    (message,) = sdk.receiver(bus).take()
+    assert message.raw_amqp_message.delivery_annotations == {
+        b"hop": 1,
+        b"x-opt-lock-token": message.lock_token,
+    }

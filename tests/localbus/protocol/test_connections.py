@@ -3,17 +3,28 @@
 import time
 
 import pytest
+from azure.servicebus import ServiceBusMessage
 
 from bridge.localbus.amqp.definitions import (
     RECEIVER,
     SENDER,
     AcceptedOutcome,
+    Attach,
     Close,
+    Detach,
     Disposition,
+    Error,
     Flow,
+    ModifiedOutcome,
+    Properties,
+    RejectedOutcome,
+    TargetTerminus,
     Transfer,
 )
+from bridge.localbus.amqp.encoding import describe
 from bridge.localbus.amqp.frames import Frame
+from bridge.localbus.amqp.values import Symbol
+from bridge.localbus.entities.message import VALUE
 from tests.localbus.clients import WINDOWS, bodies
 from tests.support.bus import encoded
 from tests.support.waiting import PATIENCE, until
@@ -31,13 +42,59 @@ def test_credit_counts_from_what_the_client_has_seen(bus, raw):
     assert transfers(client.flow(0, seen=1)) == 0
 
 
-def test_withdrawn_credit_locks_nothing_more(bus, raw):
+def test_credit_withdrawn_with_drain_locks_nothing_more(bus, raw):
     client = raw(bus).attach()
     client.flow(5)
-    client.flow(0)
+    client.flow(0, drain=True)
     bus.send("late")
     assert transfers(client.flow(0)) == 0
     assert bus.counts().deliveries == 0
+
+
+def test_credit_lowered_without_drain_still_locks_messages_which_wait_for_credit(bus, raw):
+    client = raw(bus).attach()
+    client.flow(2)
+    client.flow(0)
+    bus.send("a", "b", "c")
+    assert (transfers(client.flow(0)), bus.counts().locked) == (0, 2)
+    assert (transfers(client.flow(1)), bus.counts().locked) == (1, 2)
+    assert (transfers(client.flow(2, seen=1)), bus.counts().locked) == (2, 3)
+
+
+def test_management_replies_wait_for_credit(bus, raw):
+    client = raw(bus).attach(address="$cbs")
+    client.send(Attach(name="requests", handle=1, role=SENDER, target=TargetTerminus(address="$cbs")))
+    client.until(Flow)
+    client.flow(1)
+    for number in range(3):
+        request = Properties(message_id=number).encode() + describe(VALUE, "token")
+        client.send(Transfer(handle=1, delivery_id=number), request)
+    assert transfers(client.flow(1)) == 1
+    assert transfers(client.flow(9, seen=1)) == 2
+
+
+def test_a_settlement_on_a_detached_link_is_ignored(bus, raw):
+    bus.send("x")
+    client = raw(bus).attach()
+    client.flow(1)
+    client.send(Detach(handle=0))
+    client.send(Disposition(role=RECEIVER, first=0, state=AcceptedOutcome()))
+    client.send(Close())
+    client.until(Close)
+    assert (bus.counts().completed, bus.counts().locked) == (0, 1)
+
+
+def test_properties_given_to_abandon_and_dead_letter_are_added(bus, raw):
+    bus.send(ServiceBusMessage("x", application_properties={"kept": 1, "step": "sent"}))
+    client = raw(bus).attach()
+    abandon = ModifiedOutcome(message_annotations={Symbol("step"): "abandoned", "tries": 1})
+    dead_letter = RejectedOutcome(error=Error(condition="x", info={"DeadLetterReason": "Bad", "tries": 2}))
+    for number, outcome in enumerate([abandon, dead_letter]):
+        client.flow(1, seen=number)
+        client.send(Disposition(role=RECEIVER, first=number, state=outcome))
+        client.until(Disposition)
+    expected = {b"kept": 1, b"step": b"abandoned", b"tries": 2, b"DeadLetterReason": b"Bad"}
+    assert bus.dead()[0].application_properties == expected
 
 
 def test_a_drain_delivers_what_there_is_and_uses_up_the_rest(bus, raw):
