@@ -47,6 +47,9 @@ class SessionQueue(MessageQueue):
     def holds(self, session: SessionLock) -> bool:
         return self._sessions.get(session.session_id) is session
 
+    def has_ready(self, session_id: str) -> bool:
+        return self._store.head(session_id) is not None
+
     def renew_session(self, session_id: str, link_name: object) -> float:
         session = self._sessions.get(session_id)
         if session is None or session.link_name != link_name:

@@ -121,7 +121,8 @@ class SessionReceiverLink(ReceiverLink):
             self._accept(None)
         elif self._queue.holds(self._session):
             super()._deliver(entity, self._session.session_id)
-        else:
+        elif self._pending_receives and self._queue.has_ready(self._session.session_id):
+            # A receiver that only waits is not told that its lock has expired, as Microsoft's tests show.
             self.detach(SessionLockLost(LOCK_LOST))
 
 

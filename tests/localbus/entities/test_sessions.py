@@ -82,6 +82,16 @@ def test_a_cut_connection_holds_its_session_until_the_lock_expires(bus, raw, clo
     assert isinstance(raw(bus).attach(filter={SESSION_FILTER: "a"}).flow(1)[-2], Transfer)
 
 
+def test_an_expired_session_is_detached_only_once_it_would_get_a_message(bus, raw, clock):
+    client = raw(bus).attach(filter={SESSION_FILTER: "a"})
+    client.flow(1)
+    clock.now += 60
+    assert not any(isinstance(performative, Detach) for performative in client.flow(1))
+    send(bus, "a1")
+    assert client.until(Detach)[-1].error.condition == "com.microsoft:session-lock-lost"
+    assert bus.counts().deliveries == 0
+
+
 def test_sessions_and_their_absence_do_not_mix(bus, sdk):
     with pytest.raises(
         ServiceBusError, match="requires sessions to create a non-sessionful message receiver"
