@@ -12,6 +12,7 @@ from azure.servicebus import ServiceBusSubQueue, TransportType, exceptions
 from azure.servicebus.aio import ServiceBusClient, ServiceBusReceiver, ServiceBusSender
 from azure.servicebus.exceptions import ServiceBusAuthenticationError, ServiceBusAuthorizationError
 
+from bridge.drain.bus.proxy import websocket_proxy
 from bridge.drain.bus.sdk_internals import tolerate_undecodable_messages
 from bridge.drain.domain.settlement import Action, Settlement
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
@@ -43,6 +44,8 @@ class Bus:
         transport = TransportType.AmqpOverWebsocket if settings.websockets else TransportType.Amqp
         tls = tls_context()
         options: dict[str, Any] = {"transport_type": transport, "retry_total": 0, "ssl_context": tls}
+        if settings.websockets:
+            options["http_proxy"] = websocket_proxy(settings.namespace)
         if settings.connection_string:
             text = settings.connection_string.get_secret_value()
             self._client = ServiceBusClient.from_connection_string(text, **options)

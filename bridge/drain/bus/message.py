@@ -45,6 +45,11 @@ def number_of(message: Message) -> int:
     return message.sequence_number or 0
 
 
+def partition_of(message: Message) -> int:
+    """A partitioned entity puts the partition in the top 16 bits of the sequence number. Others give 0."""
+    return number_of(message) >> 48
+
+
 def deliverable(message: Message) -> bool:
     expires = message.expires_at_utc
     return message.state == ServiceBusMessageState.ACTIVE and not (expires and expires <= datetime.now(UTC))

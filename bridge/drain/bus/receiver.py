@@ -1,8 +1,9 @@
 """A receiver that stays connected. One task grants credit, settles, renews locks, peeks and reconnects."""
 
 import asyncio
+import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,11 +14,12 @@ import structlog
 from azure.servicebus import ServiceBusMessageState
 from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.aio import ServiceBusReceiver
-from azure.servicebus.exceptions import MessageLockLostError, MessageNotFoundError
+from azure.servicebus.exceptions import MessageLockLostError, MessageNotFoundError, ServiceBusServerBusyError
 
 from bridge.drain.bus.client import Bus, cancel_all, close_quietly, settle
-from bridge.drain.bus.message import number_of
-from bridge.drain.bus.sdk_internals import AmqpLink, take_expiry
+from bridge.drain.bus.message import number_of, partition_of
+from bridge.drain.bus.sdk_internals import AmqpLink, take_expiry, top_up_reply_credit
+from bridge.drain.bus.throttling import Throttling
 from bridge.drain.domain.lock_renewal import lock_duration, renewal_wait
 from bridge.drain.domain.settlement import Action, Settlement
 
@@ -36,6 +38,7 @@ class _Lock:
     connection: int
     renewed_at: float
     duration: float
+    repeat_at: float = math.inf  # when to repeat a renewal that was throttled
 
 
 @dataclass(slots=True)
@@ -44,6 +47,7 @@ class _QueuedCall:
     answer: asyncio.Future[Any]  # None if it could not be made
     connection: int
     tries: int = 0
+    repeat_after: float | None = None  # seconds, if it has just been throttled
 
 
 class ManagedReceiver:
@@ -61,6 +65,8 @@ class ManagedReceiver:
         self._answered_peek_at = 0.0  # when the latest answered peek was sent
         self._stalled_seconds: float = _STALLED_SECONDS  # longer on a bus that was slow to open
         self._last_received = 0
+        self._peeking_ahead: asyncio.Future[None] | None = None
+        self._throttling = Throttling()
 
     @property
     def quiet_seconds(self) -> float:
@@ -144,12 +150,14 @@ class ManagedReceiver:
             await link.send_completions()
             self._waiting_since = (self._waiting_since or time.monotonic()) if credit else None
             if self._calls:
+                await top_up_reply_credit(receiver)
                 await self._make_calls(receiver, link)
             elif credit == self._credit():
                 await link.listen(0.5)
 
     def _arrived(self, message: Message) -> bool:
         self._heard_at, self._waiting_since = time.monotonic(), None
+        self._throttling.end()
         self.wake()
         if not self._admit(message):
             return False
@@ -160,26 +168,36 @@ class ManagedReceiver:
 
     def _review(self) -> None:
         self._reviewed_at = now = time.monotonic()
-        due = []
-        for message, lock in self._locks.items():
-            if now > lock.renewed_at + renewal_wait(lock.duration, len(self._locks), self._timings):
-                lock.renewed_at = now
-                due.append(message)
-        size = 1 + len(due) // _RENEWALS_AT_ONCE
-        for start in range(0, len(due), size):
-            self._call(partial(self._renew, due[start : start + size]))
+        self._renew_due_locks(now)
         peek_due = now > max(self._peeked_at + self._timings.peek_interval, self._heard_at + 0.4)
         since = self._waiting_since
         gone_quiet = since and self._peeked_at <= since + self._timings.bus_silence < now
-        if peek_due or gone_quiet:
+        if (peek_due or gone_quiet) and (self._peeking_ahead is None or self._peeking_ahead.done()):
             self._peeked_at = now
-            self._call(self._peek_ahead)
+            self._peeking_ahead = self._call(self._peek_ahead)
+
+    def _renew_due_locks(self, now: float) -> None:
+        due = defaultdict(list)  # by partition, because one call cannot span several
+        for message, lock in self._locks.items():
+            wait = renewal_wait(lock.duration, len(self._locks), self._timings)
+            if now > min(lock.renewed_at + wait, lock.repeat_at):
+                lock.renewed_at, lock.repeat_at = now, math.inf
+                due[partition_of(message)].append(message)
+        size = 1 + sum(map(len, due.values())) // _RENEWALS_AT_ONCE
+        for messages in due.values():
+            for start in range(0, len(messages), size):
+                self._call(partial(self._renew, messages[start : start + size]))
 
     async def _renew(self, messages: list[Message], _: ServiceBusReceiver, link: AmqpLink) -> None:
         held = [message for message in messages if message in self._locks and message.lock_token]
         try:
             if held:
                 await link.renew(held)
+                self._throttling.end()
+        except ServiceBusServerBusyError as refusal:  # repeating this very call would add to later renewals
+            repeat_at = time.monotonic() + self._throttling.wait_after(refusal)
+            for lock in filter(None, map(self._locks.get, held)):
+                lock.repeat_at = repeat_at
         except MessageLockLostError:
             if len(held) == 1:
                 self.forget(held[0])
@@ -191,13 +209,17 @@ class ManagedReceiver:
         sent_at = time.monotonic()
         ahead = await receiver.peek_messages(sequence_number=self._last_received + 1)
         self._answered_peek_at = sent_at
+        self._throttling.end()
         self.backlog = any(message.state == ServiceBusMessageState.ACTIVE for message in ahead)
 
     def _call(self, make: _MakeCall, connection: int | None = None) -> asyncio.Future[Any]:
-        connection = connection or self._connection
-        self._calls.append(_QueuedCall(make, asyncio.get_running_loop().create_future(), connection))
+        call = _QueuedCall(make, asyncio.get_running_loop().create_future(), connection or self._connection)
+        self._queue(call)
+        return call.answer
+
+    def _queue(self, call: _QueuedCall) -> None:
+        self._calls.append(call)
         self.wake()
-        return self._calls[-1].answer
 
     async def _make_calls(self, receiver: ServiceBusReceiver, link: AmqpLink) -> None:
         """Makes queued calls together, but only those of one connection: each numbers its deliveries anew."""
@@ -218,12 +240,20 @@ class ManagedReceiver:
         except BaseException:
             await self._put_back(calls, tasks)
             raise
+        for call in calls:
+            if call.repeat_after is not None:  # other calls go on while this one waits
+                asyncio.get_running_loop().call_later(call.repeat_after, self._queue, call)
 
     async def _make(self, call: _QueuedCall, receiver: ServiceBusReceiver, link: AmqpLink) -> None:
+        call.repeat_after = None
         try:
             answer = await call.make(receiver, link)
         except (MessageLockLostError, MessageNotFoundError, ValueError):
             answer = None
+        except ServiceBusServerBusyError as refusal:
+            self._heard_at = time.monotonic()
+            call.repeat_after = self._throttling.wait_after(refusal)
+            return
         self._heard_at = time.monotonic()
         if not call.answer.done():
             call.answer.set_result(answer)

@@ -58,8 +58,12 @@ class AmqpLink:
 
     async def set_credit(self, messages: int) -> None:
         """The broker may send this many more. Zero withdraws what it had."""
-        if self._client._link.current_link_credit != messages:
-            await self._client._link.flow(link_credit=messages)
+        link = self._client._link
+        if link.current_link_credit > messages:
+            # Without `drain` the broker would go on locking messages for the credit that it had before.
+            await link.flow(link_credit=0, drain=True)
+        if link.current_link_credit != messages:
+            await link.flow(link_credit=messages)
 
     async def listen(self, seconds: float) -> None:
         """Reads the socket until the time is up or `interrupt` is called."""
@@ -137,6 +141,15 @@ def stop_keep_alive(receiver: ServiceBusReceiver) -> None:
     client = cast(Any, receiver._handler)
     client._keep_alive_thread.cancel()
     client._keep_alive_thread = None
+
+
+async def top_up_reply_credit(receiver: ServiceBusReceiver) -> None:
+    """The SDK grants credit for management replies only once. When that is spent, every such call hangs."""
+    client = cast(Any, receiver._handler)
+    for operation in list(client._mgmt_links.values()) if client else ():
+        replies = operation._mgmt_link._response_link
+        if replies.current_link_credit < replies.link_credit / 2:
+            await replies.flow()
 
 
 def take_expiry(locked: ServiceBusReceivedMessage | ServiceBusSession) -> datetime | None:

@@ -13,7 +13,8 @@ from azure.servicebus.exceptions import ServiceBusError
 from bridge.drain.bus.client import settle
 from bridge.drain.bus.message import deliverable
 from bridge.drain.bus.peek import peek_pages, peek_with
-from bridge.drain.bus.sdk_internals import take_expiry
+from bridge.drain.bus.sdk_internals import take_expiry, top_up_reply_credit
+from bridge.drain.bus.throttling import repeat_if_throttled
 from bridge.drain.domain.lock_renewal import lock_duration, renewal_wait
 from bridge.drain.domain.settlement import Action, Settlement
 from bridge.drain.domain.timings import Timings
@@ -36,9 +37,7 @@ class Session:
     async def settle(self, message: Message, how: Settlement) -> bool:
         if how.action is Action.RELEASE:  # closing the session does that
             return True
-        began = time.monotonic()
-        await asyncio.wait_for(settle(self._receiver, message, how), _CALL_SECONDS)
-        self._wait = self._timings.session_linger + 2 * (time.monotonic() - began)
+        await repeat_if_throttled(lambda: self._settle_once(message, how))
         return True
 
     async def peek_first(self) -> Message | None:
@@ -53,5 +52,11 @@ class Session:
         while True:
             await asyncio.sleep(renewal_wait(self._lock_duration, sessions_held(), self._timings))
             with contextlib.suppress(ServiceBusError):
-                await self._receiver.session.renew_lock()
-            take_expiry(self._receiver.session)
+                await repeat_if_throttled(self._receiver.session.renew_lock)
+                take_expiry(self._receiver.session)
+                await top_up_reply_credit(self._receiver)
+
+    async def _settle_once(self, message: Message, how: Settlement) -> None:
+        began = time.monotonic()
+        await asyncio.wait_for(settle(self._receiver, message, how), _CALL_SECONDS)
+        self._wait = self._timings.session_linger + 2 * (time.monotonic() - began)

@@ -1,0 +1,131 @@
+"""The bridge on a bus that throttles, has partitions and enforces credit."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+from azure.servicebus._pyamqp.aio import _link_async
+from structlog.testing import capture_logs
+
+from bridge.drain.bus import peek, throttling
+from bridge.drain.bus.client import Bus, cancel_all
+from bridge.drain.bus.receiver import ManagedReceiver
+from tests.support.bridge import message
+from tests.support.waiting import PATIENCE, until
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    monkeypatch.setattr(throttling, "_WAIT_SECONDS", 0.02)
+
+
+class Holder:
+    """Receives up to `wanted` messages, and keeps them locked."""
+
+    def __init__(self, bus, wanted):
+        self.bus, self.wanted, self.held = bus, wanted, []
+        self.receiver = ManagedReceiver(bus, lambda: self.wanted - len(self.held), self._admit)
+
+    def _admit(self, received):
+        self.held.append(received)
+        return True
+
+    async def round_trip(self):
+        return await asyncio.wait_for(self.receiver.peek(1, 1), PATIENCE)
+
+
+@asynccontextmanager
+async def holding(bridge, wanted):
+    async with Bus(bridge.load(), bridge.timings) as bus:
+        holder = Holder(bus, wanted)
+        task = asyncio.create_task(holder.receiver.run())
+        try:
+            await holder.round_trip()
+            yield holder
+        finally:
+            await cancel_all([task])
+
+
+async def eventually(condition):
+    await asyncio.to_thread(until, condition)
+
+
+def lock_ends(bus):
+    locks = bus.local._namespace.entity("requests")._locks
+    return bus.local._call(lambda: [lock.until for lock in locks.values()])
+
+
+@pytest.mark.parametrize("lowered_to", [0, 2])
+async def test_lowered_credit_locks_no_message_unseen(bridge, bus, lowered_to):
+    async with holding(bridge, 5) as holder:
+        holder.wanted = lowered_to
+        await holder.round_trip()
+        bus.send(*range(5))
+        await holder.round_trip()
+        assert bus.counts().locked == len(holder.held) == lowered_to
+
+
+async def test_management_calls_outlast_the_credit_that_the_sdk_grants(bridge, bus, monkeypatch):
+    monkeypatch.setattr(_link_async, "DEFAULT_LINK_CREDIT", 8)
+    bus.send(1)
+    async with holding(bridge, 0) as holder:
+        other = peek.peek_with(holder.bus.receiver(), PATIENCE)
+        for _ in range(20):
+            assert await holder.round_trip()
+            assert await other(1, 1)
+        assert holder.bus.total_failures == 0
+
+
+async def test_locks_of_several_partitions_are_renewed_though_throttled(bridge, start_bus):
+    bridge.scale(1 / 20, "usual_renewal")
+    bus = bridge.use(start_bus(partitions=4))
+    bus.send(*range(64))
+    bus.throttle_next(5, "renew")
+    async with holding(bridge, 64) as holder:
+        await eventually(lambda: len(holder.held) == 64)
+        granted = max(lock_ends(bus))
+        await eventually(lambda: min(lock_ends(bus)) > granted)
+        assert (holder.bus.total_failures, bus.throttled_calls, bus.counts().deliveries) == (0, 5, 64)
+
+
+@pytest.mark.parametrize("with_sessions", [False, True])
+@pytest.mark.parametrize("status", [202, 422])
+def test_throttled_settlements_are_repeated(bridge, start_bus, target, with_sessions, status):
+    bus = bridge.use(start_bus(session_queues=["requests"] * with_sessions))
+    target.always(status)
+    bus.send(*(message(n, session_id="s") for n in range(3)))
+    bus.throttle_next(10, "settle")
+    replica = bridge.start(SERVICEBUS_SESSIONS=with_sessions)
+    until(lambda: bus.counts().active == 0, bus.counts)
+    assert (bus.counts().deliveries, bus.throttled_calls, replica.route.bus.total_failures) == (3, 10, 0)
+    assert bus.counts().dead_lettered == (3 if status == 422 else 0)
+
+
+async def test_throttled_peeks_are_repeated(bridge, bus):
+    bus.send(1)
+    async with holding(bridge, 0) as holder:
+        for peek_at in (holder.receiver.peek, peek.peek_with(holder.bus.receiver(), PATIENCE)):
+            bus.throttle_next(3, "peek")
+            assert len(await peek_at(1, 1)) == 1
+        assert (bus.throttled_calls, holder.bus.total_failures) == (6, 0)
+
+
+async def test_throttling_that_never_ends_is_reported(bridge, bus, monkeypatch):
+    monkeypatch.setattr(throttling, "_PATIENCE_SECONDS", 0.05)
+    bridge.scale(1 / 20, "bus_silence", "peek_interval")
+    async with holding(bridge, 1) as holder:
+        bus.throttle_next(10_000, "peek")
+        await eventually(lambda: "throttled" in str(holder.bus.error))
+
+
+@pytest.mark.parametrize(("partitions", "events"), [(1, []), (3, ["peek_partial"])])
+async def test_paging_says_when_it_may_be_partial(bridge, start_bus, partitions, events):
+    peek._warn_once_of_partitions.cache_clear()
+    bridge.use(start_bus(partitions=partitions)).send(*range(6))
+    async with Bus(bridge.load()) as bus:
+        with capture_logs() as logs:
+            pages = peek.peek_pages(peek.peek_with(bus.receiver(), PATIENCE), 1, first=1, largest=1)
+            assert [page async for page in pages]
+    assert [entry["event"] for entry in logs] == events
