@@ -9,7 +9,9 @@ def bury(bus, reason, *messages, description="because", entity="requests"):
     def move():
         queue = bus.local._namespace.entity(entity)
         while lock := queue.take(None, delete=False):
-            queue.dead_letter(lock.token, reason, description)
+            queue.dead_letter(
+                lock.token, {"DeadLetterReason": reason, "DeadLetterErrorDescription": description}
+            )
 
     bus.local._call(move)
 
