@@ -103,6 +103,15 @@ def test_throttled_settlements_are_repeated(bridge, start_bus, target, with_sess
     assert bus.counts().dead_lettered == (3 if status == 422 else 0)
 
 
+def test_a_partitioned_queue_drains_on_one_connection_though_throttled(bridge, start_bus, target):
+    bus = bridge.use(start_bus(throttle_every=7, partitions=4))
+    bus.send(*map(message, range(200)))
+    replica = bridge.start()
+    until(lambda: bus.counts().completed == 200, bus.counts)
+    assert (bus.counts().deliveries, len(target.jobs), replica.route.bus.total_failures) == (200, 200, 0)
+    assert bus.throttled_calls > 20
+
+
 async def test_throttled_peeks_are_repeated(bridge, bus):
     bus.send(1)
     async with holding(bridge, 0) as holder:
