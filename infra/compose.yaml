@@ -26,6 +26,13 @@ services:
       BRIDGE_TARGET_URL: http://queue:8080/v1/jobs
       BRIDGE_TARGET_BULK_URL: http://queue:8080/v1/jobs/bulk
       BRIDGE_TARGET_TOKEN: ${SUBMIT_TOKEN:?run infra/new-secrets}
+      BRIDGE_ROUTES_FILE: ${ROUTES:+/etc/sbridge/routes.toml}
+    volumes:
+      - type: bind
+        source: ${ROUTES:-/dev/null}
+        target: /etc/sbridge/routes.toml
+        read_only: true
+        bind: { create_host_path: false } # or a mistyped path would become an empty folder
     ports: ["127.0.0.1:9090:9090"]
     depends_on:
       # The emulator has no health check; the bridge keeps trying until it answers.

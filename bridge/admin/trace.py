@@ -11,7 +11,7 @@ from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused
 from bridge.admin.event_reports import EventRecord, read_events
 from bridge.admin.message_summary import MessageSummary, id_variants
 from bridge.admin.peeking import SESSIONS_HIDE, Peeker
-from bridge.admin.target_queries import TargetJobStatus, read_job
+from bridge.admin.target_queries import TargetJobStatus, header_fields_of, read_job
 from bridge.admin.time_formats import utc_datetime
 from bridge.drain.bus.client import Bus
 from bridge.drain.domain.correlation import CorrelationState
@@ -65,6 +65,7 @@ class Trace:
 async def trace(settings: BridgeSettings, wanted: str) -> Trace:
     """Returns every request that has `wanted` as its correlation id, message id or job id."""
     result = Trace(wanted)
+    jobs: dict[str, dict[str, str]] = {}  # the header fields of each job, by its id
     try:
         async with existing_ledger(settings) as ledger:
             if not (await read_bridge_state(ledger)).known:
@@ -72,12 +73,12 @@ async def trace(settings: BridgeSettings, wanted: str) -> Trace:
             if ledger:
                 await _read_ledger(result, ledger)
                 result.events = await ledger.read(lambda connection: _events(connection, result, ledger))
+                jobs = await ledger.read(lambda connection: _jobs(connection, result))
     except BridgeError as error:
         result.errors.append(f"BRIDGE_DATABASE_URL: {error}")
-    job_ids = list({request.job_id for request in result.requests if request.job_id})
-    jobs = await asyncio.gather(*(read_job(settings, job_id) for job_id in job_ids))
+    statuses = await asyncio.gather(*(read_job(settings, job_id, fields) for job_id, fields in jobs.items()))
     for request in result.requests:
-        request.job = jobs[job_ids.index(request.job_id)] if request.job_id else None
+        request.job = dict(zip(jobs, statuses, strict=True)).get(request.job_id or "")
     outcomes = {step.outcome for request in result.requests for step in request.steps}
     if not outcomes or outcomes - {Outcome.ACCEPTED, Outcome.DUPLICATE}:
         async with Bus(settings) as bus:
@@ -96,6 +97,10 @@ async def _read_ledger(result: Trace, ledger: Ledger) -> None:
     result.requests = requests[:_MOST_SHOWN]
     if len(requests) > _MOST_SHOWN:
         result.notes.append(f"only {_MOST_SHOWN} of the requests that match are shown")
+
+
+def _jobs(connection: Connection, result: Trace) -> dict[str, dict[str, str]]:
+    return {each.job_id: header_fields_of(connection, each.id) for each in result.requests if each.job_id}
 
 
 def _events(connection: Connection, result: Trace, ledger: Ledger) -> list[EventRecord]:

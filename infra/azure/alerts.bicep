@@ -1,8 +1,9 @@
-metadata description = 'Alerts on the request queue. Service Bus measures it, so they fire even with the bridge down.'
+metadata description = 'Alerts on the drained entities. Service Bus measures them, so they fire even with the bridge down.'
 
 param name string
 param namespaceId string
-param requestQueue string
+@description('Queues and topics. Service Bus has no such metric for one subscription.')
+param entityNames string[]
 param email string
 param backlogThreshold int
 
@@ -52,7 +53,7 @@ resource alerts 'Microsoft.Insights/metricAlerts@2018-03-01' = [
             criterionType: 'StaticThresholdCriterion'
             metricNamespace: 'Microsoft.ServiceBus/namespaces'
             metricName: rule.metric
-            dimensions: [{ name: 'EntityName', operator: 'Include', values: [requestQueue] }]
+            dimensions: [{ name: 'EntityName', operator: 'Include', values: entityNames }]
             // Above the threshold for the whole window, so a spike or `sbridge burst` wakes nobody.
             timeAggregation: 'Minimum'
             operator: 'GreaterThan'

@@ -17,6 +17,10 @@ param settings object
 @secure()
 param secrets object
 
+@description('The text of a routes file, to mount and to name in BRIDGE_ROUTES_FILE.')
+@secure()
+param routes string = ''
+
 @description('With the lifecycle None the platform can use an identity, and the container cannot.')
 param identities { identity: string, lifecycle: 'Main' | 'None' }[] = []
 
@@ -27,6 +31,12 @@ param probes array = []
 param scale object
 
 var allIdentities = concat(identities, [{ identity: platform.pullerId, lifecycle: 'None' }])
+
+var hasRoutes = !empty(routes)
+var routesFolder = '/etc/sbridge'
+// A changed secret restarts nothing, so the file's digest is in its name, which makes a new revision.
+var routesFile = 'routes-${uniqueString(routes)}.toml'
+var allSettings = { ...settings, ...(hasRoutes ? { BRIDGE_ROUTES_FILE: '${routesFolder}/${routesFile}' } : {}) }
 
 func secretName(variable string) string => toLower(replace(variable, '_', '-'))
 
@@ -45,7 +55,10 @@ resource app 'Microsoft.App/containerApps@2024-02-02-preview' = {
       activeRevisionsMode: 'Single'
       identitySettings: allIdentities
       registries: [{ server: platform.registry, identity: platform.pullerId }]
-      secrets: map(items(secrets), secret => { name: secretName(secret.key), value: secret.value })
+      secrets: concat(
+        map(items(secrets), secret => { name: secretName(secret.key), value: secret.value }),
+        hasRoutes ? [{ name: 'routes-file', value: routes }] : []
+      )
       ingress: internalPort == null ? null : { external: false, allowInsecure: false, targetPort: internalPort }
     }
     template: {
@@ -57,15 +70,19 @@ resource app 'Microsoft.App/containerApps@2024-02-02-preview' = {
           args: arguments
           env: concat(
             map(
-              filter(items(settings), setting => !empty(setting.value)),
+              filter(items(allSettings), setting => !empty(setting.value)),
               setting => { name: setting.key, value: setting.value }
             ),
             map(items(secrets), secret => { name: secret.key, secretRef: secretName(secret.key) })
           )
           resources: { cpu: 1, memory: '2Gi' }
           probes: probes
+          volumeMounts: hasRoutes ? [{ volumeName: 'routes', mountPath: routesFolder }] : []
         }
       ]
+      volumes: hasRoutes
+        ? [{ name: 'routes', storageType: 'Secret', secrets: [{ secretRef: 'routes-file', path: routesFile }] }]
+        : []
       scale: scale
     }
   }

@@ -1,5 +1,6 @@
 metadata description = 'The bridge, the queue service and workers on Container Apps. See docs/deployment.md.'
 
+import { entity } from 'bus.bicep'
 import { serverSku } from 'database.bicep'
 
 @description('Starts the name of every resource: lower-case letters, digits and hyphens.')
@@ -25,19 +26,34 @@ param jobSettings object = {}
 @description('Further settings of the bridge, by name, such as BRIDGE_BODY_PATH. Values are strings, and not secret.')
 param bridgeSettings object = {}
 
+@description('Secret environment variables of the bridge, by name, such as those that the routes file uses.')
+@secure()
+param bridgeSecrets object = {}
+
+@description('The text of a routes file, as loadTextContent gives it. List its entities in `entities`.')
+@secure()
+param routes string = ''
+
+@description('A namespace in this Azure subscription to use, whose entities exist already. Without it, one is created.')
+param existingNamespace { name: string, resourceGroup: string }?
+
 @description('The Service Bus queue that producers send to.')
 param requestQueue string = 'requests'
 
 @description('Whether that queue uses message sessions. Service Bus cannot change this later.')
 param sessions bool = false
 
-@description('The topic to create for events. Empty turns events off.')
+@description('What the bridge drains, in place of `requestQueue`. Without `routes`, give exactly one.')
+@minLength(1)
+param entities entity[] = [{ queue: requestQueue, sessions: sessions }]
+
+@description('The topic for events. Empty turns events off.')
 param responseTopic string = ''
 
 @description('Its subscriptions, one for each listener.')
 param responseSubscriptions string[] = ['all']
 
-@description('Lets the bridge send to the request queue, for `sbridge burst` and `sbridge send` in its container.')
+@description('Lets the bridge send to the entities that it drains, for `sbridge burst` and `sbridge send` in its container.')
 param allowBurst bool = false
 
 @description('The cap on scaling. A paused bridge still has a backlog, and so runs this many replicas.')
@@ -87,6 +103,21 @@ var queueUrl = 'https://${queue.outputs.host}'
 var queuePort = 8080
 var metricsPort = 9090
 
+var namespaceName = existingNamespace.?name ?? uniqueName
+var queues = filter(entities, each => each.?queue != null)
+var subscriptions = filter(entities, each => each.?queue == null)
+var scales = maxBridgeReplicas > 1
+var onlyEntity = {
+  SERVICEBUS_REQUEST_QUEUE: entities[0].?queue ?? ''
+  SERVICEBUS_TOPIC: entities[0].?topic ?? ''
+  SERVICEBUS_SUBSCRIPTION: entities[0].?subscription ?? ''
+  SERVICEBUS_SESSIONS: (entities[0].?sessions ?? false) ? 'true' : 'false'
+}
+var backlogs = concat(
+  map(queues, each => { queueName: each.queue! }),
+  map(subscriptions, each => { topicName: each.topic!, subscriptionName: each.subscription! })
+)
+
 module platform 'platform.bicep' = {
   name: '${name}-platform'
   params: { name: name, location: location, registryName: registryName }
@@ -104,26 +135,40 @@ module database 'database.bicep' = {
   }
 }
 
-module bus 'bus.bicep' = {
+module bus 'bus.bicep' = if (existingNamespace == null) {
   name: '${name}-bus'
   params: {
-    name: name
-    namespaceName: uniqueName
+    namespaceName: namespaceName
     location: location
-    requestQueue: requestQueue
-    sessions: sessions
+    queues: queues
+    subscriptions: subscriptions
     responseTopic: responseTopic
     responseSubscriptions: responseSubscriptions
-    allowBurst: allowBurst
   }
+}
+
+module access 'access.bicep' = {
+  name: '${name}-access'
+  params: {
+    name: name
+    location: location
+    namespaceName: namespaceName
+    namespaceGroup: existingNamespace.?resourceGroup ?? resourceGroup().name
+    queues: queues
+    subscriptions: subscriptions
+    responseTopic: responseTopic
+    allowBurst: allowBurst
+    scales: scales
+  }
+  dependsOn: [bus]
 }
 
 module alerts 'alerts.bicep' = {
   name: '${name}-alerts'
   params: {
     name: name
-    namespaceId: bus.outputs.namespaceId
-    requestQueue: requestQueue
+    namespaceId: access.outputs.namespaceId
+    entityNames: union(map(entities, each => each.?queue ?? each.topic!), [])
     email: alertEmail
     backlogThreshold: backlogThreshold
   }
@@ -179,15 +224,15 @@ module bridge 'app.bicep' = {
     platform: platform.outputs.apps
     image: image
     arguments: ['run']
+    routes: routes
     identities: [
-      { identity: bus.outputs.bridgeIdentityId, lifecycle: 'Main' }
-      { identity: bus.outputs.scalerIdentityId, lifecycle: 'None' }
+      { identity: access.outputs.bridgeIdentityId, lifecycle: 'Main' }
+      { identity: access.outputs.scalerIdentityId, lifecycle: 'None' }
     ]
     settings: {
-      AZURE_CLIENT_ID: bus.outputs.bridgeClientId
-      SERVICEBUS_NAMESPACE_FQDN: bus.outputs.host
-      SERVICEBUS_REQUEST_QUEUE: requestQueue
-      SERVICEBUS_SESSIONS: sessions ? 'true' : 'false'
+      AZURE_CLIENT_ID: access.outputs.bridgeClientId
+      SERVICEBUS_NAMESPACE_FQDN: access.outputs.host
+      ...(empty(routes) ? onlyEntity : {})
       SERVICEBUS_RESPONSE_TOPIC: responseTopic
       SERVICEBUS_DRAIN_CATCH_UP: 'true'
       BRIDGE_TARGET_URL: '${queueUrl}/v1/jobs'
@@ -198,6 +243,7 @@ module bridge 'app.bicep' = {
     secrets: {
       BRIDGE_DATABASE_URL: databaseUrl
       BRIDGE_TARGET_TOKEN: submitToken
+      ...bridgeSecrets
     }
     probes: [
       { type: 'Startup', httpGet: { port: metricsPort, path: '/healthz' }, periodSeconds: 10, failureThreshold: 10 }
@@ -207,20 +253,19 @@ module bridge 'app.bicep' = {
       // Never zero: events are published, and job endings polled, only by a live replica.
       minReplicas: 1
       maxReplicas: maxBridgeReplicas
-      rules: [
-        {
-          name: 'backlog'
-          custom: {
-            type: 'azure-servicebus'
-            identity: bus.outputs.scalerIdentityId
-            metadata: { namespace: uniqueName, queueName: requestQueue, messageCount: '1000' }
-          }
+      rules: map(range(0, scales ? length(backlogs) : 0), i => {
+        name: 'backlog-${i}'
+        custom: {
+          type: 'azure-servicebus'
+          identity: access.outputs.scalerIdentityId
+          metadata: { namespace: namespaceName, messageCount: '1000', ...backlogs[i] }
         }
-      ]
+      })
     }
   }
 }
 
-output serviceBusHost string = bus.outputs.host
-output requestQueueId string = bus.outputs.requestQueueId
+output serviceBusHost string = access.outputs.host
+output namespaceId string = access.outputs.namespaceId
+output requestQueueId string = empty(queues) ? '' : '${access.outputs.namespaceId}/queues/${queues[0].queue!}'
 output queueUrl string = queueUrl

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 from dataclasses import dataclass, field
 
 import pytest
@@ -26,6 +27,7 @@ class Call:
     path: str
     headers: dict
     content: bytes
+    at: float = field(default_factory=time.monotonic)
 
     @property
     def body(self):

@@ -45,6 +45,7 @@ class Gate:
         self.state, self.clock = GateState.OPEN, clock
         self.shut_reason: str | None = None
         self._timings, self._on_update = timings, on_update
+        self.turn_wait = 0.0  # how long a rate limit can delay the POST that follows a failure
         self._unanswered: dict[str, float] = {}  # when each POST under way started
         self.shut_at = self._proof_at = self._failed_at = self._retry_at = -math.inf
         self._failure, self._failures_left = "", _FAILURES_TO_SHUT
@@ -67,9 +68,13 @@ class Gate:
 
     def may_yet_prove(self, failed_at: float) -> bool:
         """There is no proof since `failed_at`, but a later POST is under way or may be about to start."""
-        between_posts = self.clock() < self._failed_at + self._timings.next_post
+        between_posts = self.clock() < self._failed_at + self._timings.next_post + self.turn_wait
         later_post = any(started >= failed_at for started in self._unanswered.values())
         return not self.proven_since(failed_at) and (between_posts or later_post)
+
+    def post_queued(self, key: str) -> None:
+        """The POST waits for a slot or a turn. It is not slow, and it will start after any failure so far."""
+        self._unanswered[key] = math.inf
 
     def post_started(self, key: str) -> None:
         self._unanswered[key] = self.clock()

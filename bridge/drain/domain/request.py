@@ -3,6 +3,8 @@
 import hashlib
 from dataclasses import dataclass, field
 
+import orjson
+
 # Body fields that stand in for headers when many requests share a POST.
 BULK_FIELDS = frozenset({"idempotency_key", "job_order", "correlation_id"})
 
@@ -30,6 +32,15 @@ class Request:
     def order(self) -> str:
         """The enqueue time and sequence number, which identify the message and sort it among others."""
         return f"{self.enqueued_ms}-{self.sequence_number}"
+
+
+def pack_fields(header_fields: dict[str, str]) -> str | None:
+    """The form in which the ledger keeps them. It never keeps a filled header, which may hold a secret."""
+    return orjson.dumps(header_fields, option=orjson.OPT_SORT_KEYS).decode() if header_fields else None
+
+
+def unpack_fields(packed: str | None) -> dict[str, str]:
+    return orjson.loads(packed) if packed else {}
 
 
 def key_of(*parts: str) -> str:

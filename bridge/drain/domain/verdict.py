@@ -68,7 +68,7 @@ class Verdict:
     description: str = field(default="", repr=False)  # may be the target's words, which may quote the body
     status: int | None = None
     job_id: str | None = None
-    status_url: str | None = None
+    status_urls: tuple[str, ...] = ()  # the answer's `status_url`, then its `Location`
     unknown: bool = False  # the target may have made a job
     past: EarlierPosts = EarlierPosts()
     retry_after: float | None = None
@@ -111,7 +111,7 @@ def judge(reply: Reply, past: EarlierPosts, hold_statuses: Collection[int]) -> V
     if status is None:
         return Verdict(Outcome.FAILED, reply.error, unknown=unknown or reply.sent, past=past)
     if reply.succeeded:
-        return _accepted(status, reply.content)
+        return _accepted(status, reply)
     denied_often = status in DENIALS and past.denials + 1 >= _DENIALS_TO_REJECT
     # A twin may differ in an ignored field, and a target that has its key then answers 422.
     key_in_use = status == 409 or (status == 422 and past.by_twin)
@@ -123,12 +123,13 @@ def judge(reply: Reply, past: EarlierPosts, hold_statuses: Collection[int]) -> V
     return replace(failed, retry_after=reply.retry_after)
 
 
-def _accepted(status: int, content: bytes) -> Verdict:
-    fields = json_object(content)
-    job_id, url = fields.get("job_id") or fields.get("id"), fields.get("status_url")
+def _accepted(status: int, reply: Reply) -> Verdict:
+    fields = json_object(reply.content)
+    job_id = fields.get("job_id") or fields.get("id")
     job_id = shown(str(job_id)) if isinstance(job_id, str | int) else None
-    url = url if isinstance(url, str) and url.isprintable() and 0 < len(url) <= 2048 else None
-    return Verdict(Outcome.ACCEPTED, status=status, job_id=job_id, status_url=url)
+    given = (fields.get("status_url"), reply.headers.get("Location"))
+    urls = tuple(url for url in given if isinstance(url, str) and url.isprintable() and 0 < len(url) <= 2048)
+    return Verdict(Outcome.ACCEPTED, status=status, job_id=job_id, status_urls=urls)
 
 
 def _own_words(status: int, content: bytes) -> str:

@@ -28,7 +28,7 @@ _failed = partial(Ending, EventStatus.FAILED)
 NOT_FOUND = _failed("JobNotFound", "the target does not know the job, which may have run")
 TOO_OLD = _failed("JobTimedOut", "no ending was seen within BRIDGE_JOB_MAX_AGE_SECONDS; the job may yet run")
 NO_STATUS_URL = _failed(
-    "NoStatusUrl", "the target gave no status_url on its own origin; the job may have run"
+    "NoStatusUrl", "the target gave no status_url or Location on its own origin; the job may have run"
 )
 
 

@@ -5,7 +5,7 @@ import math
 import posixpath
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from enum import Enum, auto
 from typing import Any
 
@@ -47,16 +47,20 @@ class JobLookup:
     def goes_in_bulk(self, watch: Watch) -> bool:
         return bool(self.bulk_path and watch.path == f"{posixpath.dirname(self.bulk_path)}/{watch.job_id}")
 
-    async def one(self, path: str) -> Answer:
-        reply = await self._call("GET", path)
+    async def one(self, path: str, fields: Mapping[str, str]) -> Answer:
+        reply = await self._call("GET", path, fields)
         if not reply.succeeded:
             return NoEnding.MISSING if reply.status in (404, 410) else NoEnding.SILENT
-        if link := _STATUSES_LINK.search(reply.headers.get("Link", "")):
+        links = ", ".join(value for name, value in reply.headers.items() if name.lower() == "link")
+        # The bulk call is a POST, so under a rate limit it would take turns from the jobs.
+        if (link := _STATUSES_LINK.search(links)) and not self._target.rate_limit.is_set:
             self.bulk_path = path_at(self._target.url, link[1])
         return self._answer(json_object(reply.content))
 
-    async def many(self, path: str, job_ids: Collection[str | None]) -> dict[str | None, Answer]:
-        reply = await self._call("POST", path, orjson.dumps({"job_ids": list(job_ids)}))
+    async def many(
+        self, path: str, job_ids: Collection[str | None], fields: Mapping[str, str]
+    ) -> dict[str | None, Answer]:
+        reply = await self._call("POST", path, fields, orjson.dumps({"job_ids": list(job_ids)}))
         jobs = field_at(json_object(reply.content), "jobs") if reply.succeeded else None
         if not isinstance(jobs, list):
             self.bulk_path = None  # until it is offered again
@@ -67,14 +71,15 @@ class JobLookup:
     def _answer(self, job: Any) -> Answer:
         return ending_of(job, self._settings) or NoEnding.OPEN
 
-    async def _call(self, method: str, path: str, content: bytes = b"") -> Reply:
+    async def _call(self, method: str, path: str, fields: Mapping[str, str], content: bytes = b"") -> Reply:
         if self.paused:
             return Reply(None)
         # Only a path is ever kept, so the token cannot leave the target's origin.
         url = self._target.url.copy_with(raw_path=path.encode())
+        headers = self._target.headers_for(fields)
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                reply = await self._target.call(method, url, content, longest_reply=_LONGEST_REPLY)
+                reply = await self._target.call(method, url, content, headers, longest_reply=_LONGEST_REPLY)
         except TimeoutError:
             return Reply(None)
         if reply.retry_after and reply.status in (429, 503):

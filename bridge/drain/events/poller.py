@@ -8,6 +8,7 @@ from collections import defaultdict
 import structlog
 
 from bridge.db.database import DatabaseUnavailable
+from bridge.drain.domain.request import unpack_fields
 from bridge.drain.events import watches
 from bridge.drain.events.endings import NO_STATUS_URL, NOT_FOUND, TOO_OLD, Ending
 from bridge.drain.events.lookup import Answer, JobLookup, NoEnding
@@ -66,15 +67,16 @@ class Poller:
             due = await watches.take_due(self._ledger, most, self._max_age, young=lane.young)
         except DatabaseUnavailable:
             return False
-        calls: defaultdict[str | None, list[Watch]] = defaultdict(list)  # coalesced requests share a job
+        # Coalesced requests share a job, and watches share a call only if their headers agree.
+        calls: defaultdict[tuple[str | None, str | None], list[Watch]] = defaultdict(list)
         for watch in due:
             if watch.key not in lane.unanswered:
                 lane.unanswered.add(watch.key)
                 path = self._lookup.bulk_path if self._lookup.goes_in_bulk(watch) else watch.path
-                calls[path].append(watch)
+                calls[path, watch.header_fields].append(watch)
         if not calls:
             return False
-        polls = [self._tasks.create_task(self._poll(lane, path, each)) for path, each in calls.items()]
+        polls = [self._tasks.create_task(self._poll(lane, path, each)) for (path, _), each in calls.items()]
         done, _ = await asyncio.wait(polls, timeout=_ROUND_SECONDS)
         return len(due) == most and sum(poll.result() for poll in done) > most / 10
 
@@ -95,10 +97,11 @@ class Poller:
     async def _ask(self, path: str | None, polled: list[Watch]) -> list[Answer]:
         if path is None:
             return [NO_STATUS_URL] * len(polled)
+        fields = unpack_fields(polled[0].header_fields)
         if path == polled[0].path:
-            answers = [await self._lookup.one(path)] * len(polled)
+            answers = [await self._lookup.one(path, fields)] * len(polled)
         else:
-            by_job = await self._lookup.many(path, {watch.job_id for watch in polled})
+            by_job = await self._lookup.many(path, {watch.job_id for watch in polled}, fields)
             answers = [by_job[watch.job_id] for watch in polled]
         if answers[0] not in (NoEnding.MISSING, NoEnding.SILENT):
             self._answered_at = self._ledger.now()

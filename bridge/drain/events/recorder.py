@@ -8,7 +8,7 @@ import httpx
 import structlog
 from sqlalchemy import Connection
 
-from bridge.drain.domain.request import Request
+from bridge.drain.domain.request import Request, pack_fields
 from bridge.drain.domain.verdict import Outcome, Verdict
 from bridge.drain.events import outbox, watches
 from bridge.drain.events.endings import Ending, path_at
@@ -22,7 +22,7 @@ from bridge.drain.settings import BridgeSettings
 log = structlog.get_logger()
 
 _WARNING_SECONDS = 300
-_FIX = "have the target answer with a status_url on its own origin, or set BRIDGE_JOB_MAX_AGE_SECONDS=0"
+_FIX = "have the target give a status_url or Location on its own origin, or set BRIDGE_JOB_MAX_AGE_SECONDS=0"
 
 
 class EventRecorder:
@@ -48,8 +48,8 @@ class EventRecorder:
         events = [event_for(r, verdict, now, latest.get(r.id), r.id in in_use) for r, verdict in judged]
         outbox.add(connection, self.ledger, events)
         accepted = [
-            (event, self._path_of(verdict))
-            for event, (_, verdict) in zip(events, judged, strict=True)
+            (event, self._path_of(verdict), pack_fields(request.header_fields))
+            for event, (request, verdict) in zip(events, judged, strict=True)
             if verdict.outcome is Outcome.ACCEPTED and self._max_age
         ]
         if accepted:
@@ -63,7 +63,7 @@ class EventRecorder:
         return [None] * len(ended)
 
     def _path_of(self, verdict: Verdict) -> str | None:
-        path = path_at(self._target, verdict.status_url)
+        path = next(filter(None, (path_at(self._target, url) for url in verdict.status_urls)), None)
         if path is None and self.ledger.now() > self._warned_at + _WARNING_SECONDS:
             self._warned_at = self.ledger.now()
             log.warning("no_status_url", job_id=verdict.job_id, fix=_FIX)

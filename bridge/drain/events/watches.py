@@ -25,6 +25,7 @@ class Watch(NamedTuple):
     correlation: str
     job_id: str | None
     path: str | None
+    header_fields: str | None  # packed
     accepted_at: float
     polled_at: float
     misses: int  # polls in a row at which the target, while it worked, did not know the job
@@ -38,14 +39,20 @@ def next_poll(accepted_at: float, now: float, max_age: float) -> float:
 
 
 def begin(
-    connection: Connection, ledger: Ledger, accepted: Sequence[tuple[Event, str | None]], max_age: float
+    connection: Connection,
+    ledger: Ledger,
+    accepted: Sequence[tuple[Event, str | None, str | None]],
+    max_age: float,
 ) -> None:
-    """Takes `accepted` events, each with the path at which to poll its job."""
+    """Takes `accepted` events, each with the path at which to poll its job, and its packed header fields."""
 
     def first_poll(at: float, path: str | None) -> float:
         return next_poll(at, at, max_age) if path else at + max_age
 
-    rows = [(e.key, e.id, e.correlation, e.job_id, path, first_poll(e.at, path)) for e, path in accepted]
+    rows = [
+        (e.key, e.id, e.correlation, e.job_id, path, fields, first_poll(e.at, path))
+        for e, path, fields in accepted
+    ]
     execute_with_rows(connection, _BEGIN, _BEGIN_COLUMNS, rows, {"scope": ledger.scope, "now": ledger.now()})
 
 
@@ -87,10 +94,12 @@ async def set_misses(ledger: Ledger, watch: Watch, misses: int) -> None:
 
 
 _WATCHES = select(*(watches.c[name] for name in Watch._fields)).with_for_update(skip_locked=True)
-_BEGIN_COLUMNS = "key text, id text, correlation text, job_id text, path text, due_at float"
+_BEGIN_COLUMNS = (
+    "key text, id text, correlation text, job_id text, path text, header_fields text, due_at float"
+)
 _BEGIN = f"""
     INSERT INTO {watches.name}
-        (key, id, correlation, job_id, path, due_at, scope, accepted_at, polled_at, misses)
+        (key, id, correlation, job_id, path, header_fields, due_at, scope, accepted_at, polled_at, misses)
     SELECT given.*, :scope, :now, :now, 0 FROM {{given}} WHERE true ON CONFLICT (key) DO NOTHING"""
 _POSTPONE = f"""
     UPDATE {watches.name} AS watch SET due_at = given.due_at, polled_at = :now

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from sqlalchemy import Connection, exists, select, update
 
 from bridge.drain.domain.correlation import CorrelationRow, CorrelationState, known_verdict
-from bridge.drain.domain.request import Request
+from bridge.drain.domain.request import Request, pack_fields
 from bridge.drain.domain.verdict import DENIALS, IN_FLIGHT, EarlierPosts, Outcome, Verdict
 from bridge.drain.ledger.bulk_sql import execute_with_rows
 from bridge.drain.ledger.schema import correlations, history
@@ -92,7 +92,17 @@ class Claims:
         self, connection: Connection, ended: list[tuple[CorrelationClaim, Verdict]]
     ) -> list[bool]:
         now = self._ledger.now()
-        rows = [(c.request.id, c.fence, _state_after(c, v), v.status, v.job_id) for c, v in ended]
+        rows = [
+            (
+                c.request.id,
+                c.fence,
+                _state_after(c, v),
+                v.status,
+                v.job_id,
+                pack_fields(c.request.header_fields),
+            )
+            for c, v in ended
+        ]
         kept = [True] * len(ended)
         if execute_with_rows(connection, _RECORD, _RECORD_COLUMNS, rows, {"now": now}) < len(ended):
             fences = {row.fence for row in read_rows(connection, [c.request.id for c, _ in ended]).values()}
@@ -168,10 +178,11 @@ _REPLACING = """DO UPDATE SET
     subject = excluded.subject, status = NULL, lease_until = excluded.lease_until,
     updated_at = excluded.updated_at"""
 
-_RECORD_COLUMNS = "id text, fence text, state text, status integer, job_id text"
+_RECORD_COLUMNS = "id text, fence text, state text, status integer, job_id text, header_fields text"
 _RECORD = f"""
     UPDATE {correlations.name} AS claimed
-    SET state = given.state, status = given.status, job_id = given.job_id, updated_at = :now
+    SET state = given.state, status = given.status, job_id = given.job_id, updated_at = :now,
+        header_fields = given.header_fields
     FROM {{given}} WHERE claimed.id = given.id AND claimed.fence = given.fence"""
 
 _HISTORY_COLUMNS = "id text, correlation text, message_id text, job_order text, outcome text, reason text"

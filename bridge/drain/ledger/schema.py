@@ -30,12 +30,15 @@ correlations = Table(
     *_required(Integer, "tries", "denials"),
     Column("status", Integer),
     Column("job_id", Text),
+    Column("header_fields", Text),  # see `pack_fields`
     Index("bridge_correlations_by_time", "scope", "updated_at"),
     _partial_index("bridge_correlations_by_job", "job_id", where="job_id IS NOT NULL"),
     _partial_index("bridge_correlations_by_message", "message_id", where="message_id IS NOT NULL"),
 )
 # What operators' commands may select, since they read a ledger without migrating it.
-correlations_in_every_revision = [column for column in correlations.c if column.name != "subject"]
+correlations_in_every_revision = [
+    column for column in correlations.c if column.name not in ("subject", "header_fields")
+]
 
 # Every verdict except an acceptance, which the correlation's own row records.
 history = Table(
@@ -100,7 +103,8 @@ watches = Table(
     *_required(Text, "scope", "correlation"),
     *_required(Digest, "id"),
     Column("job_id", Text),
-    Column("path", Text),  # at the target; null if its reply had no usable `status_url`
+    Column("path", Text),  # at the target; null if its reply had no usable status URL
+    Column("header_fields", Text),  # see `pack_fields`
     *_required(Double, "accepted_at", "polled_at", "due_at"),
     *_required(Integer, "misses"),
     Index("bridge_watches_by_turn", "scope", "due_at"),

@@ -40,12 +40,15 @@ class Consumer:
 
     async def run(self, notifier: Notifier) -> None:
         notifier.listeners.add(self._receiver.wake)
+        self._submitter.rate_limit.listeners.add(self._receiver.wake)
         async with asyncio.TaskGroup() as group:
             group.create_task(self._prober.probe_entity(self._receiver.peek))
             await self._in_flight.run(group.create_task)
 
     def _wanted(self) -> int:
         room = min(self._intake.window.size - self._in_window, _MOST_HELD - len(self.tasks))
+        if self._submitter.rate_limit.is_set:  # messages wait on the bus, where that costs no delivery
+            room = min(room, self._submitter.room_under_rate_limit(self._in_window))
         return min(self._budget.left, room) if self._intake.open else 0
 
     def _take(self, message: Message) -> Work:

@@ -17,8 +17,9 @@ from bridge.drain.domain.verdict import IN_FLIGHT, WITHHELD, Outcome, Reply, Ver
 from bridge.drain.ledger.claims import Claims, CorrelationClaim
 from bridge.drain.pipeline.metrics import Metrics
 from bridge.drain.settings import TargetSettings
-from bridge.drain.target.bulk import BulkPoster
+from bridge.drain.target.bulk import REQUESTS_PER_POST, BulkPoster
 from bridge.drain.target.client import TargetClient
+from bridge.drain.target.rate_limit import PERIOD
 
 log = structlog.get_logger()
 
@@ -42,7 +43,10 @@ class Submitter:
         self._settings, self._claims, self._target, self._intake = settings, claims, target, intake
         self._slots = asyncio.Semaphore(settings.concurrency)
         url = settings.bulk_url
-        self._bulk = BulkPoster(target, url, self._slots, lambda: intake.open) if url else None
+        self._bulk = BulkPoster(target, url, self._slots, self._may_post_bulk) if url else None
+        self.rate_limit = target.rate_limit
+        intake.gate.turn_wait = PERIOD if self.rate_limit.is_set else 0
+        self._started: dict[str, float] = {}  # when the POST under way started, by its claim's fence
         self._claimed: dict[str, tuple[CorrelationClaim, asyncio.Event]] = {}
         self._limits: set[asyncio.Timeout] = set()
         self._deadline: float | None = None
@@ -50,6 +54,11 @@ class Submitter:
     @property
     def full(self) -> bool:
         return self._slots.locked()
+
+    def room_under_rate_limit(self, undecided: int) -> int:
+        """How many more messages could be POSTed at once, beside the `undecided` that were received."""
+        per_turn = REQUESTS_PER_POST if self._bulk else 1
+        return self.rate_limit.free * per_turn - max(0, undecided - len(self._started))
 
     async def decide(
         self, message: Message, waiting: Waiting, *, probe: bool = False, peeked: bool = False
@@ -123,15 +132,16 @@ class Submitter:
             ended.set()
 
     async def _post(self, claim: CorrelationClaim, probe: bool) -> Verdict:
-        request, verdict, started = claim.request, _CUT_SHORT, time.monotonic()
-        self._intake.gate.post_started(claim.fence)
+        request, verdict = claim.request, WITHHELD
         try:
-            reply = await self._send(request, probe)
+            reply = await self._send(claim, probe)
             verdict = judge(reply, claim.past, self._settings.hold_statuses) if reply else WITHHELD
         except asyncio.CancelledError:
+            verdict = _CUT_SHORT if claim.fence in self._started else WITHHELD
             await self._record(claim, verdict, retry=False)  # the next try need not wait for the lease
             raise
         finally:
+            started = self._started.pop(claim.fence, 0)
             self._intake.gate.post_ended(claim.fence, verdict, first_delivery=not request.redelivered)
         if verdict.outcome is Outcome.FAILED and request.redelivered and not self._intake.gate.is_shut:
             self._intake.window.widen()  # otherwise bad messages that keep coming back would fill it
@@ -139,12 +149,30 @@ class Submitter:
             self.metrics.post_seconds.observe(time.monotonic() - started)
         return verdict
 
-    async def _send(self, request: Request, probe: bool) -> Reply | None:
-        """Checks the gate again, because it may have shut while the claim was written."""
-        if self._bulk and not probe and (reply := await self._bulk.post(request)):
-            return reply
-        async with self._slots:
-            return await self._target.post(request) if self._intake.lets_post(probe=probe) else None
+    async def _send(self, claim: CorrelationClaim, probe: bool) -> Reply | None:
+        """Checks the gate again, because it may have shut while the request waited."""
+        gate = self._intake.gate
+
+        def start() -> None:
+            self._started[claim.fence] = time.monotonic()
+            gate.post_started(claim.fence)
+
+        gate.post_queued(claim.fence)
+        if self._bulk and not probe:
+            if reply := await self._bulk.post(claim.request, start):
+                return reply
+            self._started.pop(claim.fence, None)
+            gate.post_queued(claim.fence)
+        async with self._slots, self.rate_limit.turn() as turn:
+            if not self._intake.lets_post(probe=probe):
+                return None
+            start()
+            return await self._target.post(claim.request, turn)
+
+    def _may_post_bulk(self) -> bool:
+        """Messages that waited for a turn outlast a pause or a stop, or they would lose a delivery."""
+        intake = self._intake
+        return intake.open or (self.rate_limit.is_set and intake.synced and not intake.gate.is_shut)
 
     async def _record(self, claim: CorrelationClaim, verdict: Verdict, *, retry: bool = True) -> bool:
         """Retries until the ledger is back, because forgetting an answer would mean a second POST."""

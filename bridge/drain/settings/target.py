@@ -1,19 +1,41 @@
 """Where requests are POSTed, and how."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
+import httpx
 from pydantic import Field, SecretStr, model_validator
 
 from bridge.drain.settings import types
-from bridge.settings import CommaSeparated, Settings
+from bridge.drain.settings.headers import HeaderSettings
+from bridge.settings import CommaSeparated
 
 
-class TargetSettings(Settings):
+class TargetSettings(HeaderSettings):
+    # A route with its own `target_url` does not take these from the environment.
+    NOT_INHERITED: ClassVar[tuple[str, ...]] = (
+        "BRIDGE_TARGET_BULK_URL",
+        "BRIDGE_TARGET_HEADERS",
+        "BRIDGE_TARGET_TOKEN",
+        "BRIDGE_TARGET_TOKEN_FILE",
+        "BRIDGE_TARGET_TOKEN_HEADER",
+        "BRIDGE_TARGET_OAUTH_TOKEN_URL",
+        "BRIDGE_TARGET_OAUTH_CLIENT_ID",
+        "BRIDGE_TARGET_OAUTH_CLIENT_SECRET",
+        "BRIDGE_TARGET_OAUTH_SCOPE",
+        "BRIDGE_TARGET_ENTRA_SCOPE",
+    )
+
     target_url: types.HttpUrl = Field("http://127.0.0.1:8080/v1/jobs", alias="BRIDGE_TARGET_URL", repr=False)
     bulk_url: types.HttpUrl | None = Field(None, alias="BRIDGE_TARGET_BULK_URL", repr=False)
     token: SecretStr | None = Field(None, alias="BRIDGE_TARGET_TOKEN")
     token_file: types.File | None = Field(None, alias="BRIDGE_TARGET_TOKEN_FILE")
     token_header: types.HeaderName | None = Field(None, alias="BRIDGE_TARGET_TOKEN_HEADER")
+    oauth_token_url: types.HttpUrl | None = Field(None, alias="BRIDGE_TARGET_OAUTH_TOKEN_URL", repr=False)
+    oauth_client_id: str | None = Field(None, alias="BRIDGE_TARGET_OAUTH_CLIENT_ID")
+    oauth_client_secret: SecretStr | None = Field(None, alias="BRIDGE_TARGET_OAUTH_CLIENT_SECRET")
+    oauth_scope: str | None = Field(None, alias="BRIDGE_TARGET_OAUTH_SCOPE")
+    entra_scope: types.EntraScope | None = Field(None, alias="BRIDGE_TARGET_ENTRA_SCOPE")
+    rate_limit: int | None = Field(None, alias="BRIDGE_TARGET_RATE_LIMIT", ge=1)
     timeout_seconds: float = Field(90, alias="BRIDGE_TARGET_TIMEOUT_SECONDS", gt=0)
     accept_html: bool = Field(False, alias="BRIDGE_TARGET_ACCEPT_HTML")
     concurrency: int = Field(16, alias="SERVICEBUS_DRAIN_CONCURRENCY", ge=1, le=1000)
@@ -22,11 +44,42 @@ class TargetSettings(Settings):
     )
 
     @model_validator(mode="after")
+    def _oauth_is_complete(self) -> Self:
+        needed = {
+            "BRIDGE_TARGET_OAUTH_TOKEN_URL": self.oauth_token_url,
+            "BRIDGE_TARGET_OAUTH_CLIENT_ID": self.oauth_client_id,
+            "BRIDGE_TARGET_OAUTH_CLIENT_SECRET": self.oauth_client_secret,
+        }
+        missing = [name for name, value in needed.items() if not value]
+        if missing and (self.oauth_scope or any(needed.values())):
+            raise ValueError(f"OAuth also needs {' and '.join(missing)}")
+        if self.oauth_token_url and httpx.URL(self.oauth_token_url).userinfo:
+            raise ValueError("BRIDGE_TARGET_OAUTH_TOKEN_URL takes no user or password: remove them")
+        return self
+
+    @model_validator(mode="after")
     def _one_token(self) -> Self:
-        if self.token and self.token_file:
-            raise ValueError("set BRIDGE_TARGET_TOKEN or BRIDGE_TARGET_TOKEN_FILE, not both")
+        sources = {
+            "BRIDGE_TARGET_TOKEN": self.token,
+            "BRIDGE_TARGET_TOKEN_FILE": self.token_file,
+            "BRIDGE_TARGET_OAUTH_TOKEN_URL": self.oauth_token_url,
+            "BRIDGE_TARGET_ENTRA_SCOPE": self.entra_scope,
+        }
+        given = [name for name, value in sources.items() if value]
+        if len(given) > 1:
+            raise ValueError(f"set {given[0]} or {given[1]}, not both")
         if self.token_header and not (self.token or self.token_file):
             raise ValueError("BRIDGE_TARGET_TOKEN_HEADER needs BRIDGE_TARGET_TOKEN or its _FILE")
+        templated, header = (
+            {name.lower() for name in self.header_templates},
+            self.token_header or "Authorization",
+        )
+        if given and header.lower() in templated:
+            raise ValueError(f"set {given[0]} or {header} in BRIDGE_TARGET_HEADERS, not both")
+        in_url = any(httpx.URL(url).userinfo for url in (self.target_url, self.bulk_url) if url)
+        if in_url and (self.oauth_token_url or self.entra_scope or "authorization" in templated):
+            other = "Authorization in BRIDGE_TARGET_HEADERS" if "authorization" in templated else given[0]
+            raise ValueError(f"set {other} or a user and password in the target's URL, not both")
         return self
 
     @model_validator(mode="after")

@@ -14,10 +14,17 @@ _ENTITY = r"(?ai)[\w.~-]{1,260}(/[\w.~-]{1,260})*(/\$DeadLetterQueue)?"
 # A second scheme, a second URL, or a comment that `docker run --env-file` left in the value.
 _NOT_ONE_URL = r"(?i)^https?://https?:/|[\s,;]https?://|\s#"
 _CONNECTION_PARTS = "Endpoint= SharedAccessKeyName= SharedAccessKey= EntityPath= UseDevelopmentEmulator=true"
-_HEADERS_IN_USE = (
-    "host connection content-length content-type content-encoding transfer-encoding "
-    "idempotency-key x-correlation-id x-job-order"
-)
+HEADERS_IN_USE = [
+    "host",
+    "connection",
+    "content-length",
+    "content-type",
+    "content-encoding",
+    "transfer-encoding",
+    "idempotency-key",
+    "x-correlation-id",
+    "x-job-order",
+]
 
 
 def _matching(pattern: str, advice: str) -> AfterValidator:
@@ -74,7 +81,7 @@ def _host_only(text: str) -> str:
 
 
 def _unused_header(name: str) -> str:
-    if name.lower() in _HEADERS_IN_USE.split():
+    if name.lower() in HEADERS_IN_USE:
         raise ValueError("every POST needs that header for something else; name another, as in X-Api-Key")
     return name
 
@@ -106,6 +113,9 @@ HeaderName = Annotated[
     AfterValidator(lambda text: text.removesuffix(":")),
     _matching(r"[A-Za-z0-9_.-]+", "give a header's name, as in X-Api-Key"),
     AfterValidator(_unused_header),
+]
+EntraScope = Annotated[
+    str, _matching(r"\S+/\.default", "give one scope that ends in /.default, as in api://APP-ID/.default")
 ]
 ListItem = Annotated[str, _matching(r"""[^\["';][^";]*""", "separate the items with commas, as in a,b")]
 CorrelationSource = Annotated[ListItem, AfterValidator(_correlation_source)]

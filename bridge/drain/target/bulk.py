@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import httpx
 import orjson
@@ -13,6 +14,7 @@ from bridge.drain.domain.body import with_fields
 from bridge.drain.domain.request import Request
 from bridge.drain.domain.verdict import Reply
 from bridge.drain.target.client import TargetClient
+from bridge.drain.target.rate_limit import Turn
 
 log = structlog.get_logger()
 
@@ -20,49 +22,69 @@ REQUESTS_PER_POST = 100
 _LARGEST_MEMBER = 64 * 1024  # so that a full POST stays well below the queue's 16 MiB
 
 
+Headers = tuple[tuple[str, str], ...]
+
+
+class _Member(NamedTuple):
+    request: Request
+    on_start: Callable[[], object]
+    reply: asyncio.Future[Reply | None]
+
+
 class BulkPoster:
-    """Requests that are waiting for a free slot share a POST. None is delayed to fill one."""
+    """Waiting requests whose headers agree share a POST. None is delayed to fill one."""
 
     def __init__(
         self, target: TargetClient, url: str, slots: asyncio.Semaphore, may_post: Callable[[], bool]
     ) -> None:
         self._target, self._url, self._slots = target, httpx.URL(url), slots
         self._may_post = may_post
-        self._waiting: deque[tuple[Request, asyncio.Future[Reply | None]]] = deque()
+        self._waiting: dict[Headers, deque[_Member]] = {}
         self._posts: set[asyncio.Task[None]] = set()
 
-    async def post(self, request: Request) -> Reply | None:
-        """Returns None if the request must be POSTed on its own."""
+    async def post(self, request: Request, on_start: Callable[[], object]) -> Reply | None:
+        """Calls `on_start` when its POST starts. Returns None if the request must be POSTed on its own."""
         # A message that has failed before may be what breaks a whole POST.
         if request.redelivered or len(request.content) > _LARGEST_MEMBER:
             return None
-        if len(self._waiting) % REQUESTS_PER_POST == 0:
-            post = asyncio.create_task(self._post_waiting())
+        headers = tuple(self._target.headers_for(request.header_fields).items())
+        waiting = self._waiting.setdefault(headers, deque())
+        if len(waiting) % REQUESTS_PER_POST == 0:
+            post = asyncio.create_task(self._post_waiting(headers))
             self._posts.add(post)
             post.add_done_callback(self._posts.discard)
         reply: asyncio.Future[Reply | None] = asyncio.get_running_loop().create_future()
-        self._waiting.append((request, reply))
+        waiting.append(_Member(request, on_start, reply))
         return await reply
 
     def close(self) -> None:
         for post in self._posts:
             post.cancel()
 
-    async def _post_waiting(self) -> None:
-        async with self._slots:
-            taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), REQUESTS_PER_POST))]
-            members = [(request, reply) for request, reply in taken if not reply.cancelled()]
-            parts = await self._post_all([request for request, _ in members])
-        for (_, reply), part in zip(members, parts, strict=True):
-            if not reply.cancelled():
-                reply.set_result(part)
+    async def _post_waiting(self, headers: Headers) -> None:
+        async with self._slots, self._target.rate_limit.turn() as turn:
+            waiting = self._waiting[headers]
+            taken = [waiting.popleft() for _ in range(min(len(waiting), REQUESTS_PER_POST))]
+            if not waiting:
+                del self._waiting[headers]
+            members = [member for member in taken if not member.reply.cancelled()]
+            parts = await self._post_all(members, headers, turn)
+        for member, part in zip(members, parts, strict=True):
+            if not member.reply.cancelled():
+                member.reply.set_result(part)
 
-    async def _post_all(self, requests: list[Request]) -> list[Reply | None]:
-        if not (requests and self._may_post()):
-            return [None] * len(requests)
-        content = b'{"jobs":[%b]}' % b",".join(map(_as_member, requests))
-        whole = await self._target.call("POST", self._url, content, longest_reply=16 * 1024 * 1024)
-        return _split(whole, len(requests))
+    async def _post_all(
+        self, members: list[_Member], headers: Headers, turn: Turn | None
+    ) -> list[Reply | None]:
+        if not (members and self._may_post()):
+            return [None] * len(members)
+        for member in members:
+            member.on_start()
+        content = b'{"jobs":[%b]}' % b",".join(_as_member(member.request) for member in members)
+        whole = await self._target.call(
+            "POST", self._url, content, dict(headers), longest_reply=16 * 1024 * 1024, turn=turn
+        )
+        return _split(whole, len(members))
 
 
 def _as_member(request: Request) -> bytes:

@@ -1,40 +1,44 @@
-"""Calls to the target. Each ends in a Reply, within the timeout, whatever the target does."""
+"""Calls to the target, with its headers and credential. Each ends in a Reply, whatever the target does."""
 
-import asyncio
-import contextlib
-import math
-import time
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
+from dataclasses import replace
 from urllib.parse import quote
 
 import httpx
+from multidict import CIMultiDict
 
 from bridge.drain.domain.request import Request
 from bridge.drain.domain.verdict import Reply
 from bridge.drain.settings import TargetSettings
+from bridge.drain.target.credentials import credential_for
 from bridge.drain.target.html import is_html_document
-from bridge.drain.target.token import Token
-from bridge.drain.target.transport import AiohttpTransport
-
-_JSON = "application/json"
-_HEADERS = {"Content-Type": _JSON, "Accept": _JSON, "User-Agent": "servicebus-bridge"}
-_LONGEST_REPLY = 1024 * 1024
-_LONGEST_RETRY_AFTER = 3600
+from bridge.drain.target.http import LONGEST_REPLY, HttpSession
+from bridge.drain.target.issuers import TokenUnavailable
+from bridge.drain.target.rate_limit import RateLimit, Turn
 
 
 class TargetClient:
-    def __init__(self, settings: TargetSettings, transport: httpx.AsyncBaseTransport | None = None) -> None:
+    def __init__(self, settings: TargetSettings) -> None:
         self.url = httpx.URL(settings.target_url)
-        self._timeout = settings.timeout_seconds
-        self._accept_html = settings.accept_html
-        self._token = Token(settings)
-        self._client = httpx.AsyncClient(transport=transport or AiohttpTransport(self.url), trust_env=False)
+        self.rate_limit = RateLimit(settings.rate_limit)
+        self.credential = credential_for(settings)
+        self._templates, self._accept_html = settings.header_templates, settings.accept_html
+        self._http = HttpSession(self.url, settings.timeout_seconds, reports_sending=self.rate_limit.is_set)
 
-    async def post(self, request: Request) -> Reply:
-        headers = {"Idempotency-Key": request.key, "X-Correlation-Id": quote(request.correlation, safe="")}
+    def headers_for(self, fields: Mapping[str, str]) -> dict[str, str]:
+        """Fills `BRIDGE_TARGET_HEADERS`. A header is left out if it is empty or lacks a required field."""
+        return {
+            name: value
+            for name, template in self._templates.items()
+            if all(each.optional or each.field in fields for each in template.placeholders)
+            and (value := template.fill(fields).strip())
+        }
+
+    async def post(self, request: Request, turn: Turn | None = None) -> Reply:
+        headers = self.headers_for(request.header_fields)
+        headers |= {"Idempotency-Key": request.key, "X-Correlation-Id": quote(request.correlation, safe="")}
         headers |= {"X-Job-Order": request.order, **request.trace_headers}
-        return await self.call("POST", self.url, request.content, headers)
+        return await self.call("POST", self.url, request.content, headers, turn=turn)
 
     async def call(
         self,
@@ -43,47 +47,34 @@ class TargetClient:
         content: bytes = b"",
         headers: Mapping[str, str] | None = None,
         *,
-        longest_reply: int = _LONGEST_REPLY,
+        longest_reply: int = LONGEST_REPLY,
+        turn: Turn | None = None,
     ) -> Reply:
-        """Sends the token, so `url` must belong to the target. A reply is cut at `longest_reply` bytes."""
-        all_headers = {**_HEADERS, **(headers or {}), **self._token.headers()}
-        request = httpx.Request(method, url, content=content, headers=all_headers)
-        response, received, error = None, bytearray(), ""
+        """Sends the credential, so `url` must belong to the target. A POST of jobs needs a `turn`."""
+
+        async def send(credential: Mapping[str, str], turn: Turn | None) -> Reply:
+            every = CIMultiDict({"Content-Type": "application/json", **(headers or {}), **credential})
+            on_sending = turn.use if turn else None
+            return await self._http.send(
+                method, url, every, content, longest_reply=longest_reply, on_sending=on_sending
+            )
+
         try:
-            async with asyncio.timeout(self._timeout):
-                response = await self._client.send(request, stream=True)
-                async with contextlib.aclosing(response):
-                    async for chunk in response.aiter_bytes():
-                        received += chunk
-                        if len(received) > longest_reply:
-                            break
-        except httpx.ConnectError as cause:
-            return Reply(None, error=f"cannot connect: {cause}", sent=False)
-        except TimeoutError:
-            error = f"no answer in {self._timeout:g} s"
-        except httpx.HTTPError:
-            error = "the connection was cut"
-        if response is None:
-            return Reply(None, error=error)
-        # The status stands even if the rest of the answer never came.
-        retry_after = _seconds_until(response.headers.get("Retry-After"))
-        answer, label = bytes(received), response.headers.get("Content-Type", "")
-        suspect = response.is_success and not self._accept_html
-        page = suspect and is_html_document(answer, label, complete=not error)
-        return Reply(response.status_code, answer, retry_after, response.headers, page=page)
+            credential = await self.credential.headers()
+            reply = await send(credential, turn)
+            if await self.credential.replace_if_refused(credential, reply.status):
+                async with self.rate_limit.turn(needed=turn is not None) as second_turn:
+                    credential = await self.credential.headers()
+                    reply = await send(credential, second_turn)
+                self.credential.note_answer(credential, reply.status)
+        except TokenUnavailable as error:
+            return Reply(None, error=str(error), sent=False)
+        if reply.succeeded and not self._accept_html:
+            label = reply.headers.get("Content-Type", "")
+            if is_html_document(reply.content, label, complete=not reply.error):
+                return replace(reply, page=True)
+        return reply
 
     async def close(self) -> None:
-        await self._client.aclose()
-
-
-def _seconds_until(retry_after: str | None) -> float | None:
-    if retry_after is None:
-        return None
-    try:
-        seconds = float(retry_after)
-    except ValueError:
-        try:
-            seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
-        except (ValueError, OverflowError):
-            return None
-    return None if math.isnan(seconds) else min(max(seconds, 0), _LONGEST_RETRY_AFTER)
+        await self.credential.close()
+        await self._http.close()

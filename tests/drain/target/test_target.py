@@ -1,13 +1,13 @@
 import asyncio
 import contextlib
+import gzip
 import json
 import threading
 import time
+import zlib
 from email.utils import formatdate
 
-import httpx
 import pytest
-import respx
 
 from bridge.drain.domain.request import Request
 from bridge.drain.settings import TargetSettings
@@ -18,8 +18,6 @@ from tests.support.processes import free_port
 
 pytestmark = pytest.mark.anyio
 
-URL = "http://target.test/v1/jobs"
-
 
 def request(n=1, **fields):
     content = json.dumps({"n": n}).encode()
@@ -27,18 +25,13 @@ def request(n=1, **fields):
 
 
 @contextlib.asynccontextmanager
-async def opened(router=None, **settings):
-    transport = httpx.MockTransport(router.async_handler) if router else None
-    client = TargetClient(TargetSettings.load(**{"BRIDGE_TARGET_URL": URL} | settings), transport)
+async def opened(target=None, **settings):
+    url = {"BRIDGE_TARGET_URL": target.url} if target else {}
+    client = TargetClient(TargetSettings.load(**url | settings))
     try:
         yield client
     finally:
         await client.close()
-
-
-@pytest.fixture
-def router():
-    return respx.Router()
 
 
 async def test_a_post_carries_the_key_the_correlation_and_the_order(target):
@@ -92,22 +85,22 @@ async def test_a_huge_answer_is_cut_short_and_its_status_stands(target):
     ("value", "seconds"),
     [("7", 7), ("0.5", 0.5), ("-3", 0), ("9999999", 3600), ("soon", None), ("nan", None)],
 )
-async def test_retry_after_in_seconds(router, value, seconds):
-    router.post(URL).respond(429, headers={"Retry-After": value})
-    async with opened(router) as client:
+async def test_retry_after_in_seconds(target, value, seconds):
+    target.always(429, headers={"Retry-After": value})
+    async with opened(target) as client:
         assert (await client.post(request())).retry_after == seconds
 
 
-async def test_retry_after_as_a_date(router):
-    router.post(URL).respond(503, headers={"Retry-After": formatdate(time.time() + 600, usegmt=True)})
-    async with opened(router) as client:
+async def test_retry_after_as_a_date(target):
+    target.always(503, headers={"Retry-After": formatdate(time.time() + 600, usegmt=True)})
+    async with opened(target) as client:
         assert 500 < (await client.post(request())).retry_after <= 600
 
 
-async def test_the_token_file_is_read_again_when_it_changes(router, tmp_path):
-    route, file = router.post(URL).respond(202), tmp_path / "token"
+async def test_the_token_file_is_read_again_when_it_changes(target, tmp_path):
+    file = tmp_path / "token"
     file.write_text("\ufeffold\r\n")
-    async with opened(router, BRIDGE_TARGET_TOKEN_FILE=file, BRIDGE_TARGET_TOKEN_HEADER="X-Key") as client:
+    async with opened(target, BRIDGE_TARGET_TOKEN_FILE=file, BRIDGE_TARGET_TOKEN_HEADER="X-Key") as client:
         for change in (
             lambda: None,
             file.unlink,
@@ -116,8 +109,8 @@ async def test_the_token_file_is_read_again_when_it_changes(router, tmp_path):
         ):
             change()
             await client.post(request())
-    assert [call.request.headers["X-Key"] for call in route.calls] == ["old", "old", "old", "newer"]
-    assert "Authorization" not in route.calls.last.request.headers
+    assert [call.headers["X-Key"] for call in target.calls] == ["old", "old", "old", "newer"]
+    assert "Authorization" not in target.calls[-1].headers
 
 
 async def test_a_missing_token_file_stops_the_start():
@@ -125,18 +118,18 @@ async def test_a_missing_token_file_stops_the_start():
         TargetClient(TargetSettings.load(BRIDGE_TARGET_TOKEN_FILE="nowhere"))
 
 
-async def post_in_bulk(router, requests):
-    async with opened(router) as client:
-        poster = BulkPoster(client, f"{URL}/bulk", asyncio.Semaphore(2), lambda: True)
-        return await asyncio.gather(*map(poster.post, requests))
+async def post_in_bulk(target, requests, **settings):
+    async with opened(target, **settings) as client:
+        poster = BulkPoster(client, f"{target.url}/bulk", asyncio.Semaphore(2), lambda: True)
+        return await asyncio.gather(*(poster.post(each, lambda: None) for each in requests))
 
 
-async def test_each_member_of_a_bulk_has_its_own_key_order_and_reply(router):
+async def test_each_member_of_a_bulk_has_its_own_key_order_and_reply(target):
     results = [{"code": 202, "job_id": "a"}, {"code": 422, "detail": "no"}]
-    route = router.post(f"{URL}/bulk").respond(200, json={"results": results})
+    target.always(200, {"results": results})
     own = request(2, content=b'{"idempotency_key": "mine"}', own_fields=frozenset({"idempotency_key"}))
-    replies = await post_in_bulk(router, [request(1), own, request(3, redelivered=True)])
-    assert json.loads(route.calls.last.request.content)["jobs"] == [
+    replies = await post_in_bulk(target, [request(1), own, request(3, redelivered=True)])
+    assert target.calls[-1].body["jobs"] == [
         {"n": 1, "idempotency_key": "key-1", "job_order": "1000-1", "correlation_id": "order 1/é"},
         {"idempotency_key": "mine", "job_order": "1000-2", "correlation_id": "order 2/é"},
     ]
@@ -147,20 +140,75 @@ async def test_each_member_of_a_bulk_has_its_own_key_order_and_reply(router):
     ]
 
 
-async def test_a_bulk_holds_a_hundred_at_most(router):
-    route = router.post(f"{URL}/bulk").respond(503)
-    replies = await post_in_bulk(router, map(request, range(250)))
-    assert [len(json.loads(call.request.content)["jobs"]) for call in route.calls] == [100, 100, 50]
+async def test_a_bulk_holds_a_hundred_at_most(target):
+    target.always(503)
+    replies = await post_in_bulk(target, map(request, range(250)))
+    assert sorted(len(call.body["jobs"]) for call in target.calls) == [50, 100, 100]
     assert {reply.status for reply in replies} == {503}
 
 
-async def test_a_refused_bulk_is_no_verdict_on_its_members(router):
-    router.post(f"{URL}/bulk").respond(422)
-    assert await post_in_bulk(router, [request(1), request(2)]) == [None, None]
+async def test_a_refused_bulk_is_no_verdict_on_its_members(target):
+    target.always(422)
+    assert await post_in_bulk(target, [request(1), request(2)]) == [None, None]
 
 
 @pytest.mark.parametrize("content", [b"ok", b"[]", b'{"results": [{"code": 202}]}', b'{"results": [1, 2]}'])
-async def test_a_bulk_answer_without_a_result_for_each_accepts_none(router, content):
-    router.post(f"{URL}/bulk").respond(200, content=content)
-    replies = await post_in_bulk(router, [request(1), request(2)])
+async def test_a_bulk_answer_without_a_result_for_each_accepts_none(target, content):
+    target.always(200, content)
+    replies = await post_in_bulk(target, [request(1), request(2)])
     assert [(reply.status, reply.sent) for reply in replies] == [(None, True)] * 2
+
+
+@pytest.mark.parametrize(
+    ("encoding", "content", "answer"),
+    [
+        ("gzip", gzip.compress(b"ok"), b"ok"),
+        ("deflate", zlib.compress(b"ok"), b"ok"),
+        ("deflate", zlib.compress(b"ok", wbits=-15), b"ok"),
+        ("gzip", gzip.compress(b"x" * 2**22), b"x" * 2**20),
+        ("gzip", b"not packed", b""),
+        ("br", b"ok", b"ok"),
+    ],
+    ids=lambda _: "",
+)
+async def test_an_answer_is_unpacked_up_to_the_limit_and_its_status_stands(target, encoding, content, answer):
+    target.always(202, content, {"Content-Encoding": encoding})
+    async with opened(target) as client:
+        reply = await client.post(request())
+    assert (reply.succeeded, reply.content) == (True, answer)
+
+
+async def test_a_user_and_password_in_the_url_are_sent_as_basic(target):
+    async with opened(BRIDGE_TARGET_URL=target.url.replace("//", "//me:p%40ss@")) as client:
+        await client.post(request())
+    assert target.calls[0].headers["Authorization"] == "Basic bWU6cEBzcw=="
+
+
+async def test_a_post_goes_through_the_proxy(target, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", target.url.removesuffix("/v1/jobs"))
+    async with opened(BRIDGE_TARGET_URL="http://jobs.test/v1/jobs") as client:
+        assert (await client.post(request())).status == 202
+    assert target.calls[0].headers["Host"] == "jobs.test"
+
+
+async def test_tls_that_fails_sent_nothing(target):
+    async with opened(BRIDGE_TARGET_URL=target.url.replace("http:", "https:")) as client:
+        reply = await client.post(request())
+    assert (reply.sent, reply.error.startswith("cannot connect"), target.calls) == (False, True, [])
+
+
+async def test_headers_are_filled_and_an_empty_one_is_left_out(target):
+    headers = {"X-Tenant": "t-{property.t}", "X-Note": "{subject?}", "user-agent": "mine {{1}}"}
+    async with opened(target, BRIDGE_TARGET_HEADERS=json.dumps(headers)) as client:
+        await client.post(request(header_fields={"property.t": "{subject}"}))
+        assert client.headers_for({}) == {"user-agent": "mine {1}"}
+    sent = target.calls[0].headers
+    assert [sent.getall(name, None) for name in headers] == [["t-{subject}"], None, ["mine {1}"]]
+
+
+async def test_requests_share_a_bulk_post_only_if_their_headers_agree(target):
+    requests = [request(n, header_fields={"subject": "ab"[n % 2]}) for n in range(4)]
+    await post_in_bulk(target, requests, BRIDGE_TARGET_HEADERS={"X-Tenant": "{subject}"})
+    posts = {call.headers["X-Tenant"]: [job["n"] for job in call.body["jobs"]] for call in target.calls}
+    assert posts == {"a": [0, 2], "b": [1, 3]}

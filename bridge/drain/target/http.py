@@ -1,0 +1,147 @@
+"""One HTTP exchange through aiohttp. It ends in a Reply, within the timeout, whatever the server does."""
+
+import asyncio
+import base64
+import contextlib
+import math
+import time
+import zlib
+from collections.abc import Callable
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
+from types import SimpleNamespace
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import httpx
+import yarl
+from multidict import CIMultiDict
+
+from bridge.drain.domain.verdict import Reply
+from bridge.drain.settings import tls_context
+from bridge.drain.settings.types import is_http_url
+from bridge.settings import SettingsError
+
+LONGEST_REPLY = 1024 * 1024
+_HEADERS = {"Accept": "application/json", "User-Agent": "servicebus-bridge"}
+# Shorter than servers keep a connection, so that no request is sent on one that is being closed.
+_KEEP_ALIVE_SECONDS = 3
+_CONNECT_SECONDS = 10
+_LONGEST_RETRY_AFTER = 3600
+# zlib's `wbits` for each encoding. Some servers send "deflate" without its header.
+_WINDOW_BITS = {"gzip": (31,), "deflate": (15, -15)}
+
+
+def proxy_for(url: httpx.URL) -> str | None:
+    direct = url.host in ("127.0.0.1", "localhost", "::1") or proxy_bypass(url.host)
+    if direct or not (proxy := getproxies().get(url.scheme)):
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"  # as curl reads it
+    if not is_http_url(proxy):
+        raise SettingsError(f"{url.scheme.upper()}_PROXY: give an HTTP proxy, as in http://host:3128")
+    return proxy
+
+
+def basic_authorization(user: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+class HttpSession:
+    """Sends requests to the host of `url`. The caller limits their number."""
+
+    def __init__(self, url: httpx.URL, timeout: float, *, reports_sending: bool = False) -> None:
+        self._proxy, self._timeout = proxy_for(url), timeout
+        trace = aiohttp.TraceConfig()
+        trace.on_request_headers_sent.append(_report_sending)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=tls_context()),
+            headers=_HEADERS,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
+            auto_decompress=False,  # aiohttp would lose the status of an answer that it cannot unpack
+            skip_auto_headers=("Accept-Encoding",),
+            trace_configs=[trace] if reports_sending else None,
+        )
+
+    async def send(
+        self,
+        method: str,
+        url: httpx.URL,
+        headers: CIMultiDict[str],
+        content: bytes,
+        *,
+        longest_reply: int = LONGEST_REPLY,
+        on_sending: Callable[[], None] | None = None,
+    ) -> Reply:
+        """With `reports_sending`, it calls `on_sending` once it is connected and starts to write."""
+        address, authorization = _without_credentials(url)
+        if authorization:
+            headers["Authorization"] = authorization
+        response, received, error = None, bytearray(), ""
+        try:
+            async with (
+                asyncio.timeout(self._timeout),
+                self._session.request(
+                    method,
+                    address,
+                    headers=headers,
+                    data=content or None,
+                    allow_redirects=False,
+                    proxy=self._proxy,
+                    trace_request_ctx={"on_sending": on_sending},
+                ) as response,
+            ):
+                while len(received) <= longest_reply and (chunk := await response.content.readany()):
+                    received += chunk
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as cause:
+            words = getattr(cause, "strerror", None) or "no answer"
+            return Reply(None, error=f"cannot connect: {words}", sent=False)
+        except TimeoutError:
+            error = f"no answer in {self._timeout:g} s"
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+            error = "the connection was cut"
+        if response is None:
+            return Reply(None, error=error)
+        # The status stands even if the rest of the answer never came.
+        answer = _unpacked(bytes(received), response.headers.get("Content-Encoding", ""), longest_reply)
+        retry_after = _seconds_until(response.headers.get("Retry-After"))
+        if answer is None:
+            answer, error = b"", "the answer cannot be unpacked"
+        return Reply(response.status, answer, retry_after, response.headers, error)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+async def _report_sending(_session: object, context: SimpleNamespace, _request: object) -> None:
+    if on_sending := context.trace_request_ctx["on_sending"]:
+        on_sending()
+
+
+@lru_cache(maxsize=128)
+def _without_credentials(url: httpx.URL) -> tuple[yarl.URL, str | None]:
+    """The URL exactly as it is encoded, and the `Authorization` for any user and password in it."""
+    authorization = basic_authorization(url.username, url.password) if url.username or url.password else None
+    return yarl.URL(str(url.copy_with(userinfo=b"")), encoded=True), authorization
+
+
+def _unpacked(content: bytes, encoding: str, longest: int) -> bytes | None:
+    if not (formats := _WINDOW_BITS.get(encoding.lower())):
+        return content
+    for window_bits in formats:
+        with contextlib.suppress(zlib.error):
+            return zlib.decompressobj(window_bits).decompress(content, longest)
+    return None
+
+
+def _seconds_until(retry_after: str | None) -> float | None:
+    if retry_after is None:
+        return None
+    try:
+        seconds = float(retry_after)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
+        except (ValueError, OverflowError):
+            return None
+    return None if math.isnan(seconds) else min(max(seconds, 0), _LONGEST_RETRY_AFTER)

@@ -1,0 +1,75 @@
+metadata description = 'The identities of the bridge and of its scale rules, with a role only on the entities that they use.'
+
+import { entity } from 'bus.bicep'
+
+param name string
+param location string
+param namespaceName string
+param namespaceGroup string
+param queues entity[]
+param subscriptions entity[]
+param responseTopic string
+param allowBurst bool
+param scales bool
+
+resource namespace 'Microsoft.ServiceBus/namespaces@2021-11-01' existing = {
+  name: namespaceName
+  scope: resourceGroup(namespaceGroup)
+}
+
+resource bridge 'Microsoft.ManagedIdentity/userAssignedIdentities@2023-01-31' = {
+  name: '${name}-bridge'
+  location: location
+}
+
+// Counting messages takes Manage, so the scale rules have an identity that no container can use.
+resource scaler 'Microsoft.ManagedIdentity/userAssignedIdentities@2023-01-31' = {
+  name: '${name}-scaler'
+  location: location
+}
+
+module receive 'roles.bicep' = {
+  name: '${name}-receive-${uniqueString(resourceGroup().id)}'
+  scope: resourceGroup(namespaceGroup)
+  params: {
+    namespaceName: namespaceName
+    identityId: bridge.id
+    principalId: bridge.properties.principalId
+    role: 'Receiver'
+    queues: queues
+    subscriptions: subscriptions
+  }
+}
+
+module send 'roles.bicep' = {
+  name: '${name}-send-${uniqueString(resourceGroup().id)}'
+  scope: resourceGroup(namespaceGroup)
+  params: {
+    namespaceName: namespaceName
+    identityId: bridge.id
+    principalId: bridge.properties.principalId
+    role: 'Sender'
+    queues: allowBurst ? queues : []
+    topics: union(allowBurst ? map(subscriptions, each => each.topic!) : [], empty(responseTopic) ? [] : [responseTopic])
+  }
+}
+
+module count 'roles.bicep' = if (scales) {
+  name: '${name}-count-${uniqueString(resourceGroup().id)}'
+  scope: resourceGroup(namespaceGroup)
+  params: {
+    namespaceName: namespaceName
+    identityId: scaler.id
+    principalId: scaler.properties.principalId
+    role: 'Owner'
+    queues: queues
+    subscriptions: subscriptions
+  }
+}
+
+// The endpoint reads https://HOST:443/.
+output host string = split(split(namespace.properties.serviceBusEndpoint, '/')[2], ':')[0]
+output namespaceId string = namespace.id
+output bridgeIdentityId string = bridge.id
+output bridgeClientId string = bridge.properties.clientId
+output scalerIdentityId string = scaler.id
