@@ -45,7 +45,8 @@ resource requestTopics 'Microsoft.ServiceBus/namespaces/topics@2021-11-01' = [
 
 resource requestSubscriptions 'Microsoft.ServiceBus/namespaces/topics/subscriptions@2021-11-01' = [
   for each in subscriptions: {
-    name: '${namespace.name}/${each.topic!}/${each.subscription!}'
+    #disable-next-line use-parent-property // its parent is one of a loop's topics
+    name: '${namespaceName}/${each.topic!}/${each.subscription!}'
     properties: { ...delivery, requiresSession: each.?sessions ?? false }
     dependsOn: [requestTopics]
   }
