@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from sqlalchemy import Connection, literal_column, select
+from sqlalchemy import Connection, select, text
 
 from bridge.drain.domain.body import field_at
 from bridge.drain.domain.request import unpack_fields
@@ -26,7 +26,7 @@ class TargetJobStatus:
 
 def header_fields_of(connection: Connection, identity: str) -> dict[str, str]:
     """The fields that filled the headers of a request's POST. An unmigrated ledger has no such column."""
-    query = select(literal_column("*")).select_from(correlations).where(correlations.c.id == identity)
+    query = select(text("*")).select_from(correlations).where(correlations.c.id == identity)
     row = connection.execute(query).mappings().first()
     return unpack_fields(row.get("header_fields") if row else None)
 
