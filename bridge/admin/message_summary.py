@@ -21,12 +21,13 @@ BURST_PROPERTY = "sbridge-burst"
 class MessageSummary:
     sequence_number: int
     message_id: str | None
-    correlation_id: str  # as the bridge reads it, by BRIDGE_CORRELATION_FROM
+    correlation_id: str  # what its job and events would carry
     enqueued_at: datetime
     delivery_count: int
     reason: str
     description: str | None
     burst: str | None  # the tag of the burst that sent it
+    dedupe_id: str | None = None  # unless it is the correlation id
 
     @classmethod
     def of(cls, message: Message, settings: RequestSettings) -> Self:
@@ -40,10 +41,11 @@ class MessageSummary:
             reason=text_property(message, "DeadLetterReason") or "(none)",
             description=text_property(message, "DeadLetterErrorDescription"),
             burst=text_property(message, BURST_PROPERTY),
+            dedupe_id=request.dedupe_id,
         )
 
     def has_id(self, ids: Collection[str]) -> bool:
-        return any(own in ids for own in (self.message_id, self.correlation_id, self.burst))
+        return any(own in ids for own in (self.message_id, self.correlation_id, self.dedupe_id, self.burst))
 
 
 def id_variants(*ids: str) -> set[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, select, union
+from sqlalchemy import Connection, inspect, select, union
 
 from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused_ledger_warning
 from bridge.admin.event_reports import EventRecord, read_events
@@ -63,7 +63,7 @@ class Trace:
 
 
 async def trace(settings: BridgeSettings, wanted: str) -> Trace:
-    """Returns every request that has `wanted` as its correlation id, message id or job id."""
+    """Returns every request that has `wanted` as its correlation id, dedupe id, message id or job id."""
     result = Trace(wanted)
     jobs: dict[str, dict[str, str]] = {}  # the header fields of each job, by its id
     try:
@@ -80,7 +80,7 @@ async def trace(settings: BridgeSettings, wanted: str) -> Trace:
     for request in result.requests:
         request.job = dict(zip(jobs, statuses, strict=True)).get(request.job_id or "")
     outcomes = {step.outcome for request in result.requests for step in request.steps}
-    if not outcomes or outcomes - {Outcome.ACCEPTED, Outcome.DUPLICATE}:
+    if not outcomes or outcomes - {Outcome.ACCEPTED, Outcome.DUPLICATE, Outcome.IGNORED}:
         async with Bus(settings) as bus:
             result.waiting, result.dead_letters = await asyncio.gather(
                 _search(result, bus, settings, dead=False), _search(result, bus, settings, dead=True)
@@ -90,7 +90,8 @@ async def trace(settings: BridgeSettings, wanted: str) -> Trace:
 
 async def _read_ledger(result: Trace, ledger: Ledger) -> None:
     def read(connection: Connection) -> list[RequestHistory]:
-        ids = connection.execute(_matching(ledger.scope, result.id).limit(_MOST_SHOWN + 1)).scalars().all()
+        matching = _matching(connection, ledger.scope, result.id)
+        ids = connection.execute(matching.limit(_MOST_SHOWN + 1)).scalars().all()
         return [_history_of(connection, identity, ledger.now()) for identity in ids]
 
     requests = sorted(await ledger.read(read), key=lambda request: request.steps[0].at)
@@ -109,10 +110,21 @@ def _events(connection: Connection, result: Trace, ledger: Ledger) -> list[Event
     return [told for identity in ids for told in read_events(connection, identity, _MOST_SHOWN)]
 
 
-def _matching(scope: str, wanted: str) -> Any:
+def _matching(connection: Connection, scope: str, wanted: str) -> Any:
     names, exact = id_variants(wanted), [ledger_id(scope, form) for form in (wanted, wanted.strip())]
     by_name = (correlations.c.message_id, correlations.c.job_id, history.c.message_id)
+    # An operator's command does not migrate the ledger, and revision 1 has no such column.
+    has_dedupe_ids = any(
+        each["name"] == "dedupe_id" for each in inspect(connection).get_columns(history.name)
+    )
     return union(
+        *(
+            select(table.c.id).where(
+                c.in_(names), table.c.dedupe_id.is_not(None), table.c.scope + "" == scope
+            )
+            for table in ((correlations, history) if has_dedupe_ids else ())
+            for c in (table.c.correlation, table.c.dedupe_id)
+        ),
         *(select(table.c.id).where(table.c.id.in_(exact)) for table in (correlations, history)),
         # The `+ ""` keeps the planner off the index on scope, which every row shares.
         *(select(c.table.c.id).where(c.in_(names), c.table.c.scope + "" == scope) for c in by_name),
@@ -120,7 +132,8 @@ def _matching(scope: str, wanted: str) -> Any:
 
 
 def _history_of(connection: Connection, identity: str, now: float) -> RequestHistory:
-    latest = select(history).where(history.c.id == identity).order_by(history.c.number.desc())
+    columns = history.c["at", "outcome", "reason", "message_id", "correlation"]
+    latest = select(*columns).where(history.c.id == identity).order_by(history.c.number.desc())
     past = connection.execute(latest.limit(_MOST_SHOWN)).all()[::-1]
     steps = [HistoryStep(utc_datetime(step.at), step.outcome, step.reason, step.message_id) for step in past]
     current = select(*correlations_in_every_revision).where(correlations.c.id == identity)
@@ -153,7 +166,9 @@ async def _search(result: Trace, bus: Bus, settings: BridgeSettings, dead: bool)
     if settings.sessions and not dead:
         result.notes.append(f"{what} were not searched: {SESSIONS_HIDE}")
         return []
-    ids = id_variants(result.id) | {request.correlation_id for request in result.requests}
+    ids = id_variants(result.id)
+    if settings.mapper.passes_through:  # on other routes, unrelated requests can share a correlation id
+        ids |= {request.correlation_id for request in result.requests}
     found: list[MessageSummary] = []
     peeked = 0
     try:

@@ -22,6 +22,8 @@ from bridge.drain.ledger.store import Ledger
 
 # LEFT_BUS: the message is neither waiting nor dead-lettered, and no ledger says what became of it.
 ACCEPTED, DEDUPED, DEAD_LETTERED, LEFT_BUS = "accepted", "deduped", "dead_lettered", "left_bus"
+IGNORED = "ignored"
+_RESULTS = {Outcome.DUPLICATE: DEDUPED, Outcome.IGNORED: IGNORED}
 _IDS_PER_QUERY = 500
 
 
@@ -101,8 +103,8 @@ def _completed(connection: Connection, scope: str, ids: list[str]) -> list[tuple
     for some in (ids[start : start + _IDS_PER_QUERY] for start in range(0, len(ids), _IDS_PER_QUERY)):
         past = select(*history.c["message_id", "job_order", "at", "outcome", "scope"])
         for row in connection.execute(past.where(history.c.message_id.in_(some))):
-            if (row.outcome, row.scope) == (Outcome.DUPLICATE, scope):
-                deduped.append((DEDUPED, row.message_id, row.job_order, row.at))
+            if row.outcome in _RESULTS and row.scope == scope:
+                deduped.append((_RESULTS[row.outcome], row.message_id, row.job_order, row.at))
         ours = own.message_id.in_(some) | own.id.in_([ledger_id(scope, i) for i in some])
         for row in connection.execute(select(*correlations_in_every_revision).where(ours)):
             if (row.state, row.scope) == (CorrelationState.ACCEPTED, scope):

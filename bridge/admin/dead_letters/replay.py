@@ -94,20 +94,19 @@ class Replay:
 
     async def _as_new_request(self, message: Message, request: Request) -> Request:
         """Derives a new correlation from the old one, the body and the Subject, so a rerun gets the same."""
-        plain = self._renamed(message, request.correlation, request.key)
+        old = request.dedupe_id or request.correlation
+        plain = self._renamed(message, old, request.key)
         if not request.subject:
             return plain
         # Replays that revision 1 recorded left the Subject out of the name.
         rows = await self._route.ledger.read(lambda connection: read_rows(connection, [plain.id], lock=False))
         if any(row.may_have_job and row.matches(plain) for row in rows.values()):
             return plain
-        return self._renamed(message, request.correlation, key_of(request.key, request.subject))
+        return self._renamed(message, old, key_of(request.key, request.subject))
 
     def _renamed(self, message: Message, correlation: str, digest: str) -> Request:
-        message.correlation_id = f"{correlation[:400]}~{digest[:16]}"
         settings = self._route.settings
-        by_envelope = settings.model_copy(update={"correlation_from": ("correlation_id",)})
-        return read_request(message, settings.scope, by_envelope)
+        return read_request(message, settings.scope, settings, f"{correlation[:400]}~{digest[:16]}")
 
     async def _submit(self, request: Request) -> Verdict:
         submitter, gate = self._route.submitter, self._route.intake.gate

@@ -8,7 +8,7 @@ from typing import Any
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.drain.bus.client import Bus
-from bridge.drain.bus.message import size_of
+from bridge.drain.bus.message import unpacked_size_of
 from bridge.drain.bus.receiver import ManagedReceiver
 
 Work = Coroutine[Any, Any, None]
@@ -34,7 +34,7 @@ class InFlight:
     def _admit(self, message: Message) -> bool:
         if not self._credit():  # credit that has just been withdrawn can still bring a message
             return False
-        size = size_of(message)
+        size = unpacked_size_of(message)
         self._usual_size = max(size, self._usual_size * 0.9)
         if work := self._take(message):
             self._free_bytes -= size

@@ -2,12 +2,11 @@
 
 import asyncio
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from azure.servicebus import ServiceBusMessage, ServiceBusMessageState
@@ -16,13 +15,13 @@ from azure.servicebus.amqp import AmqpMessageBodyType
 
 from bridge.drain.bus.sdk_internals import Undecodable
 from bridge.drain.domain import body as bodies
+from bridge.drain.domain import message as plain
 from bridge.drain.domain.body import Malformed
-from bridge.drain.domain.request import BULK_FIELDS, Request, key_of, ledger_id, shown
+from bridge.drain.domain.request import Request
 from bridge.drain.settings import RequestSettings
 
 _LARGE_BODY = 256 * 1024
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
-_TRACESTATE = re.compile(r"[ -~]{1,512}")
+_HIGHEST_GZIP_RATIO = 1032
 
 
 class RequestReader:
@@ -33,7 +32,7 @@ class RequestReader:
         self._thread = ThreadPoolExecutor(1, "body-reader")
 
     async def read(self, message: Message) -> Request:
-        if size_of(message) < _LARGE_BODY:
+        if unpacked_size_of(message) < _LARGE_BODY:
             return self._read(message)
         return await asyncio.wrap_future(self._thread.submit(self._read, message))
 
@@ -55,49 +54,33 @@ def deliverable(message: Message) -> bool:
     return message.state == ServiceBusMessageState.ACTIVE and not (expires and expires <= datetime.now(UTC))
 
 
-def read_request(message: Message, scope: str, settings: RequestSettings) -> Request:
-    body, problem = None, None
-    try:
-        body = read_body(message, settings.body_path)
-    except Malformed as error:
-        problem = str(error)
-    enqueued = message.enqueued_time_utc
-    enqueued_ms, sequence_number = round(enqueued.timestamp() * 1000) if enqueued else 0, number_of(message)
-    found = (_as_text(_lookup(source, message, body)) for source in settings.correlation_from)
-    correlation = next(filter(None, found), None) or f"{enqueued_ms}-{sequence_number}"
-    identity = ledger_id(scope, correlation)
-    message_id = shown(_as_text(_lookup("message_id", message, body))) or None
-    envelope = (identity, shown(correlation), message_id, enqueued_ms, sequence_number)
-    if body is None:
-        return Request(*envelope, problem)
+def read_request(
+    message: Message, scope: str, settings: RequestSettings, dedupe_as: str | None = None
+) -> Request:
+    return settings.mapper.request(_as_plain_values(message), scope, dedupe_as)
 
-    digest = bodies.fingerprint(body.job, settings.fingerprint_ignore)
-    subject = _as_text(_lookup("subject", message, body))
-    key = key_of(identity + digest)  # targets remember keys, so what goes into one must never change
-    name = settings.idempotency_field
-    added = {name: key} if name and body.job.get(name) is None else {}
-    return Request(
-        *envelope,
-        fingerprint=digest,
-        subject=subject and key_of(subject),
-        key=key,
-        content=bodies.with_fields(body.content, added),
-        own_fields=frozenset(each for each in BULK_FIELDS if body.job.get(each) is not None or each in added),
-        trace_headers=_trace_headers(message),
+
+def _as_plain_values(message: Message) -> plain.Message:
+    content: bytes | Malformed
+    try:
+        content = _bytes_of(message)
+    except (Malformed, *bodies.UNREADABLE) as error:
+        content = Malformed(*bodies.malformed(error).args)
+    own, properties = message.raw_amqp_message.properties, message.application_properties
+    enqueued = message.enqueued_time_utc
+    return plain.Message(
+        content,
+        cast("dict[bytes, Any]", properties) if isinstance(properties, dict) else {},
+        subject=plain.as_id(own and own.subject),
+        message_id=plain.as_id(own and own.message_id),
+        correlation_id=plain.as_id(own and own.correlation_id),
+        session_id=plain.as_id(own and own.group_id),
+        content_type=plain.as_id(own and own.content_type),
+        content_encoding=plain.as_id(own and own.content_encoding),
+        enqueued_ms=round(enqueued.timestamp() * 1000) if enqueued else 0,
+        sequence_number=number_of(message),
         redelivered=bool(message.delivery_count),
     )
-
-
-def _lookup(source: str, message: Message, body: bodies.Body | None) -> Any:
-    where, _, name = source.partition(".")
-    if where == "property":
-        return property_of(message, name)
-    if where != "body":
-        return getattr(message.raw_amqp_message.properties, where, None)
-    if body is None:
-        return None
-    value = bodies.field_at(body.whole, name)
-    return bodies.field_at(body.job, name) if value is bodies.ABSENT else value
 
 
 def property_of(message: Message, name: str) -> Any:
@@ -105,27 +88,16 @@ def property_of(message: Message, name: str) -> Any:
     return properties.get(name.encode()) if isinstance(properties, dict) else None
 
 
-def _as_text(value: Any) -> str:
-    """Returns the value as text, or an empty string if it cannot be an id."""
-    if value is None or value is bodies.ABSENT or isinstance(value, dict | list | bool):
-        return ""
-    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
-
-
-def _trace_headers(message: Message) -> dict[str, str]:
-    parent = _as_text(property_of(message, "traceparent") or property_of(message, "Diagnostic-Id")).strip()
-    if not _TRACEPARENT.fullmatch(parent):
-        return {}
-    state = _as_text(property_of(message, "tracestate")).strip()
-    return {"traceparent": parent} | ({"tracestate": state} if _TRACESTATE.fullmatch(state) else {})
-
-
 def size_of(message: ServiceBusMessage) -> int:
     return sum(map(len, message.body)) if message.body_type is AmqpMessageBodyType.DATA else _weigh(message)
 
 
-def read_body(message: ServiceBusMessage, path: str | None = None) -> bodies.Body:
-    return bodies.parse_body(lambda: _bytes_of(message), path)
+def unpacked_size_of(message: ServiceBusMessage) -> int:
+    """The most memory that its body can need. The size that gzip data states for itself can be false."""
+    own, size = message.raw_amqp_message.properties, size_of(message)
+    if own and own.content_encoding and bodies.is_gzip(plain.as_id(own.content_encoding)):
+        return max(size, min(size * _HIGHEST_GZIP_RATIO, bodies.MAX_BYTES))
+    return size
 
 
 def _bytes_of(message: ServiceBusMessage) -> bytes:

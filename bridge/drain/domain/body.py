@@ -1,11 +1,14 @@
-"""Reads a message's body as one JSON object, and changes no value in it."""
+"""Reads a message's body as text or as JSON, and changes no value in it."""
 
+import gzip
 import hashlib
+import io
 import json
+import re
+import zlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from decimal import DecimalException
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import orjson
 
@@ -14,47 +17,128 @@ from bridge.jobs import exact
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 100
 ABSENT: Any = object()
+# What reading or writing a body can raise. `malformed` words each of them.
+UNREADABLE = (ValueError, DecimalException, RecursionError, TypeError)
 
+_GZIP = b"\x1f\x8b"
 _TOO_DEEP = f"the body is nested more than {MAX_DEPTH} levels deep"
 _JSON_TYPES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 
 
 class Malformed(Exception):
-    """The body is unusable. The text describes the dead letter, so it must not quote the body."""
+    """The message is unusable. The text describes the dead letter, so it must not quote the body."""
 
 
-@dataclass(frozen=True, slots=True)
-class Body:
-    content: bytes  # the job, as UTF-8
-    job: dict[str, Any]  # the same, with numbers in a form that compares as JSON does
-    whole: dict[str, Any]  # the job, or the wrapper around it
+class Number:
+    """A number as it was written, where an int or a float could lose a digit."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __str__(self) -> str:
+        return self.text
 
 
-def parse_body(content: Callable[[], bytes], path: str | None = None) -> Body:
-    """Calls `content` for the bytes. Raises Malformed if they cannot be had, or hold no JSON object."""
-    try:
-        return _read(content(), path)
-    except UnicodeError:
-        raise Malformed("the body is not UTF-8 or UTF-16 text") from None
-    except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        raise Malformed(f"the body is not JSON: {error.msg.removesuffix(' at')} at {where}") from None
-    except RecursionError:
-        raise Malformed(_TOO_DEEP) from None
-    except exact.NotANumber as error:
-        raise Malformed(f"the body is not JSON: {error} is not a JSON value") from None
-    except (ValueError, DecimalException):
-        raise Malformed("the body holds a number too long to read") from None
-    except TypeError:
-        raise Malformed("the body holds a value that has no JSON form") from None
+class Json(NamedTuple):
+    value: Any
+    text: str | None = None  # as the producer wrote it, unless the value is a part of a larger text
 
 
-def fingerprint(job: dict[str, Any], ignored: Iterable[str] = ()) -> str:
-    """Returns a digest that is the same for all bodies that are equal as JSON."""
-    for path in ignored:
-        job = _without(job, path)
-    text = json.dumps(job, sort_keys=True, separators=(",", ":"), default=lambda number: ["\0", str(number)])
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+def malformed(error: Exception, what: str = "the body") -> Malformed:
+    match error:
+        case Malformed():
+            return error
+        case UnicodeError():
+            return Malformed(f"{what} is not UTF-8 or UTF-16 text")
+        case json.JSONDecodeError():
+            where = f"line {error.lineno}, column {error.colno}"
+            return Malformed(f"{what} is not JSON: {error.msg.removesuffix(' at')} at {where}")
+        case RecursionError():
+            return Malformed(_TOO_DEEP)
+        case exact.NotANumber():
+            return Malformed(f"{what} is not JSON: {error} is not a JSON value")
+        case TypeError():
+            return Malformed(f"{what} holds a value that has no JSON form")
+    return Malformed(f"{what} holds a number too long to read")
+
+
+def unpacked(data: bytes, content_encoding: str) -> bytes:
+    if data.startswith(_GZIP) and is_gzip(content_encoding):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+        except (OSError, EOFError, zlib.error):
+            raise Malformed("the body's gzip data is damaged or cut short") from None
+    if len(data) > MAX_BYTES:
+        raise Malformed("the body is larger than 16 MiB")
+    return data
+
+
+def is_gzip(content_encoding: str) -> bool:
+    return content_encoding.strip().lower() in ("gzip", "x-gzip")
+
+
+def decoded(data: bytes) -> str:
+    if data.startswith(b"@") and _is_binary_xml(data):
+        raise Malformed("the body is in the old .NET binary-XML wrapper; send it as a stream or as bytes")
+    if data.startswith(_GZIP):
+        raise Malformed("the body is gzip data, but the message's content_encoding is not gzip")
+    return data.decode(json.detect_encoding(data))
+
+
+def _is_binary_xml(data: bytes) -> bool:
+    """DataContractSerializer writes `@`, the length of a type's name, the name and a namespace record."""
+    end = 2 + int.from_bytes(data[1:2])
+    return data.startswith(b"@\x06string") or (
+        data[end : end + 1] in (b"\x08", b"\x09") and bool(re.fullmatch(rb"[\w.\x80-\xff-]+", data[2:end]))
+    )
+
+
+def loads_exact(text: str) -> Any:
+    """Gives values that `dumps` writes with the same digits."""
+    return _EXACT.decode(text)
+
+
+def dumps(value: Any) -> bytes:
+    return orjson.dumps(value, default=lambda number: orjson.Fragment(number.text))
+
+
+def parse(text: str, loads: Callable[[str], Any] = loads_exact) -> Json:
+    """The value is ABSENT if the text is empty."""
+    if not text or text.isspace():
+        return Json(ABSENT)
+    value = loads(text)
+    if is_encoded_object(value):
+        text = value.removeprefix("\ufeff")
+        value = loads(text)
+    if text.count("{") + text.count("[") > MAX_DEPTH:
+        _check_depth(value)
+    return Json(value, text)
+
+
+def is_encoded_object(value: Any) -> bool:
+    """Some producers encode their JSON twice."""
+    return isinstance(value, str) and value.lstrip("\ufeff \t\r\n").startswith("{")
+
+
+def as_object(value: Any, what: str) -> dict[str, Any]:
+    if value is ABSENT:
+        raise Malformed(f"{what} is empty")
+    if not isinstance(value, dict):
+        raise Malformed(f"{what} is {_JSON_TYPES.get(type(value), 'a number')}, not a JSON object")
+    return value
+
+
+def fingerprint(value: Any, ignored: Iterable[str] = ()) -> str:
+    """Returns a digest that is the same for all values that are equal as JSON."""
+    for path in ignored if isinstance(value, dict) else ():
+        value = _without(value, path)
+    return digest_of(_CANONICAL.encode(value).encode())
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def field_at(value: Any, path: str) -> Any:
@@ -73,38 +157,7 @@ def with_fields(content: bytes, fields: Mapping[str, str]) -> bytes:
     return rest + (b"" if rest.endswith(b"{") else b",") + json.dumps(fields).encode()[1:]
 
 
-def _read(data: bytes, path: str | None) -> Body:
-    if len(data) > MAX_BYTES:
-        raise Malformed("the body is larger than 16 MiB")
-    if data.startswith(b"@\x06string"):
-        raise Malformed("the body is in the old .NET binary-XML wrapper; send it as a stream or as bytes")
-    encoding = json.detect_encoding(data)
-    text, whole = _object_in(data.decode(encoding), "the body")
-    if path is None:
-        unchanged = encoding == "utf-8" and data.lstrip()[:1] == b"{"
-        return Body(data if unchanged else text.encode(), whole, whole)
-    if field_at(whole, path) is ABSENT:
-        raise Malformed(f"the body has no field {path!r}, which BRIDGE_BODY_PATH names")
-    verbatim = exact.loads_verbatim(text)
-    text, job = _object_in(orjson.dumps(field_at(verbatim, path)).decode(), f"the field {path!r}")
-    return Body(text.encode(), job, whole)
-
-
-def _object_in(text: str, what: str) -> tuple[str, dict[str, Any]]:
-    if not text or text.isspace():
-        raise Malformed(f"{what} is empty")
-    value = exact.loads_comparable(text)
-    if isinstance(value, str) and value.lstrip("\ufeff \t\r\n").startswith("{"):  # encoded twice
-        text = value.removeprefix("\ufeff")
-        value = exact.loads_comparable(text)
-    if not isinstance(value, dict):
-        raise Malformed(f"{what} is {_JSON_TYPES.get(type(value), 'a number')}, not a JSON object")
-    if text.count("{") + text.count("[") > MAX_DEPTH:
-        _check_depth(value)
-    return text, value
-
-
-def _check_depth(value: dict[str, Any]) -> None:
+def _check_depth(value: Any) -> None:
     level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
         level = [child for child in children_of(level) if isinstance(child, dict | list)]
@@ -122,3 +175,19 @@ def _without(job: dict[str, Any], path: str) -> dict[str, Any]:
     if path not in job and isinstance(job.get(first), dict):
         return job | {first: _without(job[first], rest)}
     return {name: value for name, value in job.items() if name != path}
+
+
+def _integer(text: str) -> int | Number:
+    return int(text) if len(text) < 19 and text != "-0" else Number(text)
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise exact.NotANumber(constant)
+
+
+def _comparable(number: Any) -> Any:
+    return exact.loads_comparable(number.text) if isinstance(number, Number) else ["\0", str(number)]
+
+
+_EXACT = json.JSONDecoder(parse_float=Number, parse_int=_integer, parse_constant=_refuse)
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_comparable)

@@ -1,10 +1,10 @@
 """What the ledger knows of a correlation, and what that means for a message that carries it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from bridge.drain.domain.request import Request
-from bridge.drain.domain.verdict import CONFLICT, IN_FLIGHT, Outcome, Verdict
+from bridge.drain.domain.request import Request, idempotency_key
+from bridge.drain.domain.verdict import CONFLICT, IGNORED, IN_FLIGHT, Outcome, Verdict
 
 
 class CorrelationState(StrEnum):
@@ -28,15 +28,22 @@ class CorrelationRow:
     status: int | None
     job_id: str | None
     updated_at: float
+    message_id: str | None = None
+    digest: str | None = None
 
     @property
     def may_have_job(self) -> bool:
         """While there can be no job, a message with any body may use the correlation."""
         return self.state not in (CorrelationState.REJECTED, CorrelationState.UNTAKEN)
 
+    def is_of(self, request: Request) -> bool:
+        """The request is from the row's own message or an exact copy, whatever settings changed since."""
+        return self.job_order == request.order or (self.digest is not None and self.digest == request.digest)
+
     def matches(self, request: Request) -> bool:
-        """Compares the body and the Subject. A row from before Subjects were recorded matches any."""
-        return self.fingerprint == request.fingerprint and self.subject in (None, request.subject)
+        """A row from before Subjects were recorded matches any Subject."""
+        alike = self.fingerprint == request.fingerprint and self.subject in (None, request.subject)
+        return alike or self.is_of(request)
 
 
 def known_verdict(row: CorrelationRow, request: Request, now: float) -> Verdict | None:
@@ -50,10 +57,28 @@ def known_verdict(row: CorrelationRow, request: Request, now: float) -> Verdict 
     return Verdict(Outcome.DUPLICATE, job_id=row.job_id) if row.state == CorrelationState.ACCEPTED else None
 
 
+def verdict_without_a_post(row: CorrelationRow | None, request: Request, now: float) -> Verdict:
+    """For a request that is ignored or has a problem. It may have got a job before the rules were edited."""
+    if row and row.is_of(request) and (verdict := known_verdict(row, request, now)):
+        return verdict
+    if request.problem:
+        return Verdict(Outcome.MALFORMED, request.dead_letter_reason, request.problem)
+    return IGNORED
+
+
+def with_earlier_key(row: CorrelationRow, request: Request) -> Request:
+    """While an earlier POST may have made a job, its key is kept, even if a setting has changed since."""
+    if not row.may_have_job or row.fingerprint == request.fingerprint:
+        return request
+    key = idempotency_key(request.id, row.fingerprint)
+    content = request.content.replace(request.key.encode(), key.encode())  # for BRIDGE_IDEMPOTENCY_FIELD
+    return replace(request, fingerprint=row.fingerprint, key=key, content=content)
+
+
 def needs_a_post(row: CorrelationRow | None, request: Request, now: float) -> bool:
     """False if the message's verdict is already known, in which case it is of no use as a probe."""
-    if request.problem or row is None:
-        return not request.problem
+    if not request.postable or row is None:
+        return request.postable
     if row.state == CorrelationState.REJECTED and row.job_order == request.order:
         return False
     return known_verdict(row, request, now) in (None, IN_FLIGHT)

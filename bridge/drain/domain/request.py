@@ -13,20 +13,34 @@ _LONGEST_ID = 512
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    id: str  # the key of its ledger row: a digest of the scope and the exact correlation
-    correlation: str  # made safe by `shown`
+    id: str  # the key of its ledger row: a digest of the scope and the exact dedupe id
+    correlation: str  # what its job and events carry; made safe by `shown`
     message_id: str | None  # made safe by `shown`
     enqueued_ms: int
     sequence_number: int
-    problem: str | None = None  # why it is malformed; the fields below are then empty
+    problem: str | None = None  # why it cannot be POSTed; what describes the POST is then empty
     fingerprint: str = ""
-    subject: str = ""  # a digest of the message's Subject, or empty if it has none
+    subject: str = ""  # a digest of its type and the properties in use, or empty if it has none
     key: str = ""
     content: bytes = field(default=b"", repr=False)
     own_fields: frozenset[str] = frozenset()  # those of BULK_FIELDS that the content has
     trace_headers: dict[str, str] = field(default_factory=dict)
     redelivered: bool = False
     header_fields: dict[str, str] = field(default_factory=dict, repr=False)  # for the headers' templates
+    dedupe_id: str | None = None  # made safe by `shown`; None if `correlation` is the whole of it
+    digest: str | None = None  # of the message as it was sent
+    rule: int | None = None  # the index of the rule that matches
+    ignored: bool = False
+    unmatched: bool = False  # the problem is that no rule matches
+
+    @property
+    def postable(self) -> bool:
+        return not (self.problem or self.ignored)
+
+    @property
+    def dead_letter_reason(self) -> str:
+        """For its `problem`."""
+        return "NoMatchingRule" if self.unmatched else "MalformedMessage"
 
     @property
     def order(self) -> str:
@@ -45,6 +59,11 @@ def unpack_fields(packed: str | None) -> dict[str, str]:
 
 def key_of(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def idempotency_key(identity: str, fingerprint: str) -> str:
+    """Targets remember keys, so what goes into one must never change."""
+    return key_of(identity + fingerprint)
 
 
 def ledger_id(scope: str, correlation: str) -> str:

@@ -34,6 +34,11 @@ class Template:
     def placeholders(self) -> list[Placeholder]:
         return [part for part in self.parts if isinstance(part, Placeholder)]
 
+    @property
+    def only_field(self) -> Placeholder | None:
+        """The placeholder, if the template is exactly one field."""
+        return self.parts[0] if len(self.parts) == 1 and isinstance(self.parts[0], Placeholder) else None
+
     def fill(self, texts: Mapping[str, str]) -> str:
         """`texts` has the text of each field that is present."""
         return "".join(part if isinstance(part, str) else texts.get(part.field, "") for part in self.parts)

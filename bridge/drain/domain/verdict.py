@@ -1,5 +1,6 @@
 """A verdict is what the bridge decides about one try of a request. `judge` makes one from a reply."""
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,9 @@ from bridge.drain.domain.request import shown
 LONGEST_DESCRIPTION = 4096
 DENIALS = (403, 404)
 _DENIALS_TO_REJECT = 3
+_KEY_WAS_USED = re.compile(
+    rb"(?i)idempotency[-_ ]?key[^{}]{0,100}?(already|reused|was used|different|another)"
+)
 
 
 class Outcome(StrEnum):
@@ -21,6 +25,7 @@ class Outcome(StrEnum):
     REJECTED = "rejected"
     CONFLICT = "conflict"
     MALFORMED = "malformed"
+    IGNORED = "ignored"
     FAILED = "failed"  # POSTed, to be tried again
     WITHHELD = "withheld"  # not POSTed, because the gate is shut or the bridge is stopping
     IN_FLIGHT = "in_flight"  # not POSTed, because its correlation is claimed
@@ -75,7 +80,7 @@ class Verdict:
 
     @property
     def completes(self) -> bool:
-        return self.outcome in (Outcome.ACCEPTED, Outcome.DUPLICATE)
+        return self.outcome in (Outcome.ACCEPTED, Outcome.DUPLICATE, Outcome.IGNORED)
 
     @property
     def dead_letters(self) -> bool:
@@ -97,6 +102,7 @@ class Verdict:
 
 
 IN_FLIGHT = Verdict(Outcome.IN_FLIGHT)
+IGNORED = Verdict(Outcome.IGNORED)
 WITHHELD = Verdict(Outcome.WITHHELD)
 CONFLICT = Verdict(
     Outcome.CONFLICT,
@@ -110,7 +116,9 @@ def judge(reply: Reply, past: EarlierPosts, hold_statuses: Collection[int]) -> V
     status, unknown = reply.status, past.unknown
     if status is None:
         return Verdict(Outcome.FAILED, reply.error, unknown=unknown or reply.sent, past=past)
-    if reply.succeeded:
+    # After a rule was edited, a target that made a job of an earlier POST refuses the key with a new body.
+    made_earlier = unknown and status == 422 and _KEY_WAS_USED.search(reply.content[:LONGEST_DESCRIPTION])
+    if reply.succeeded or made_earlier:
         return _accepted(status, reply)
     denied_often = status in DENIALS and past.denials + 1 >= _DENIALS_TO_REJECT
     # A twin may differ in an ignored field, and a target that has its key then answers 422.

@@ -29,7 +29,7 @@ from bridge.drain.ledger.claims import read_rows
 
 log = structlog.get_logger()
 
-_OUR_REASONS = re.compile(r"Rejected\d+|MalformedMessage|CorrelationConflict")
+_OUR_REASONS = re.compile(r"Rejected\d+|MalformedMessage|NoMatchingRule|CorrelationConflict")
 _PAGE = 100
 _PEEK_SECONDS = 30
 _REREAD_BYTES_PER_SECOND = 256 * 1024

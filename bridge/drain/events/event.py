@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import NamedTuple
 
+from bridge.drain.domain.correlation import CorrelationRow
 from bridge.drain.domain.request import Request, key_of, shown
 from bridge.drain.domain.verdict import Outcome, Verdict, json_object
 
@@ -26,12 +27,14 @@ class Event(NamedTuple):
     error: str | None
     at: float
     error_type: str | None = None
+    message_id: str | None = None
 
     def as_json(self) -> dict[str, str | None]:
         at = datetime.fromtimestamp(self.at, UTC).isoformat(timespec="milliseconds")
         return {
             "event_id": self.event_id,
             "correlation_id": self.correlation,
+            "message_id": self.message_id,
             "job_id": self.job_id,
             "status": self.status,
             "error_code": self.error_code,
@@ -49,10 +52,20 @@ def event_for(request: Request, verdict: Verdict, now: float, latest: Event | No
         return latest._replace(key=key)
     subject = (key, key, request.id, request.correlation)
     if verdict.completes:
-        return Event(*subject, verdict.job_id, EventStatus.ACCEPTED, None, None, now)
+        return Event(
+            *subject, verdict.job_id, EventStatus.ACCEPTED, None, None, now, None, request.message_id
+        )
     foreign = verdict.outcome is Outcome.CONFLICT or (verdict.outcome is Outcome.MALFORMED and in_use)
     status = EventStatus.CONFLICT if foreign else EventStatus.FAILED
-    return Event(*subject, None, status, verdict.reason, shown(_gist(verdict)) or None, now)
+    error = shown(_gist(verdict)) or None
+    return Event(*subject, None, status, verdict.reason, error, now, None, request.message_id)
+
+
+def with_message_id(event: Event, row: CorrelationRow | None) -> Event:
+    """The ledger leaves out a message id that equals the correlation."""
+    if row is None:
+        return event
+    return event._replace(message_id=event.correlation if row.message_id is None else row.message_id or None)
 
 
 def _gist(verdict: Verdict) -> str:

@@ -40,6 +40,7 @@ class EventRecorder:
     def verdicts(self, connection: Connection, judged: Sequence[tuple[Request, Verdict]]) -> None:
         """Records the events for final verdicts, and starts to watch the jobs that were accepted."""
         now = self.ledger.now()
+        judged = [(request, verdict) for request, verdict in judged if not request.ignored]
         resent = [request.id for request, verdict in judged if verdict.outcome is Outcome.DUPLICATE]
         malformed = [request.id for request, verdict in judged if verdict.outcome is Outcome.MALFORMED]
         latest = outbox.latest_events(connection, resent) if resent else {}

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, select, update
 from bridge.drain.domain.request import key_of
 from bridge.drain.events import outbox
 from bridge.drain.events.endings import Ending
-from bridge.drain.events.event import Event
+from bridge.drain.events.event import Event, with_message_id
 from bridge.drain.ledger.bulk_sql import execute_with_rows
 from bridge.drain.ledger.claims import read_rows
 from bridge.drain.ledger.schema import watches
@@ -77,7 +77,7 @@ async def take_due(ledger: Ledger, most: int, max_age: float, *, young: bool) ->
 
 
 def end(connection: Connection, ledger: Ledger, ended: Collection[tuple[Watch, Ending]]) -> None:
-    read_rows(connection, [watch.id for watch, _ in ended])
+    rows = read_rows(connection, [watch.id for watch, _ in ended])
     connection.execute(delete(watches).where(watches.c.key.in_([watch.key for watch, _ in ended])))
     now = ledger.now()
     events = [
@@ -85,7 +85,7 @@ def end(connection: Connection, ledger: Ledger, ended: Collection[tuple[Watch, E
         for w, e in ended
         for key in [key_of(w.key, "ended")]
     ]
-    outbox.add(connection, ledger, events)
+    outbox.add(connection, ledger, [with_message_id(event, rows.get(event.id)) for event in events])
 
 
 async def set_misses(ledger: Ledger, watch: Watch, misses: int) -> None:

@@ -6,7 +6,13 @@ from dataclasses import dataclass, fields, replace
 
 from sqlalchemy import Connection, exists, select, update
 
-from bridge.drain.domain.correlation import CorrelationRow, CorrelationState, known_verdict
+from bridge.drain.domain.correlation import (
+    CorrelationRow,
+    CorrelationState,
+    known_verdict,
+    verdict_without_a_post,
+    with_earlier_key,
+)
 from bridge.drain.domain.request import Request, pack_fields
 from bridge.drain.domain.verdict import DENIALS, IN_FLIGHT, EarlierPosts, Outcome, Verdict
 from bridge.drain.ledger.bulk_sql import execute_with_rows
@@ -52,17 +58,19 @@ class Claims:
         self, connection: Connection, wanted: list[CorrelationClaim]
     ) -> Sequence[CorrelationClaim | Verdict]:
         now = self._ledger.now()
-        firsts = {claim.request.id: claim for claim in reversed(wanted) if not claim.request.problem}
+        firsts = {claim.request.id: claim for claim in reversed(wanted) if claim.request.postable}
         if self._write_claims(connection, firsts.values(), now, _IF_NEW) == len(wanted):
             return wanted
 
-        rows = read_rows(connection, firsts)
+        rows = read_rows(connection, {claim.request.id for claim in wanted})
         answers: list[CorrelationClaim | Verdict] = []
         retaken: list[CorrelationClaim] = []
         for claim in wanted:
             request, row = claim.request, rows.get(claim.request.id)
-            if request.problem:
-                answers.append(Verdict(Outcome.MALFORMED, "MalformedMessage", request.problem))
+            if row and _was_a_duplicate(connection, row, request):
+                answers.append(Verdict(Outcome.DUPLICATE, job_id=row.job_id))
+            elif not request.postable:
+                answers.append(verdict_without_a_post(row, request, now))
             elif row is None:  # it was pruned just now, or an earlier request in this loop claimed it
                 answers.append(IN_FLIGHT)
             elif row.fence == claim.fence:
@@ -71,7 +79,7 @@ class Claims:
                 answers.append(verdict)
             else:
                 earlier = earlier_posts(connection, self._ledger.scope, rows.pop(request.id), request)
-                retaken.append(replace(claim, past=earlier))
+                retaken.append(replace(claim, request=with_earlier_key(row, request), past=earlier))
                 answers.append(retaken[-1])
         self._write_claims(connection, retaken, now, _REPLACING)
         judged = zip(wanted, answers, strict=True)
@@ -114,8 +122,8 @@ class Claims:
         self, connection: Connection, judged: list[tuple[CorrelationClaim, Verdict]], now: float
     ) -> None:
         rows = [
-            (c.request.id, c.request.correlation, c.request.message_id, c.request.order, v.outcome, v.reason)
-            for c, v in judged
+            (r.id, r.correlation, r.dedupe_id, r.message_id, r.order, v.outcome, v.reason)
+            for r, v in ((claim.request, verdict) for claim, verdict in judged)
             if v.outcome not in (Outcome.ACCEPTED, Outcome.IN_FLIGHT, Outcome.WITHHELD)
         ]
         values = {"scope": self._ledger.scope, "now": now}
@@ -124,6 +132,14 @@ class Claims:
         final = [(c.request, v) for c, v in judged if v.completes or (v.dead_letters and not c.peeked)]
         if self._listener and final:
             self._listener(connection, final)
+
+
+def _was_a_duplicate(connection: Connection, row: CorrelationRow, request: Request) -> bool:
+    """Recognises a redelivered duplicate that the route's present settings would tell from the original."""
+    if row.state != CorrelationState.ACCEPTED or row.matches(request):
+        return False
+    same = (history.c.id == request.id) & (history.c.job_order == request.order)
+    return bool(connection.scalar(select(exists().where(same, history.c.outcome == Outcome.DUPLICATE))))
 
 
 def earlier_posts(connection: Connection, scope: str, row: CorrelationRow, request: Request) -> EarlierPosts:
@@ -149,9 +165,9 @@ def read_rows(
 
 def _as_row(claim: CorrelationClaim) -> tuple[str | int | None, ...]:
     request, past = claim.request, claim.past
-    message_id = None if request.message_id == request.correlation else request.message_id
+    message_id = None if request.message_id == request.correlation else request.message_id or ""
     known = (request.id, request.correlation, request.fingerprint, claim.fence, message_id, request.order)
-    return (*known, past.tries + 1, past.denials, request.subject)
+    return (*known, past.tries + 1, past.denials, request.subject, request.digest, request.dedupe_id)
 
 
 def _state_after(claim: CorrelationClaim, verdict: Verdict) -> CorrelationState:
@@ -163,12 +179,12 @@ def _state_after(claim: CorrelationClaim, verdict: Verdict) -> CorrelationState:
 
 _CLAIM_COLUMNS = (
     "id text, correlation text, fingerprint text, fence text, message_id text, job_order text, "
-    "tries integer, denials integer, subject text"
+    "tries integer, denials integer, subject text, digest text, dedupe_id text"
 )
 _CLAIM = f"""
     INSERT INTO {correlations.name}
-        (id, correlation, fingerprint, fence, message_id, job_order, tries, denials, subject,
-         scope, state, lease_until, updated_at)
+        (id, correlation, fingerprint, fence, message_id, job_order, tries, denials, subject, digest,
+         dedupe_id, scope, state, lease_until, updated_at)
     SELECT given.*, :scope, 'claimed', :lease_until, :now FROM {{given}} WHERE true
     ON CONFLICT (id) """
 _IF_NEW = "DO NOTHING"
@@ -176,7 +192,8 @@ _REPLACING = """DO UPDATE SET
     fingerprint = excluded.fingerprint, fence = excluded.fence, message_id = excluded.message_id,
     job_order = excluded.job_order, tries = excluded.tries, denials = excluded.denials, state = 'claimed',
     subject = excluded.subject, status = NULL, lease_until = excluded.lease_until,
-    updated_at = excluded.updated_at"""
+    updated_at = excluded.updated_at, digest = excluded.digest, correlation = excluded.correlation,
+    dedupe_id = excluded.dedupe_id"""
 
 _RECORD_COLUMNS = "id text, fence text, state text, status integer, job_id text, header_fields text"
 _RECORD = f"""
@@ -185,7 +202,9 @@ _RECORD = f"""
         header_fields = given.header_fields
     FROM {{given}} WHERE claimed.id = given.id AND claimed.fence = given.fence"""
 
-_HISTORY_COLUMNS = "id text, correlation text, message_id text, job_order text, outcome text, reason text"
+_HISTORY_COLUMNS = (
+    "id text, correlation text, dedupe_id text, message_id text, job_order text, outcome text, reason text"
+)
 _ADD_HISTORY = f"""
-    INSERT INTO {history.name} (id, correlation, message_id, job_order, outcome, reason, scope, at)
+    INSERT INTO {history.name} (id, correlation, dedupe_id, message_id, job_order, outcome, reason, scope, at)
     SELECT given.*, :scope, :now FROM {{given}}"""

@@ -18,6 +18,12 @@ def _partial_index(name: str, *columns: str, where: str) -> Index:
     return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
 
 
+def _indexes_for_trace(table: str) -> list[Index]:
+    """Without a `dedupe_id`, a row is found by its `id`, which is a digest of its correlation."""
+    names = ("correlation", "dedupe_id")
+    return [_partial_index(f"{table}_by_{name}", name, where="dedupe_id IS NOT NULL") for name in names]
+
+
 # One row for each correlation that was ever claimed, with its latest POST.
 correlations = Table(
     "bridge_correlations",
@@ -31,14 +37,16 @@ correlations = Table(
     Column("status", Integer),
     Column("job_id", Text),
     Column("header_fields", Text),  # see `pack_fields`
+    Column("digest", Text),  # of the message as it was sent
+    Column("dedupe_id", Text),  # null if `correlation` is the whole of it
+    *_indexes_for_trace("bridge_correlations"),
     Index("bridge_correlations_by_time", "scope", "updated_at"),
     _partial_index("bridge_correlations_by_job", "job_id", where="job_id IS NOT NULL"),
     _partial_index("bridge_correlations_by_message", "message_id", where="message_id IS NOT NULL"),
 )
+_SINCE_REVISION_2 = ("subject", "header_fields", "digest", "dedupe_id")
 # What operators' commands may select, since they read a ledger without migrating it.
-correlations_in_every_revision = [
-    column for column in correlations.c if column.name not in ("subject", "header_fields")
-]
+correlations_in_every_revision = [column for column in correlations.c if column.name not in _SINCE_REVISION_2]
 
 # Every verdict except an acceptance, which the correlation's own row records.
 history = Table(
@@ -49,6 +57,8 @@ history = Table(
     *_required(Text, "scope", "correlation", "job_order", "outcome", "reason"),
     Column("message_id", Text),
     *_required(Double, "at"),
+    Column("dedupe_id", Text),
+    *_indexes_for_trace("bridge_history"),
     Index("bridge_history_by_id", "id"),
     Index("bridge_history_by_message", "message_id"),
     Index("bridge_history_by_time", "scope", "at"),
@@ -87,6 +97,7 @@ outbox = Table(
     Column("error_code", Text),
     Column("error", Text),
     Column("error_type", Text),
+    Column("message_id", Text),
     *_required(Double, "at", "queued_at"),
     Column("published_at", Double),
     Index("bridge_events_by_key", "key", unique=True),

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.db.database import DatabaseUnavailable
-from bridge.drain.bus.message import deliverable, number_of, size_of
+from bridge.drain.bus.message import deliverable, number_of, unpacked_size_of
 from bridge.drain.bus.peek import Peek, peek_pages
 from bridge.drain.domain.correlation import needs_a_post
 from bridge.drain.domain.intake import Intake
@@ -111,7 +111,7 @@ class Prober:
         async for page in peek_pages(peek, self._cursor, first=1, largest=_LARGEST_PAGE):
             stretch += page
             self._cursor = number_of(page[-1]) + 1
-            if len(stretch) >= _STRETCH_MESSAGES or sum(map(size_of, stretch)) >= _STRETCH_BYTES:
+            if len(stretch) >= _STRETCH_MESSAGES or sum(map(unpacked_size_of, stretch)) >= _STRETCH_BYTES:
                 return stretch
         self._cursor = 1
         return stretch

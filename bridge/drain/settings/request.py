@@ -1,15 +1,51 @@
 """How a message is read."""
 
+from functools import cached_property
+from typing import Annotated, Any, Self
+
 from pydantic import Field
+from pydantic_settings import NoDecode
 
+from bridge.drain.domain.envelopes import EnvelopeName
+from bridge.drain.domain.mapping import ENVELOPE_ID, Mapper
 from bridge.drain.settings import types
-from bridge.settings import CommaSeparated, Settings
+from bridge.drain.settings.headers import HeaderSettings
+from bridge.drain.settings.rules import CheckedRule
+from bridge.settings import CommaSeparated
 
 
-class RequestSettings(Settings):
+class RequestSettings(HeaderSettings):
     correlation_from: CommaSeparated[types.CorrelationSource] = Field(
         ("correlation_id", "message_id"), alias="BRIDGE_CORRELATION_FROM", min_length=1
     )
     fingerprint_ignore: CommaSeparated[types.ListItem] = Field((), alias="BRIDGE_FINGERPRINT_IGNORE")
     idempotency_field: str | None = Field(None, alias="BRIDGE_IDEMPOTENCY_FIELD")
     body_path: str | None = Field(None, alias="BRIDGE_BODY_PATH")
+    envelope: EnvelopeName = EnvelopeName.NONE
+    rules: Annotated[tuple[CheckedRule, ...], NoDecode] = ()
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Self:
+        """Only overrides give `envelope` and `rules`, whatever variables have those names."""
+        own = {"envelope": overrides.get("envelope", EnvelopeName.NONE), "rules": overrides.get("rules", ())}
+        hiding_env_file = {name.upper(): value for name, value in own.items()}
+        return super().load(**overrides | own | hiding_env_file)
+
+    @cached_property
+    def mapper(self) -> Mapper:
+        return Mapper(
+            self.envelope,
+            self.rules,
+            tuple(each for template in self.header_templates.values() for each in template.placeholders),
+            self._correlation_sources(),
+            self.fingerprint_ignore,
+            self.idempotency_field,
+            self.body_path,
+        )
+
+    def _correlation_sources(self) -> tuple[str, ...]:
+        if "correlation_from" in self.model_fields_set:
+            return self.correlation_from
+        if self.envelope is not EnvelopeName.NONE:
+            return (ENVELOPE_ID, "message_id")
+        return ("message_id",) if self.rules else self.correlation_from  # events often share a correlation id

@@ -36,6 +36,7 @@ def test_a_request_is_accepted_ends_and_is_told_again_to_each_resend(bridge, bus
         "job_id": "job-1",
         "status": "succeeded",
         "error_code": None,
+        "message_id": accepted["message_id"],
         "error_type": None,
         "error": None,
     }

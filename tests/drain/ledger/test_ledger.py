@@ -55,7 +55,7 @@ async def end(claims, verdict, *which):
 async def test_an_accepted_correlation_gives_duplicates_and_conflicts(claims):
     await end(claims, ACCEPTED)
     assert await claims.claim(request(number=2)) == DUPLICATE
-    assert await claims.claim(request(body="other")) == CONFLICT
+    assert await claims.claim(request(body="other", number=3)) == CONFLICT
 
 
 @pytest.mark.parametrize("verdict", [ACCEPTED, UNKNOWN])
@@ -76,7 +76,7 @@ async def test_a_post_that_made_no_job_does_not_use_up_its_correlation(claims, v
 async def test_an_unknown_outcome_admits_only_the_same_body(claims):
     await end(claims, UNKNOWN)
     await end(claims, WITHHELD)
-    assert await claims.claim(request(body="other")) == CONFLICT
+    assert await claims.claim(request(body="other", number=2)) == CONFLICT
     assert (await claims.claim(request())).past.unknown
 
 

@@ -1,0 +1,174 @@
+"""Turns a message into a Request, by a route's envelope, rules and header templates."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from bridge.drain.domain import body as bodies
+from bridge.drain.domain.body import ABSENT, UNREADABLE, Malformed, field_at
+from bridge.drain.domain.envelopes import ENVELOPES, Envelope, EnvelopeName
+from bridge.drain.domain.fields import placeholder_text, text_of, value_of
+from bridge.drain.domain.message import Message, as_id
+from bridge.drain.domain.request import BULK_FIELDS, Request, idempotency_key, key_of, ledger_id, shown
+from bridge.drain.domain.rules import NoMatchingRule, Rule, first_match, job_request
+from bridge.drain.domain.template import Placeholder
+from bridge.jobs import exact
+
+T = TypeVar("T")
+
+ENVELOPE_ID = "envelope"  # in `correlation_from`, the id that the envelope defines
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_TRACESTATE = re.compile(r"[ -~]{1,512}")
+_HEADER_VALUE = re.compile(r"[ -~]{0,4096}")
+
+
+@dataclass(frozen=True)
+class Mapper:
+    envelope: EnvelopeName
+    rules: tuple[Rule, ...]
+    header_placeholders: tuple[Placeholder, ...]
+    correlation_from: tuple[str, ...]
+    fingerprint_ignore: tuple[str, ...]
+    idempotency_field: str | None
+    body_path: str | None
+
+    @cached_property
+    def passes_through(self) -> bool:
+        """The route has neither rules nor an envelope."""
+        return not self.rules and self.envelope is EnvelopeName.NONE
+
+    def open(self, message: Message) -> Envelope:
+        if self.passes_through and not (self.body_path or self.header_placeholders):
+            message.loads = exact.loads_comparable  # quicker, and no value will be written out again
+        return ENVELOPES[self.envelope](message, self.body_path)
+
+    def request(self, message: Message, scope: str, dedupe_as: str | None = None) -> Request:
+        """`dedupe_as` replaces the id by which the message is deduplicated."""
+        envelope = self.open(message)
+        within, dedupe_id = ("", dedupe_as) if dedupe_as else self._dedupe_id(envelope)
+        identity = key_of(scope, within, dedupe_id) if within else ledger_id(scope, dedupe_id)
+        correlation = dedupe_id
+        if not self.passes_through:
+            correlation = message.correlation_id or _or_else(envelope.correlation_id, "") or dedupe_id
+        known: dict[str, Any] = {
+            "digest": message.digest(),
+            "dedupe_id": shown(dedupe_id) if within or correlation != dedupe_id else None,
+            "redelivered": message.redelivered,
+        }
+        try:
+            known["rule"] = index = first_match(self.rules, envelope) if self.rules else None
+            if index is None:
+                known |= self._post(identity, envelope, *self._as_sent(envelope))
+            elif (template := self.rules[index].job) is None:
+                known["ignored"] = True
+            else:
+                job = job_request(template, envelope)
+                known |= self._post(identity, envelope, job, bodies.dumps(job))
+        except (Malformed, *UNREADABLE) as error:
+            known |= {"problem": str(bodies.malformed(error)), "unmatched": isinstance(error, NoMatchingRule)}
+        ids = (identity, shown(correlation), shown(message.message_id) or None)
+        return Request(*ids, message.enqueued_ms, message.sequence_number, **known)
+
+    def _dedupe_id(self, envelope: Envelope) -> tuple[str, str]:
+        """Returns what the id is unique within, which is usually nothing, and the id."""
+        for source in self.correlation_from:
+            if found := id_at(source, envelope):
+                return envelope.id_scope() if source == ENVELOPE_ID else "", found
+        return "", f"{envelope.message.enqueued_ms}-{envelope.message.sequence_number}"
+
+    def _as_sent(self, envelope: Envelope) -> tuple[dict[str, Any], bytes]:
+        (value, text), path = envelope.payload, envelope.payload_path()
+        if value is ABSENT and path:
+            namer = "BRIDGE_BODY_PATH names" if self.body_path else f"the {self.envelope} envelope needs"
+            raise Malformed(f"the body has no field {path!r}, which {namer}")
+        job = bodies.as_object(value, f"the field {path!r}" if path else "the body")
+        return job, text.encode() if text else bodies.dumps(job)
+
+    def _post(self, identity: str, envelope: Envelope, job: dict[str, Any], content: bytes) -> dict[str, Any]:
+        fingerprint = self._fingerprint(envelope)
+        key = idempotency_key(identity, fingerprint)
+        name = self.idempotency_field
+        added = {name: key} if name and job.get(name) is None else {}
+        return {
+            "fingerprint": fingerprint,
+            "subject": self._subject(envelope),
+            "key": key,
+            "content": bodies.with_fields(content, added),
+            "own_fields": frozenset(f for f in BULK_FIELDS if job.get(f) is not None or f in added),
+            "trace_headers": _trace_headers(envelope),
+            "header_fields": _header_fields(self.header_placeholders, envelope),
+        }
+
+    def _fingerprint(self, envelope: Envelope) -> str:
+        """It covers only the payload, so that editing a rule changes no Idempotency-Key."""
+        try:
+            payload = envelope.payload.value
+        except Malformed:
+            encoded = _or_else(lambda: as_id(field_at(envelope.body(), "data_base64")), "")
+            return key_of(encoded) if encoded else bodies.digest_of(envelope.message.data())
+        if payload is ABSENT:
+            payload = envelope.body() if self.body_path else None
+        return bodies.fingerprint(payload, self.fingerprint_ignore)
+
+    def _subject(self, envelope: Envelope) -> str:
+        """A digest of the types, and of the fields outside the payload that the route uses."""
+        parts = envelope.types()
+        for field in self._compared_fields:
+            if field.startswith("body.") and not envelope.payload_path():
+                continue
+            if (text := _text_or_none(field, envelope)) is not None:
+                parts += ["", field, key_of(text)]
+        return key_of(*parts) if parts else ""
+
+    @cached_property
+    def _compared_fields(self) -> list[str]:
+        used = {each.field for each in self.header_placeholders}.union(*(rule.fields for rule in self.rules))
+        prefixes = ("property.", "body.", "session_id", *(["subject"] if self.envelope != "none" else []))
+        return sorted(each for each in used - set(self.fingerprint_ignore) if each.startswith(prefixes))
+
+
+def id_at(source: str, envelope: Envelope) -> str:
+    """Returns the id that an entry of `correlation_from` names, or an empty string."""
+    try:
+        if source == ENVELOPE_ID:
+            return envelope.own_id()
+        value = value_of(source, envelope)
+        if value is ABSENT and source.startswith("body."):
+            value = field_at(envelope.payload.value, source.removeprefix("body."))
+        return as_id(value)
+    except (Malformed, *UNREADABLE):
+        return ""
+
+
+def _or_else(read: Callable[[], T], default: T) -> T:
+    try:
+        return read()
+    except (Malformed, *UNREADABLE):
+        return default
+
+
+def _text_or_none(field: str, envelope: Envelope) -> str | None:
+    return _or_else(lambda: text_of(value_of(field, envelope)), None)
+
+
+def _header_fields(placeholders: tuple[Placeholder, ...], envelope: Envelope) -> dict[str, str]:
+    texts = {p.field: text for p in placeholders if (text := placeholder_text(p, envelope)) is not None}
+    for field, text in texts.items():
+        if not _HEADER_VALUE.fullmatch(text):
+            limit = "which takes up to 4,096 printable ASCII characters"
+            raise Malformed(f"the field {field!r} cannot go in a header, {limit}")
+    return texts
+
+
+def _trace_headers(envelope: Envelope) -> dict[str, str]:
+    """The envelope's context comes first, because it is the producer's and not a forwarder's."""
+    get = envelope.message.properties.get
+    own = (get(b"traceparent") or get(b"Diagnostic-Id") or get(b"MT-Activity-Id"), get(b"tracestate"))
+    for context in (_or_else(envelope.trace_context, (None, None)), own):
+        if context[0] and _TRACEPARENT.fullmatch(parent := as_id(context[0]).strip()):
+            state = as_id(context[1]).strip()
+            return {"traceparent": parent} | ({"tracestate": state} if _TRACESTATE.fullmatch(state) else {})
+    return {}

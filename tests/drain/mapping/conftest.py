@@ -1,0 +1,2 @@
+from tests.drain.events.conftest import listener  # noqa: F401
+from tests.support.javascript import send_with_javascript  # noqa: F401

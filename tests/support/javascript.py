@@ -1,0 +1,35 @@
+"""Sends messages with the real JavaScript SDK, which npm installs into a cache outside the repository."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import require
+
+_VERSION = "7.9.5"
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / f"sbridge-js-sdk-{_VERSION}"
+_SEND = """
+const { ServiceBusClient } = require("@azure/service-bus");
+const { connection, messages } = JSON.parse(require("fs").readFileSync(0, "utf8"));
+const client = new ServiceBusClient(connection);
+client.createSender("requests").sendMessages(messages).then(() => client.close());
+"""
+
+
+@pytest.fixture
+def send_with_javascript(bus):
+    """Takes messages as the SDK does, such as {"body": ..., "applicationProperties": ...}."""
+    require("node")
+    require("npm")
+    if not (_CACHE / "node_modules/.package-lock.json").exists():
+        install = ["npm", "install", "--ignore-scripts", "--no-audit", "--prefix", _CACHE]
+        subprocess.run([*install, f"@azure/service-bus@{_VERSION}"], check=True)
+
+    def send(*messages):
+        given = json.dumps({"connection": bus.connection_string, "messages": messages})
+        subprocess.run(["node", "-e", _SEND], input=given, text=True, cwd=_CACHE, check=True)
+
+    return send
