@@ -28,6 +28,7 @@ def configure_logs() -> None:
         else structlog.processors.JSONRenderer()
     )
     processors: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,

@@ -26,6 +26,11 @@ def export_env_file() -> None:
         os.environb[name.encode()] = value.encode(errors="surrogateescape")
 
 
+def read_environment() -> dict[str, str]:
+    """The environment and `.env`, with names in upper case and values trimmed as settings are."""
+    return {name.upper(): _bare(value) for name, value in (_env_file() | os.environ).items()}
+
+
 def _env_file() -> dict[str, str]:
     """The variables of `.env` that the environment lacks. As with settings and proxies, case is ignored."""
     try:

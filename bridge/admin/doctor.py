@@ -32,11 +32,7 @@ class Finding:
     detail: str
 
 
-async def run_checks() -> list[Finding]:
-    try:
-        settings = BridgeSettings.load()
-    except BridgeError as error:
-        return [Finding("settings", "failed", str(error))]
+async def run_checks(settings: BridgeSettings) -> list[Finding]:
     pace = f"{settings.max_messages} messages every {settings.tick_seconds:g} s"
     pace = "with catch-up" if settings.catch_up else f"at most {pace}"
     bus, database, target = await asyncio.gather(

@@ -3,24 +3,14 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Coroutine
+from typing import Any, TypeVar
 
 import structlog
 
 from bridge.logs import LogSettings
 
-if TYPE_CHECKING:
-    from bridge.drain.settings import BridgeSettings
-
 T = TypeVar("T")
-
-
-def run_with_settings(work: Callable[["BridgeSettings"], Coroutine[Any, Any, T]]) -> T:
-    """Runs `work` with the bridge's settings."""
-    from bridge.drain.settings import BridgeSettings
-
-    return run_quietly(work(BridgeSettings.load()))
 
 
 def run_quietly(work: Coroutine[Any, Any, T]) -> T:

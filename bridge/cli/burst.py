@@ -8,6 +8,7 @@ import typer
 from bridge.cli import output
 from bridge.cli.async_runner import run_quietly
 from bridge.cli.output import AsJson, Yes
+from bridge.cli.route_options import RouteName, RoutesFile, chosen_routes, only_route
 from bridge.cli.send import read_input
 from bridge.errors import BridgeError
 
@@ -40,16 +41,18 @@ def burst(
         float | None,
         typer.Option(min=0.1, help="Seconds to wait. The default is what the ceiling needs, plus a minute."),
     ] = None,
+    routes_file: RoutesFile = None,
+    route: RouteName = None,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Test a running deployment: send tagged messages, account for each, and remove their dead letters."""
     from bridge.admin.burst.plan import BurstPlan
     from bridge.admin.burst.run import Burst
-    from bridge.drain.settings import BridgeSettings
 
     template = None if body is None else read_input(body)
-    plan = BurstPlan(BridgeSettings.load(), count, duplicates, template, expect is Expect.ACCEPTED)
+    settings = only_route(chosen_routes(routes_file, route))
+    plan = BurstPlan(settings, count, duplicates, template, expect is Expect.ACCEPTED)
     runner = Burst(plan)
     run_quietly(runner.prepare())
     for warning in runner.warnings:

@@ -1,5 +1,6 @@
 """`sbridge dlq`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,12 +8,22 @@ import typer
 
 from bridge.admin.time_formats import parse_duration
 from bridge.cli import output
-from bridge.cli.async_runner import run_with_settings
+from bridge.cli.async_runner import run_quietly
 from bridge.cli.output import AsJson, Yes
+from bridge.cli.route_options import (
+    RouteName,
+    RoutesFile,
+    chosen_routes,
+    on_each_route,
+    only_route,
+    report,
+    route_prefix,
+)
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
     from bridge.admin.dead_letters.replay import Replayed
+    from bridge.admin.dead_letters.selection import DeadLetterFilter, ReasonGroup
     from bridge.admin.message_summary import MessageSummary
     from bridge.drain.settings import BridgeSettings
 
@@ -33,6 +44,13 @@ _DESCRIPTION_LENGTH = 100
 _OUT_OF_REACH = "another receiver holds them or has taken them; try again in a minute"
 
 
+@dataclass(frozen=True)
+class _Listing:
+    selected: int
+    reasons: list["ReasonGroup"]
+    messages: list["MessageSummary"]  # the newest
+
+
 @dlq.command("list")
 def list_dead_letters(
     reasons: Reasons = None,
@@ -40,10 +58,25 @@ def list_dead_letters(
     older_than: OlderThan = None,
     newer_than: NewerThan = None,
     limit: Annotated[int, typer.Option(min=0, help="How many to list. All are still counted.")] = _SHOWN,
+    routes_file: RoutesFile = None,
+    route: RouteName = None,
     as_json: AsJson = False,
 ) -> None:
     """Count dead letters by reason, and show the newest. It takes no locks."""
-    _show(_select(reasons, ids, older_than, newer_than), limit, as_json)
+    from bridge.admin.dead_letters.selection import select_dead_letters
+
+    routes, selection = chosen_routes(routes_file, route), _filter(reasons, ids, older_than, newer_than)
+
+    async def read(settings: "BridgeSettings") -> _Listing:
+        return _listing(await select_dead_letters(settings, selection, advance), limit)
+
+    with output.progress("Reading") as advance:
+        results = on_each_route(routes, read)
+    report(results, _print_listing, as_json=as_json)
+    for name, listing in results.items():
+        if isinstance(listing, _Listing) and listing.selected > limit:
+            shown = f"The newest {limit} of {listing.selected} are shown"
+            output.print_note(f"{route_prefix(name, results)}{shown}; raise --limit to see more.")
 
 
 @dlq.command()
@@ -57,19 +90,20 @@ def replay(
     ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
+    routes_file: RoutesFile = None,
+    route: RouteName = None,
     as_json: AsJson = False,
 ) -> None:
     """POST dead letters to the target, and remove those that it accepts."""
     from bridge.admin.dead_letters.replay import Replayed
 
-    letters = _select(reasons, ids, older_than, newer_than, must_match=True)
+    settings = only_route(chosen_routes(routes_file, route))
+    letters = _select(settings, _filter(reasons, ids, older_than, newer_than))
     if dry_run:
-        return _show(letters, _SHOWN, as_json, would_be="replayed")
+        return _show_dry_run(letters, as_json, would_be="replayed")
     if letters and not (reasons or ids or older_than or newer_than):
         output.confirm(f"Replay all {len(letters)} dead letters?", yes=yes)
-    result = (
-        run_with_settings(lambda settings: _replay(settings, letters, as_new)) if letters else Replayed(0)
-    )
+    result = run_quietly(_replay(settings, letters, as_new)) if letters else Replayed(0)
     (output.print_json if as_json else _print_replayed)(result)
     if left := result.selected - result.removed:
         hint = "; --as-new overrides a conflict" if "CorrelationConflict" in result.kept else ""
@@ -87,19 +121,22 @@ def purge(
     backup: Annotated[Path | None, typer.Option(help="A new file; by default, in .sbridge/.")] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
+    routes_file: RoutesFile = None,
+    route: RouteName = None,
     as_json: AsJson = False,
 ) -> None:
     """Write dead letters to a backup file, and then remove them."""
     from bridge.admin.dead_letters import purge as purging
 
-    letters = _select(reasons, ids, older_than, newer_than, must_match=True)
+    settings = only_route(chosen_routes(routes_file, route))
+    letters = _select(settings, _filter(reasons, ids, older_than, newer_than))
     if dry_run:
-        return _show(letters, _SHOWN, as_json, would_be="purged")
+        return _show_dry_run(letters, as_json, would_be="purged")
     path, removed = (backup or purging.default_backup()).expanduser().absolute(), 0
     if letters:
         output.confirm(f"Purge {len(letters)} dead letter(s), after a backup to {path}?", yes=yes)
         with output.progress("Backing up, then purging", 2 * len(letters)) as advance:
-            removed = run_with_settings(lambda settings: purging.purge(settings, letters, path, advance))
+            removed = run_quietly(purging.purge(settings, letters, path, advance))
     result = {"selected": len(letters), "removed": removed, "backup": str(path) if letters else None}
     (output.print_json if as_json else output.print_fields)(result)
     if removed < len(letters):
@@ -107,23 +144,23 @@ def purge(
     return None
 
 
-def _select(
-    reasons: list[str] | None,
-    ids: list[str] | None,
-    older_than: str | None,
-    newer_than: str | None,
-    *,
-    must_match: bool = False,
-) -> list["MessageSummary"]:
-    from bridge.admin.dead_letters.selection import DeadLetterFilter, select_dead_letters
+def _filter(
+    reasons: list[str] | None, ids: list[str] | None, older_than: str | None, newer_than: str | None
+) -> "DeadLetterFilter":
+    from bridge.admin.dead_letters.selection import DeadLetterFilter
 
     ages = (None if age is None else parse_duration(age) for age in (older_than, newer_than))
-    selection = DeadLetterFilter(reasons or (), ids or (), *ages)
+    return DeadLetterFilter(reasons or (), ids or (), *ages)
+
+
+def _select(settings: "BridgeSettings", selection: "DeadLetterFilter") -> list["MessageSummary"]:
+    from bridge.admin.dead_letters.selection import select_dead_letters
+
     with output.progress("Reading") as advance:
-        letters = run_with_settings(lambda settings: select_dead_letters(settings, selection, advance))
-    if must_match and ids and not letters:
+        letters = run_quietly(select_dead_letters(settings, selection, advance))
+    if selection.ids and not letters:
         raise BridgeError("no dead letter matches that --id; `sbridge trace ID` says where it is")
-    if must_match and reasons and not letters:
+    if selection.reasons and not letters:
         output.print_note("No dead letter matches; `sbridge dlq list` shows which reasons occur.")
     return letters
 
@@ -142,30 +179,32 @@ async def _replay(settings: "BridgeSettings", letters: list["MessageSummary"], a
             return await Replay(route, letters, advance, as_new=as_new).run()
 
 
-def _show(letters: list["MessageSummary"], limit: int, as_json: bool, would_be: str | None = None) -> None:
+def _listing(letters: list["MessageSummary"], limit: int) -> _Listing:
     from bridge.admin.dead_letters.selection import by_reason
 
-    groups = by_reason(letters)
     newest = sorted(letters, key=lambda letter: (letter.enqueued_at, letter.sequence_number))[::-1][:limit]
-    if as_json:
-        output.print_json({"selected": len(letters), "reasons": groups, "messages": newest})
-    elif not letters:
+    return _Listing(len(letters), by_reason(letters), newest)
+
+
+def _print_listing(listing: _Listing) -> None:
+    if not listing.selected:
         output.print_line("No dead letters match.")
-    else:
+        return
+    output.print_table(
+        ["reason", "count", "oldest", "newest", "latest description"],
+        ([g.reason, g.count, g.oldest_at, g.newest_at, _brief(g.description)] for g in listing.reasons),
+    )
+    if listing.messages:
+        output.print_line("")
         output.print_table(
-            ["reason", "count", "oldest", "newest", "latest description"],
-            ([g.reason, g.count, g.oldest_at, g.newest_at, _brief(g.description)] for g in groups),
+            ["sent", "message", "correlation", "reason"],
+            ([m.enqueued_at, m.message_id, m.correlation_id, m.reason] for m in listing.messages),
         )
-        if newest:
-            output.print_line("")
-            output.print_table(
-                ["sent", "message", "correlation", "reason"],
-                ([m.enqueued_at, m.message_id, m.correlation_id, m.reason] for m in newest),
-            )
-    if would_be:
-        output.print_note(f"{len(letters)} would be {would_be}. Nothing was changed.")
-    elif len(letters) > limit:
-        output.print_note(f"The newest {limit} of {len(letters)} are shown; raise --limit to see more.")
+
+
+def _show_dry_run(letters: list["MessageSummary"], as_json: bool, would_be: str) -> None:
+    (output.print_json if as_json else _print_listing)(_listing(letters, _SHOWN))
+    output.print_note(f"{len(letters)} would be {would_be}. Nothing was changed.")
 
 
 def _print_replayed(result: "Replayed") -> None:

@@ -1,17 +1,28 @@
 """`sbridge run` and `sbridge drain`."""
 
 import asyncio
+import os
 import signal
 import sys
+from collections import Counter
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
 from bridge.cli.output import AsJson, print_fields, print_json, print_note
+from bridge.cli.route_options import (
+    RouteName,
+    RoutesFile,
+    chosen_routes,
+    route_prefix,
+)
+from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
     from bridge.drain.runtime.once import TickResult
+    from bridge.drain.settings import Routes
 
 commands = typer.Typer()
 
@@ -19,9 +30,10 @@ _TRY_LATER = 75
 
 
 @commands.command()
-def run() -> None:
+def run(routes_file: RoutesFile = None) -> None:
     """Run the bridge until stopped: a Celery worker with its own beat."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until Celery takes the signal over
+    use_routes_file(routes_file)
     from bridge_tasks.standalone import app
 
     worker = app.Worker(beat=True, quiet=True)
@@ -29,29 +41,44 @@ def run() -> None:
     raise typer.Exit(worker.exitcode or 0)
 
 
+def use_routes_file(file: Path | None) -> None:
+    """Puts `--routes` into the environment, where Celery's worker and child processes find it."""
+    if file:
+        os.environ["BRIDGE_ROUTES_FILE"] = str(file)
+
+
 @commands.command()
-def drain(as_json: AsJson = False) -> None:
-    """Run one tick, with no Celery. Exits 75 during an outage of the target or the ledger."""
+def drain(routes_file: RoutesFile = None, route: RouteName = None, as_json: AsJson = False) -> None:
+    """Run one tick of each route, with no Celery. Exits 75 during an outage of a target or the ledger."""
     import uvloop
 
-    tick = uvloop.run(_drain_once())
-    (print_json if as_json else print_fields)(asdict(tick.counts))
-    if tick.error:
-        raise tick.error
-    if tick.paused:
-        print_note("The bridge is paused: `sbridge resume` lets it go on.")
-    elif tick.outage:
-        print_note(f"The gate is shut ({tick.outage}). Nothing is lost: try again later.")
+    ticks = uvloop.run(_drain_once(chosen_routes(routes_file, route)))
+    totals: Counter[str] = Counter()
+    for tick in ticks.values():
+        totals.update(asdict(tick.counts))
+    (print_json if as_json else print_fields)(totals)
+    errors, outage = [], False
+    for name, tick in ticks.items():
+        prefix = route_prefix(name, ticks)
+        if tick.error:
+            errors.append(f"{prefix}{tick.error}")
+        elif tick.paused:
+            print_note(f"{prefix}The bridge is paused: `sbridge resume` lets it go on.")
+        elif tick.outage:
+            print_note(f"{prefix}The gate is shut ({tick.outage}). Nothing is lost: try again later.")
+            outage = True
+    if errors:
+        raise BridgeError("; ".join(errors))
+    if outage:
         raise typer.Exit(_TRY_LATER)
 
 
-async def _drain_once() -> "TickResult":
+async def _drain_once(routes: "Routes") -> dict[str, "TickResult"]:
     from bridge.drain.runtime.once import drain_once
-    from bridge.drain.runtime.route import open_route
-    from bridge.drain.settings import BridgeSettings
+    from bridge.drain.runtime.route import open_routes
 
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with open_route(BridgeSettings.load()) as route:
-        return await drain_once(route, stop)
+    async with open_routes(routes) as opened:
+        return await drain_once(opened, stop)

@@ -10,9 +10,21 @@ from typing import Annotated
 import typer
 
 from bridge.cli.output import AsJson, print_json, print_line, progress
+from bridge.cli.route_options import (
+    RouteName,
+    RoutesFile,
+    chosen_routes,
+    only_route,
+)
 from bridge.errors import BridgeError
 
 commands = typer.Typer()
+
+Subject = Annotated[str | None, typer.Option(help="The message's Subject, which rules read as its type.")]
+Properties = Annotated[
+    list[str] | None,
+    typer.Option("--property", metavar="NAME=VALUE", help="An application property, as text. Repeatable."),
+]
 
 _SPACE = re.compile(r"[\s\ufeff]*")
 
@@ -26,6 +38,10 @@ def send(
         str | None, typer.Option(help="For one message only. Resending it then makes no second job.")
     ] = None,
     session_id: Annotated[str | None, typer.Option(help="For an entity with sessions.")] = None,
+    subject: Subject = None,
+    properties: Properties = None,
+    routes_file: RoutesFile = None,
+    route: RouteName = None,
     as_json: AsJson = False,
 ) -> None:
     """Send messages, one for each JSON object. Nothing is sent unless all of them can be read."""
@@ -33,9 +49,11 @@ def send(
 
     from bridge.admin import send as sending
     from bridge.drain.bus.client import Bus
-    from bridge.drain.settings import BusSettings
+    from bridge.drain.settings import BusSettings, route_environment
 
-    settings = BusSettings.load()
+    # Without a routes file, sending needs no more than the settings of the bus.
+    routed = route or route_environment(routes_file).get("BRIDGE_ROUTES_FILE")
+    settings = only_route(chosen_routes(routes_file, route)) if routed else BusSettings.load()
     bodies = split_objects(read_input(source))
     if correlation_id and len(bodies) > 1:
         raise BridgeError("--correlation-id is for one message: different bodies under one id are a conflict")
@@ -47,6 +65,8 @@ def send(
         "correlation_id": correlation_id,
         "session_id": session_id,
         "content_type": "application/json",
+        "subject": subject,
+        "application_properties": parse_properties(properties) or None,
     }
     messages = [ServiceBusMessage(body, **envelope) for body in bodies]  # type: ignore[arg-type]
 
@@ -62,6 +82,16 @@ def send(
     else:
         what = f"message {ids[0]}" if len(ids) == 1 else f"{len(ids)} messages"
         print_line(f"Sent {what} to {settings.queue_or_topic}.")
+
+
+def parse_properties(pairs: list[str] | None) -> dict[str, str]:
+    properties = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not (equals and name.strip()):
+            raise BridgeError("--property takes NAME=VALUE, as in --property tenantId=north")
+        properties[name.strip()] = value
+    return properties
 
 
 def split_objects(text: str) -> list[str]:

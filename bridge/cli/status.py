@@ -1,39 +1,44 @@
 """`sbridge status`, `pause` and `resume`."""
 
 import time
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import typer
 
 from bridge.admin.time_formats import format_duration
-from bridge.cli.async_runner import run_with_settings
-from bridge.cli.output import AsJson, format_counts, print_fields, print_json, print_line, print_note
-from bridge.errors import BridgeError
+from bridge.cli.output import AsJson, format_counts, print_fields, print_line, print_note
+from bridge.cli.route_options import (
+    RouteName,
+    RoutesFile,
+    chosen_routes,
+    on_each_route,
+    report,
+)
 
 if TYPE_CHECKING:
     from bridge.admin.status import BridgeStatus
-    from bridge.drain.settings import BridgeSettings
+    from bridge.drain.settings import BridgeSettings, Routes
 
 commands = typer.Typer()
 
 
 @commands.command()
-def status(as_json: AsJson = False) -> None:
+def status(routes_file: RoutesFile = None, route: RouteName = None, as_json: AsJson = False) -> None:
     """Show the backlog, dead letters and recent outcomes, and why the bridge is not draining."""
     from bridge.admin.status import read_status
 
-    found = run_with_settings(read_status)
-    if as_json:
-        print_json(found)
-    else:
-        print_fields(_bus_fields(found) | _bridge_fields(found) | _event_fields(found))
-        print_line("")
-        for cause in found.not_draining:
-            print_line(f"Held back: {cause}")
-        if not (found.not_draining or found.errors):
-            print_line("Nothing holds the bridge back.")
-    if found.errors:
-        raise BridgeError("; ".join(found.errors))
+    results = on_each_route(chosen_routes(routes_file, route), read_status)
+    report(results, _print_status, as_json=as_json, problems=lambda found: found.errors)
+
+
+def _print_status(found: "BridgeStatus") -> None:
+    print_fields(_bus_fields(found) | _bridge_fields(found) | _event_fields(found))
+    print_line("")
+    for cause in found.not_draining:
+        print_line(f"Held back: {cause}")
+    if not (found.not_draining or found.errors):
+        print_line("Nothing holds the bridge back.")
 
 
 def _bus_fields(found: "BridgeStatus") -> dict[str, object]:
@@ -81,28 +86,42 @@ def _event_fields(found: "BridgeStatus") -> dict[str, object]:
 
 
 @commands.command()
-def pause(as_json: AsJson = False) -> None:
+def pause(routes_file: RoutesFile = None, route: RouteName = None, as_json: AsJson = False) -> None:
     """Stop every replica that shares the ledger from receiving, until `resume`, even across restarts."""
-    run_with_settings(lambda settings: _change_pause(settings, paused=True, as_json=as_json))
+    _change_pause(chosen_routes(routes_file, route), paused=True, as_json=as_json)
 
 
 @commands.command()
-def resume(as_json: AsJson = False) -> None:
+def resume(routes_file: RoutesFile = None, route: RouteName = None, as_json: AsJson = False) -> None:
     """Let the replicas receive again."""
-    run_with_settings(lambda settings: _change_pause(settings, paused=False, as_json=as_json))
+    _change_pause(chosen_routes(routes_file, route), paused=False, as_json=as_json)
 
 
-async def _change_pause(settings: "BridgeSettings", *, paused: bool, as_json: bool) -> None:
+@dataclass(frozen=True)
+class _PauseChange:
+    entity: str
+    paused: bool
+    live_replicas: int
+    warning: str | None
+
+
+def _change_pause(routes: "Routes", *, paused: bool, as_json: bool) -> None:
     from bridge.admin.bridge_state import change_pause, unused_ledger_warning
 
-    state = await change_pause(settings, paused=paused)
-    live, word = len(state.live), "paused" if paused else "resumed"
-    warning = None if state.known else unused_ledger_warning(settings)
-    if as_json:
-        print_json({"entity": settings.scope, "paused": paused, "live_replicas": live, "warning": warning})
-    elif live:
-        print_line(f"{settings.scope} is {word}: {live} live replica(s) will follow within 2 s.")
+    async def change(settings: "BridgeSettings") -> _PauseChange:
+        state = await change_pause(settings, paused=paused)
+        warning = None if state.known else unused_ledger_warning(settings)
+        if warning:
+            print_note(f"warning: {warning}")
+        return _PauseChange(settings.scope, paused, len(state.live), warning)
+
+    # One at a time, because the first may create the ledger.
+    report(on_each_route(routes, change, at_once=1), _print_pause, as_json=as_json)
+
+
+def _print_pause(change: _PauseChange) -> None:
+    word = "paused" if change.paused else "resumed"
+    if live := change.live_replicas:
+        print_line(f"{change.entity} is {word}: {live} live replica(s) will follow within 2 s.")
     else:
         print_line(f"No live replica was {word}. One that starts on this ledger begins {word}.")
-    if warning:
-        print_note(f"warning: {warning}")

@@ -4,8 +4,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bridge.cli.async_runner import run_with_settings
-from bridge.cli.output import AsJson, print_fields, print_json, print_line, print_note, print_table
+from bridge.cli.output import AsJson, print_fields, print_line, print_note, print_table
+from bridge.cli.route_options import (
+    RouteName,
+    RoutesFile,
+    chosen_routes,
+    on_each_route,
+    report,
+)
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
@@ -17,25 +23,27 @@ commands = typer.Typer()
 @commands.command()
 def trace(
     wanted: Annotated[str, typer.Argument(metavar="ID", help="A correlation, message or job id.")],
+    routes_file: RoutesFile = None,
+    route: RouteName = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what happened to a message: its tries, its verdict and its job's present status."""
     from bridge.admin import trace as tracing
 
-    result = run_with_settings(lambda settings: tracing.trace(settings, wanted))
-    if as_json:
-        print_json(result)
-    else:
-        for request in result.requests:
-            _print_history(request)
-        _print_events(result)
-        _print_messages(result)
-        for note in result.notes:
-            print_note(f"note: {note}")
-    if result.errors:
-        raise BridgeError(result.errors[0])
-    if not result.found:
+    routes = chosen_routes(routes_file, route)
+    results = on_each_route(routes, lambda settings: tracing.trace(settings, wanted))
+    report(results, _print_trace, as_json=as_json, problems=lambda result: result.errors[:1])
+    if not any(isinstance(result, tracing.Trace) and result.found for result in results.values()):
         raise BridgeError(f"nothing was found under {wanted!r}; ids are compared exactly")
+
+
+def _print_trace(result: "Trace") -> None:
+    for request in result.requests:
+        _print_history(request)
+    _print_events(result)
+    _print_messages(result)
+    for note in result.notes:
+        print_note(f"note: {note}")
 
 
 def _print_history(request: "RequestHistory") -> None:

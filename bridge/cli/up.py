@@ -9,6 +9,10 @@ from typing import Annotated
 import typer
 
 from bridge.cli.output import AsJson, print_json, print_line, print_note, print_table, progress
+from bridge.cli.route_options import (
+    RoutesFile,
+)
+from bridge.cli.run import use_routes_file
 from bridge.errors import BridgeError
 
 commands = typer.Typer()
@@ -46,9 +50,11 @@ def up(
         int | None,
         typer.Option(min=0, max=65535, help="The queue's port.", show_default="from QUEUE_URL, or 8080"),
     ] = None,
+    routes_file: RoutesFile = None,
 ) -> None:
     """Run the bridge, the queue and a worker until stopped, on a local bus if no namespace is set."""
     _exit_on_signals(0)
+    use_routes_file(routes_file)
     from bridge.jobs.connection import QueueConnection
     from bridge.up.launch import launch
 
@@ -63,7 +69,7 @@ def up(
                 "The local bus keeps messages in memory. Commands run in this folder find it; others need"
             )
             print_line(f"SERVICEBUS_CONNECTION_STRING={running.local_bus.connection_string}")
-        if running.local_bus and not jobs:
+        if running.local_bus and not (jobs or running.routes_file):
             print_line(
                 """Try: sbridge send '{"kind": "greet", "args": {"name": "world"}}' && sbridge jobs list"""
             )

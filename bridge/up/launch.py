@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from bridge.drain.settings import UP_FILE, BridgeSettings
+from bridge.drain.settings import UP_FILE, load_routes
 from bridge.errors import BridgeError
 from bridge.localbus import LocalBus
 from bridge.queue.settings import QueueSettings
@@ -23,6 +23,7 @@ class _UserSettings(Settings):
     connection_string: str | None = Field(None, alias="SERVICEBUS_CONNECTION_STRING", repr=False)
     namespace: str | None = Field(None, alias="SERVICEBUS_NAMESPACE_FQDN")
     target_url: str | None = Field(None, alias="BRIDGE_TARGET_URL", repr=False)
+    routes_file: str | None = Field(None, alias="BRIDGE_ROUTES_FILE")
     catch_up: str = Field("true", alias="SERVICEBUS_DRAIN_CATCH_UP")
 
 
@@ -31,6 +32,7 @@ class RunningSystem:
     processes: ChildProcesses
     local_bus: LocalBus | None
     own_target: bool  # false if BRIDGE_TARGET_URL names something other than our queue
+    routes_file: str | None
 
 
 @contextmanager
@@ -46,17 +48,19 @@ def launch(port: int, jobs: str | None) -> Iterator[RunningSystem]:
     )
     if queue.has_tokens:
         settings |= _internal_tokens(queue, for_bridge=own_target)
+    routes = {"BRIDGE_ROUTES_FILE": chosen.routes_file} if chosen.routes_file else {}
+    UP_FILE.unlink(missing_ok=True)  # a killed run leaves its settings behind
     with ExitStack() as running:
         local_bus = None
         if not (chosen.connection_string or chosen.namespace):
             local_bus = running.enter_context(_local_bus().in_thread())
             settings["SERVICEBUS_CONNECTION_STRING"] = local_bus.connection_string
-        BridgeSettings.load(**settings)  # fails on a bad setting before any child process starts
+        load_routes(**settings)  # fails on a bad setting before any child process starts
         processes = running.enter_context(ChildProcesses(port, jobs, {**os.environ, **settings}))
         processes.start()
-        if local_bus:
-            running.enter_context(_settings_file(settings))
-        yield RunningSystem(processes, local_bus, own_target)
+        if local_bus or routes:
+            running.enter_context(_settings_file((settings if local_bus else {}) | routes))
+        yield RunningSystem(processes, local_bus, own_target, chosen.routes_file)
 
 
 def _internal_tokens(queue: QueueSettings, *, for_bridge: bool) -> dict[str, str]:
@@ -73,13 +77,15 @@ def _internal_tokens(queue: QueueSettings, *, for_bridge: bool) -> dict[str, str
 
 
 def _local_bus() -> LocalBus:
-    named = BridgeSettings.load(SERVICEBUS_CONNECTION_STRING=LocalBus(_LOCAL_BUS_PORT).connection_string)
-    drained = [f"{named.queue_or_topic}/{named.subscription}"] if named.subscription else []
-    responses = [f"{named.response_topic}/all"] if named.response_topic else []
+    """Has the entities of every route that names no namespace of its own."""
+    every = load_routes(SERVICEBUS_CONNECTION_STRING=LocalBus(_LOCAL_BUS_PORT).connection_string).values()
+    routes = [route for route in every if route.namespace.endswith(f":{_LOCAL_BUS_PORT}")]
+    drained = [f"{route.queue_or_topic}/{route.subscription}" for route in routes if route.subscription]
+    responses = [f"{route.response_topic}/all" for route in routes if route.response_topic]
     return LocalBus(
         _LOCAL_BUS_PORT if is_free(_LOCAL_BUS_PORT) else 0,
-        session_queues=[named.entity] if named.sessions else [],
-        subscriptions=drained + responses,
+        session_queues=[route.entity for route in routes if route.sessions],
+        subscriptions=dict.fromkeys(drained + responses),
         dead_letter_on_expiry=True,
     )
 

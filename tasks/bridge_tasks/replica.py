@@ -10,7 +10,7 @@ from typing import Any, Self
 import structlog
 
 from bridge.drain.runtime.thread import ReplicaThread
-from bridge.drain.settings import BridgeSettings
+from bridge.drain.settings import load_routes
 from bridge.errors import BridgeError
 
 log = structlog.get_logger()
@@ -24,7 +24,7 @@ class ProcessReplica:
     def __init__(self) -> None:
         self._failure: BaseException | None = None
         try:
-            self._thread = ReplicaThread(BridgeSettings.load(), self.fail)
+            self._thread = ReplicaThread(load_routes(), self.fail)
         except BridgeError as error:
             sys.exit(f"error: {error}")
         self.tick = self._thread.tick

@@ -12,13 +12,28 @@ from tests.benchmarks.raw_http import Target
 from tests.benchmarks.stage import DATABASES, require
 
 TARGET_DELAY = 0.02
+# The last rule matches, and rebuilds each message. Targets are checked by the producer's correlation id.
+_RULES = """
+[routes.orders]
+correlation_from = "correlation_id"
+
+[[routes.orders.rules]]
+when = { type = ["OrderViewed", "Cart*"] }
+ignore = true
+
+[[routes.orders.rules]]
+when = { payload.kind = "noop" }
+kind = "noop"
+args = { order = "{payload.args}", label = "order {payload.args.n}", tenant = "{property.tenantId?}" }
+"""
 
 
-def start_bridge(stage, bus, url, ledger, *, tick=1000, posts=64, bulk=False):
+def start_bridge(stage, bus, url, ledger, *, tick=1000, posts=64, bulk=False, routes=None):
     return stage.start(
         "run",
         **bus.settings,
         BRIDGE_DATABASE_URL=ledger,
+        BRIDGE_ROUTES_FILE=routes and stage.new_file("routes.toml", routes),
         BRIDGE_TARGET_URL=url,
         BRIDGE_TARGET_BULK_URL=f"{url}/bulk" if bulk else None,
         SERVICEBUS_DRAIN_MAX_MESSAGES=tick,
@@ -64,6 +79,17 @@ async def throughput(stage, *, messages, at_least, **shape):
         yield report.compared(measure, rates["bridge"], "SDK alone", rates["ceiling"], 0.5)
 
 
+async def with_rules(stage):
+    bus, [database] = await open_bus(stage), stage.databases("sqlite")
+
+    def rate(routes):
+        return bridge_rate(stage, bus, stage.new_database(database), stage.size(5000), routes=routes)
+
+    rates = await stage.medians({"rules": partial(rate, _RULES), "no rules": partial(rate, None)})
+    measure = f"a route with rules, 1,000 a tick, 64 POSTs, ledger on {DATABASES[database]}"
+    yield report.compared(measure, rates["rules"], "no rules", rates["no rules"], 0.9)
+
+
 async def lone_message(stage):
     bus, [database] = await open_bus(stage), stage.databases("sqlite")
     target = await stage.props.enter_async_context(Target(TARGET_DELAY).serving())
@@ -94,5 +120,6 @@ CASES = {
     "bridge-50": partial(throughput, messages=2000, at_least=8, tick=50, posts=16),
     "bridge-1000": partial(throughput, messages=5000, at_least=20, tick=1000, posts=64),
     "bridge-bulk": partial(throughput, messages=10_000, at_least=50, tick=1000, posts=64, bulk=True),
+    "bridge-rules": with_rules,
     "bridge-lone": lone_message,
 }

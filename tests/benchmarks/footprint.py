@@ -16,6 +16,7 @@ from tests.benchmarks.service import Service
 from tests.benchmarks.stage import DATABASES, require
 
 _LARGEST_BODY = 16 * 2**20
+_IDLE_ROUTES = 20
 _SLOW_TARGET_SECONDS = 2  # so that large bodies pile up in the bridge
 
 
@@ -110,17 +111,39 @@ async def idle(stage):
             f"{name}, {DATABASES[kind]}": each for name, each in _processes(bridge, service).items()
         }
 
+    for name, percent in (await _cpu_at_rest(stage, processes)).items():
+        yield report.bounded(f"idle {name}", percent, "% CPU", 2)
+
+
+async def idle_routes(stage):
+    """With default settings, once every route has connected."""
+    routes = "".join(f'[routes.r{n}]\nqueue = "queue-{n}"\n' for n in range(_IDLE_ROUTES))
+    bus, [kind] = await open_bus(stage, local=True), stage.databases("sqlite")
+    bridge = stage.start(
+        "run",
+        **bus.settings,
+        BRIDGE_ROUTES_FILE=stage.new_file("routes.toml", routes),
+        BRIDGE_DATABASE_URL=stage.new_database(kind),
+    )
+    await stage.until(lambda: bridge.stderr.count("bus_connected") >= _IDLE_ROUTES, "every route to connect")
+    processes, measure = _processes(bridge), f"{_IDLE_ROUTES} idle routes, {DATABASES[kind]}"
+    with _sampling(processes) as samples:
+        percent = (await _cpu_at_rest(stage, processes))["bridge"]
+    yield report.bounded(measure, max(samples["bridge"]), "MB", 250)
+    yield report.bounded(measure, percent, "% CPU", 5)
+
+
+async def _cpu_at_rest(stage, processes):
+    """Each process's use of one core, in percent."""
+
     def used():
         return {name: sum(process.cpu_times()[:2]) for name, process in processes.items()}
 
     await asyncio.sleep(2)
     before, started = used(), time.monotonic()
     await asyncio.sleep(stage.size(20))
-    for name, seconds in used().items():
-        yield report.bounded(
-            f"idle {name}", 100 * (seconds - before[name]) / (time.monotonic() - started), "% CPU", 2
-        )
+    return {name: 100 * (now - before[name]) / (time.monotonic() - started) for name, now in used().items()}
 
 
 MEMORY_CASES = {"memory-long": long_run, "memory-large": large_bodies}
-IDLE_CASES = {"idle-cpu": idle}
+IDLE_CASES = {"idle-cpu": idle, "idle-routes": idle_routes}

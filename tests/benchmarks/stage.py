@@ -62,6 +62,11 @@ class Stage(ExitStack):
         self.props.callback(self._drop, url.rpartition("/")[2])
         return url
 
+    def new_file(self, name, text):
+        path = Path(tempfile.mkdtemp(dir=self._launcher.folder), name)
+        path.write_text(text)
+        return path
+
     def start(self, *arguments, **settings):
         self._running.append(self._launcher.start(*arguments, **settings))
         return self._running[-1]

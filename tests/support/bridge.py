@@ -10,9 +10,9 @@ from azure.servicebus import ServiceBusMessage
 
 from bridge.drain.domain.timings import Timings
 from bridge.drain.runtime.once import drain_once
-from bridge.drain.runtime.route import open_route
+from bridge.drain.runtime.route import open_routes
 from bridge.drain.runtime.thread import ReplicaThread
-from bridge.drain.settings import BridgeSettings
+from bridge.drain.settings import UNNAMED, BridgeSettings, load_routes
 
 GATE_TIMINGS = ("sync_interval", "gate_spread", "next_post", "first_back_off", "longest_back_off")
 PROBE_TIMINGS = ("first_probe_wait", "longest_probe_wait")
@@ -26,15 +26,16 @@ def message(n, correlation=None, **envelope):
 class RunningReplica:
     """Ticks follow each other at once, as with catch-up."""
 
-    def __init__(self, settings, timings):
+    def __init__(self, routes, timings):
         self.failures = []
-        self._thread = ReplicaThread(settings, self.failures.append, timings)
+        self._thread = ReplicaThread(routes, self.failures.append, timings)
         self._stopped = threading.Event()
         threading.Thread(target=self._tick, daemon=True).start()
 
     @property
     def route(self):
-        return self._thread._replica.route
+        [route] = self._thread._replica.routes
+        return route
 
     def stop(self):
         self._stopped.set()
@@ -65,12 +66,25 @@ class Bridge:
     def load(self, **settings):
         return BridgeSettings.load(**self.settings | settings)
 
-    def tick(self, **settings):
+    def load_routes(self, **settings):
+        return load_routes(**self.settings | settings)
+
+    def tick_routes(self, **settings):
         async def once():
-            async with open_route(self.load(**settings), self.timings) as route:
-                return await drain_once(route)
+            async with open_routes(self._routes(settings), self.timings) as routes:
+                return await drain_once(routes)
 
         return asyncio.run(once())
+
+    def tick(self, **settings):
+        [tick] = self.tick_routes(**settings).values()
+        return tick
+
+    def _routes(self, settings):
+        """A test may pass `rules` or `envelope` as a setting, without a routes file."""
+        if "BRIDGE_ROUTES_FILE" in self.settings | settings:
+            return self.load_routes(**settings)
+        return {UNNAMED: self.load(**settings)}
 
     def drain(self, **settings):
         """The counts of one tick that are not zero."""
@@ -79,7 +93,7 @@ class Bridge:
         return {name: count for name, count in asdict(tick.counts).items() if count}
 
     def start(self, **settings):
-        self.replicas.append(RunningReplica(self.load(**settings), self.timings))
+        self.replicas.append(RunningReplica(self._routes(settings), self.timings))
         return self.replicas[-1]
 
 

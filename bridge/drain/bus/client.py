@@ -32,10 +32,19 @@ class SessionMismatch(BridgeError):
 class Bus:
     """A namespace. The SDK's own retries are off, because each caller decides when to retry."""
 
-    def __init__(self, settings: BusSettings, timings: Timings = DEFAULT_TIMINGS) -> None:
+    def __init__(
+        self,
+        settings: BusSettings,
+        timings: Timings = DEFAULT_TIMINGS,
+        credential: AsyncTokenCredential | None = None,
+        *,
+        retries_mismatch: bool = False,
+    ) -> None:
+        """A `credential` that is given is the caller's to close."""
         tolerate_undecodable_messages()
         self.settings, self.timings = settings, timings
         self.credential: AsyncTokenCredential | None = None
+        self._owns_credential, self._retries_mismatch = credential is None, retries_mismatch
         self._name = settings.entity_path or settings.queue_or_topic  # the SDK wants EntityPath's spelling
         self.error: BridgeError | None = None  # why the drain cannot receive
         self.failures = 0  # in a row
@@ -50,7 +59,7 @@ class Bus:
             text = settings.connection_string.get_secret_value()
             self._client = ServiceBusClient.from_connection_string(text, **options)
         else:
-            self.credential = _default_credential()
+            self.credential = credential or default_credential()
             self._client = ServiceBusClient(settings.namespace, self.credential, **options)
 
     async def __aenter__(self) -> Self:
@@ -58,7 +67,7 @@ class Bus:
 
     async def __aexit__(self, *_: object) -> None:
         await close_quietly(self._client)
-        if self.credential:
+        if self.credential and self._owns_credential:
             await self.credential.close()
 
     def receiver(self, *, dead_letters: bool = False, **options: Any) -> ServiceBusReceiver:
@@ -79,9 +88,9 @@ class Bus:
         self.error, self.failures, self._connected = None, 0, True
 
     def record_failure(self, cause: Exception) -> None:
-        """Counts and logs a failure to receive. Raises it if retrying cannot help."""
+        """Counts and logs a failure to receive. Raises a SessionMismatch, unless that is retried too."""
         self.error = self.explain(cause)
-        if isinstance(self.error, SessionMismatch):
+        if isinstance(self.error, SessionMismatch) and not self._retries_mismatch:
             raise self.error
         if self.failures % _FAILURES_PER_LOG == 0:
             log.error("bus_lost", error=str(self.error))
@@ -119,7 +128,7 @@ async def close_quietly(handler: ServiceBusClient | ServiceBusReceiver | Service
         await asyncio.wait_for(handler.close(), _CLOSE_SECONDS)
 
 
-def _default_credential() -> AsyncTokenCredential:
+def default_credential() -> AsyncTokenCredential:
     from azure.identity.aio import DefaultAzureCredential  # slow to import, and unused with a SAS key
 
     return DefaultAzureCredential()

@@ -1,9 +1,10 @@
 """What replicas and operators share through the ledger: the gate, the pause and heartbeats."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sqlalchemy import Connection, case, delete, func, insert, select, text, update
+from sqlalchemy import Connection, bindparam, case, delete, func, insert, select, text, update
 
 from bridge.drain.domain.gate import GateState, GateUpdate
 from bridge.drain.domain.gate_sync import SharedState
@@ -27,13 +28,15 @@ class Heartbeat:
     stopped: bool
 
 
-async def read_shared_state(ledger: Ledger) -> SharedState:
-    query = select(gates).where(gates.c.scope == ledger.scope)
-    row = await ledger.read(lambda connection: connection.execute(query).first())
-    if row is None:
-        return SharedState()
-    retry_after = max(0, row.retry_at - ledger.now())
-    return SharedState(GateState(row.state), row.reason, retry_after, paused=row.paused_at is not None)
+async def read_shared_states(ledger: Ledger, scopes: Sequence[str]) -> list[SharedState]:
+    rows = await ledger.read(lambda connection: connection.execute(_READ_GATES, {"scopes": scopes}).all())
+    found = {
+        row.scope: SharedState(
+            GateState(row.state), row.reason, max(0, row.retry_at - ledger.now()), row.paused_at is not None
+        )
+        for row in rows
+    }
+    return [found.get(scope) or SharedState() for scope in scopes]
 
 
 async def write_gate_update(ledger: Ledger, gate: GateUpdate) -> None:
@@ -56,18 +59,23 @@ async def set_paused(ledger: Ledger, paused: bool) -> None:
     await _change_gate(ledger, update(gates).values(values))
 
 
-async def write_heartbeat(ledger: Ledger, heartbeat: Heartbeat) -> None:
+async def write_heartbeats(ledger: Ledger, by_scope: Mapping[str, Heartbeat]) -> None:
     def write(connection: Connection) -> None:
         ledger.set_clock(connection)
-        values = asdict(heartbeat) | {"scope": ledger.scope, "seen_at": ledger.now()}
-        if not connection.execute(update(replicas).where(replicas.c.name == heartbeat.name), values).rowcount:
-            gone = replicas.c.seen_at < ledger.now() - _GONE_AFTER_SECONDS
-            connection.execute(delete(replicas).where(replicas.c.scope == ledger.scope, gone))
-            connection.execute(insert(replicas), values)
+        now = ledger.now()
+        rows = [asdict(each) | {"scope": scope, "seen_at": now} for scope, each in by_scope.items()]
+        changes = [row | {"replica": row["name"]} for row in rows]
+        if connection.execute(_UPDATE_HEARTBEAT, changes).rowcount < len(rows):
+            ours = replicas.c.name.in_([each.name for each in by_scope.values()])
+            gone = replicas.c.seen_at < now - _GONE_AFTER_SECONDS
+            connection.execute(delete(replicas).where(replicas.c.scope.in_(by_scope), ours | gone))
+            connection.execute(insert(replicas), rows)
 
     await ledger.write(write)
 
 
+_READ_GATES = select(gates).where(gates.c.scope.in_(bindparam("scopes", expanding=True)))
+_UPDATE_HEARTBEAT = update(replicas).where(replicas.c.name == bindparam("replica"))
 _ENSURE_GATE = text(
     f"INSERT INTO {gates.name} (scope, state, reason, since, retry_at) "
     "VALUES (:scope, 'open', '', :now, 0) ON CONFLICT DO NOTHING"

@@ -1,9 +1,11 @@
 """One scope's part of the ledger's database: transactions, the clock and migrations."""
 
+import copy
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from sqlalchemy import Connection, event, text
 from sqlalchemy.exc import DBAPIError
@@ -18,6 +20,12 @@ Item = TypeVar("Item")
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _VERSION_TABLE = "bridge_version"
+
+
+@dataclass
+class _DatabaseState:
+    prepared: bool = False
+    skew: float = 0  # of its clock from ours
 
 
 class Ledger:
@@ -43,12 +51,17 @@ class Ledger:
         if self._database.engine.name == "postgresql":
             event.listen(self._database.engine, "connect", _plan_for_growth)
         self.scope, self.timings = scope, timings
-        self._clock, self._skew = clock, 0.0
-        self._migrates, self._prepared = migrates, False
+        self._clock, self._migrates, self._state = clock, migrates, _DatabaseState()
+
+    def for_scope(self, scope: str) -> Self:
+        """Another scope's part of the ledger, on the same connections. Only the original needs closing."""
+        other = copy.copy(self)
+        other.scope = scope
+        return other
 
     def now(self) -> float:
         """The time by the database's clock, so that replicas agree on when a lease lapses."""
-        return self._clock() + self._skew
+        return self._clock() + self._state.skew
 
     async def read(self, work: Callable[[Connection], T]) -> T:
         return await self._run(lambda: self._database.read(work))
@@ -69,22 +82,22 @@ class Ledger:
             before = time.time()
             theirs = connection.execute(text("SELECT date_part('epoch', clock_timestamp())")).scalar_one()
             if time.time() - before < 1:  # a slow answer says little about the time
-                self._skew = theirs - before
+                self._state.skew = theirs - before
 
     def close(self) -> None:
         self._database.close()
 
     async def _run(self, start: Callable[[], Awaitable[T]]) -> T:
         try:
-            if not self._prepared:
+            if not self._state.prepared:
                 await self._prepare()
-                self._prepared = True
+                self._state.prepared = True
             return await start()
         except DatabaseUnavailable:
-            self._prepared = False  # it may come back empty
+            self._state.prepared = False  # it may come back empty
             raise
         except DBAPIError as error:
-            self._prepared = False
+            self._state.prepared = False
             raise DatabaseUnavailable(f"the database is unusable: {cause_of(error)}") from None
 
     async def _prepare(self) -> None:

@@ -1,9 +1,9 @@
-"""What a replica counts, for Prometheus."""
+"""What a route counts, for Prometheus."""
 
 from collections.abc import Callable
 from functools import partial
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from bridge.drain.domain.intake import Intake
 
@@ -14,7 +14,6 @@ _AGE_BUCKETS = (0.1, 0.5, 1, 5, 30, 60, 300, 1800, 3600, 21600, 86400)
 class Metrics:
     def __init__(self, intake: Intake) -> None:
         self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
         counter, timer = partial(Counter, registry=self.registry), partial(Histogram, registry=self.registry)
         self.outcomes = counter("bridge_outcomes", "Verdicts on messages", ["outcome", "reason"])
         self.post_seconds = timer("bridge_post_seconds", "From a POST to its answer", buckets=_POST_BUCKETS)

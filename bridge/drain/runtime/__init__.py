@@ -1,1 +1,1 @@
-"""A replica, which is one running bridge: its route, heartbeat, monitoring and shutdown."""
+"""A replica, which is one running bridge: its routes, heartbeats, monitoring and shutdown."""

@@ -1,6 +1,7 @@
 """Runs a single tick without Celery, for `sbridge drain`."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bridge.drain.domain.settlement import Action
@@ -31,16 +32,25 @@ class TickResult:
     error: BridgeError | None  # the bus could not be used
 
 
-async def drain_once(route: Route, stop: asyncio.Event | None = None) -> TickResult:
-    """Ends when the budget is spent, the entity is empty or the gate shuts. Hands back what it holds."""
-    intake, stop = route.intake, stop or asyncio.Event()
-    async with Replica(route).running() as replica:
+async def drain_once(routes: Sequence[Route], stop: asyncio.Event | None = None) -> dict[str, TickResult]:
+    """A route ends when its budget is spent, its entity is empty or its gate shuts. Nothing stays locked."""
+    stop = stop or asyncio.Event()
+    errors: dict[Route, BridgeError | None] = {}  # of the routes that have ended
+    async with Replica(routes).running() as replica:
         replica.tick()
-        while not (stop.is_set() or _is_over(route)):  # noqa: ASYNC110
+        while len(errors) < len(routes):
             await asyncio.sleep(0.02)
-        error = route.bus.error
-        if intake.gate.failing:
-            intake.gate.shut()
+            for route in routes:
+                if route not in errors and (stop.is_set() or _is_over(route)):
+                    errors[route] = route.bus.error
+                    if route.intake.gate.failing:
+                        route.log_context.run(route.intake.gate.shut)
+                    route.intake.stop()
+    return {route.name: _result(route, errors[route]) for route in routes}
+
+
+def _result(route: Route, error: BridgeError | None) -> TickResult:
+    intake = route.intake
     outcomes, settled = route.submitter.outcomes, route.settler.settled
     counts = TickCounts(
         received=route.budget.spent,

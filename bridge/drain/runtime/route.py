@@ -1,10 +1,14 @@
 """A route is one entity and one target, with a budget and a gate of their own. This builds its pipeline."""
 
+import asyncio
 import contextlib
+import contextvars
 import time
 from collections.abc import AsyncIterator
 
-from bridge.drain.bus.client import Bus
+import structlog
+
+from bridge.drain.bus.client import Bus, default_credential
 from bridge.drain.bus.message import RequestReader
 from bridge.drain.domain.intake import Intake
 from bridge.drain.domain.limits import Budget, Window
@@ -18,13 +22,20 @@ from bridge.drain.pipeline.probe import Prober
 from bridge.drain.pipeline.session_consumer import SessionConsumer
 from bridge.drain.pipeline.settler import Settler
 from bridge.drain.pipeline.submitter import Submitter
-from bridge.drain.settings import BridgeSettings
+from bridge.drain.settings import UNNAMED, BridgeSettings, Routes
 from bridge.drain.target.bulk import REQUESTS_PER_POST
 from bridge.drain.target.client import TargetClient
+from bridge.errors import BridgeError
+from bridge.settings import SettingsError
 
 
 class Route:
-    def __init__(self, settings: BridgeSettings, bus: Bus, ledger: Ledger, target: TargetClient) -> None:
+    def __init__(
+        self, name: str, settings: BridgeSettings, bus: Bus, ledger: Ledger, target: TargetClient
+    ) -> None:
+        self.name, self.labels = name, {} if name == UNNAMED else {"route": name}
+        self.log_context = contextvars.copy_context()  # what is logged in it names the route
+        self.log_context.run(structlog.contextvars.bind_contextvars, **self.labels)
         self.settings, self.bus, self.ledger, self.target = settings, bus, ledger, target
         self.notifier = notifier = Notifier()
         window = Window(settings.concurrency * (REQUESTS_PER_POST if settings.bulk_url else 1))
@@ -41,12 +52,41 @@ class Route:
 
 
 @contextlib.asynccontextmanager
-async def open_route(settings: BridgeSettings, timings: Timings = DEFAULT_TIMINGS) -> AsyncIterator[Route]:
-    """Nothing connects until it is used."""
-    with contextlib.closing(Ledger(settings.database_url, settings.scope, timings=timings)) as ledger:
-        async with contextlib.AsyncExitStack() as stack:
+async def open_routes(routes: Routes, timings: Timings = DEFAULT_TIMINGS) -> AsyncIterator[list[Route]]:
+    """They share the ledger's connections and one Entra credential. Nothing connects until it is used."""
+    first = next(iter(routes.values()))
+    async with contextlib.AsyncExitStack() as shared:
+        ledger = Ledger(first.database_url, first.scope, timings=timings)
+        shared.callback(ledger.close)
+        credential = None
+        if any(settings.namespace_fqdn for settings in routes.values()):
+            credential = default_credential()
+            shared.push_async_callback(credential.close)
+
+        async def open_one(name: str, settings: BridgeSettings, stack: contextlib.AsyncExitStack) -> Route:
             target = TargetClient(settings)
             stack.push_async_callback(target.close)
-            route = Route(settings, await stack.enter_async_context(Bus(settings, timings)), ledger, target)
-            with contextlib.closing(route.reader), contextlib.closing(route.submitter):
-                yield route
+            # A session mismatch stops a bridge with one route. It must not stop a route's neighbours.
+            bus = Bus(settings, timings, credential, retries_mismatch=len(routes) > 1)
+            await stack.enter_async_context(bus)
+            route = Route(name, settings, bus, ledger.for_scope(settings.scope), target)
+            stack.callback(route.reader.close)
+            stack.callback(route.submitter.close)
+            return route
+
+        opened, stacks = [], {name: contextlib.AsyncExitStack() for name in routes}
+        try:
+            for name, settings in routes.items():
+                try:
+                    opened.append(await open_one(name, settings, stacks[name]))
+                except BridgeError as error:
+                    raise (error if name == UNNAMED else SettingsError(f"route {name}: {error}")) from None
+            yield opened
+        finally:  # together, because closing a broken connection takes seconds
+            await asyncio.gather(*(stack.aclose() for stack in stacks.values()))
+
+
+@contextlib.asynccontextmanager
+async def open_route(settings: BridgeSettings, timings: Timings = DEFAULT_TIMINGS) -> AsyncIterator[Route]:
+    async with open_routes({UNNAMED: settings}, timings) as [route]:
+        yield route

@@ -11,8 +11,8 @@ import uvloop
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
 from bridge.drain.runtime.monitoring import monitoring
 from bridge.drain.runtime.replica import Replica
-from bridge.drain.runtime.route import open_route
-from bridge.drain.settings import BridgeSettings
+from bridge.drain.runtime.route import open_routes
+from bridge.drain.settings import Routes
 
 OnFailure = Callable[[BaseException], object]
 
@@ -20,10 +20,8 @@ OnFailure = Callable[[BaseException], object]
 class ReplicaThread:
     """Raises if the replica cannot start. `on_failure` is called if it ends without being stopped."""
 
-    def __init__(
-        self, settings: BridgeSettings, on_failure: OnFailure, timings: Timings = DEFAULT_TIMINGS
-    ) -> None:
-        self.settings, self._on_failure, self._timings = settings, on_failure, timings
+    def __init__(self, routes: Routes, on_failure: OnFailure, timings: Timings = DEFAULT_TIMINGS) -> None:
+        self._routes, self._on_failure, self._timings = routes, on_failure, timings
         self._stop = asyncio.Event()
         self._started: Future[tuple[asyncio.AbstractEventLoop, Replica]] = Future()
         self._ended: Future[bool] = Future()
@@ -55,8 +53,8 @@ class ReplicaThread:
             self._ended.set_result(True)
 
     async def _serve(self) -> None:
-        async with open_route(self.settings, self._timings) as route:
-            replica, port = Replica(route), self.settings.metrics_port
+        async with open_routes(self._routes, self._timings) as routes:
+            replica, port = Replica(routes), routes[0].settings.metrics_port
             async with monitoring(replica, port) if port else contextlib.nullcontext(), replica.running():
                 self._started.set_result((asyncio.get_running_loop(), replica))
                 await self._stop.wait()

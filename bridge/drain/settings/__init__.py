@@ -4,17 +4,22 @@ from bridge.drain.settings.bridge import BridgeSettings, LedgerSettings, TickSet
 from bridge.drain.settings.bus import UP_FILE, BusSettings
 from bridge.drain.settings.events import EventSettings
 from bridge.drain.settings.request import RequestSettings
+from bridge.drain.settings.routes import UNNAMED, Routes, load_routes, route_environment
 from bridge.drain.settings.target import TargetSettings
 from bridge.drain.settings.tls import tls_context
 
 __all__ = [
+    "UNNAMED",
     "UP_FILE",
     "BridgeSettings",
     "BusSettings",
     "EventSettings",
     "LedgerSettings",
     "RequestSettings",
+    "Routes",
     "TargetSettings",
     "TickSettings",
+    "load_routes",
+    "route_environment",
     "tls_context",
 ]

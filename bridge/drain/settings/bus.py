@@ -1,6 +1,7 @@
 """Which entity to drain, and how to sign in."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,8 +11,20 @@ from pydantic import Field, model_validator
 from bridge.drain.settings import types
 from bridge.settings import Settings
 
-# While `sbridge up` runs a local bus, other commands in its folder find its settings here.
+# While `sbridge up` runs, other commands in its folder find its settings here.
 UP_FILE = Path(".sbridge/up.json")
+
+
+def names_a_namespace(values: Mapping[str, Any]) -> bool:
+    return bool(values.get("SERVICEBUS_CONNECTION_STRING") or values.get("SERVICEBUS_NAMESPACE_FQDN"))
+
+
+def with_up_settings(values: dict[str, Any]) -> dict[str, Any]:
+    """Adds the settings of a running `sbridge up` as defaults, unless it is on another bus than `values`."""
+    saved: dict[str, Any] = json.loads(UP_FILE.read_text()) if UP_FILE.is_file() else {}
+    if names_a_namespace(values) and names_a_namespace(saved):
+        return values
+    return values | {name: value for name, value in saved.items() if not values.get(name)}
 
 
 class BusSettings(Settings):
@@ -26,10 +39,7 @@ class BusSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _default_to_the_local_bus(cls, values: dict[str, Any]) -> dict[str, Any]:
-        names = ("SERVICEBUS_CONNECTION_STRING", "SERVICEBUS_NAMESPACE_FQDN")
-        if not any(values.get(name) for name in names) and UP_FILE.is_file():
-            return dict(json.loads(UP_FILE.read_text())) | {k: v for k, v in values.items() if v}
-        return values
+        return with_up_settings(values)
 
     @model_validator(mode="after")
     def _one_entity(self) -> Self:

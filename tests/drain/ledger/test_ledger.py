@@ -142,11 +142,9 @@ async def test_the_gate_and_the_pause_belong_to_one_scope(ledger, database_url, 
     )
     await shared_state.write_gate_update(ledger, GateUpdate(GateState.FAILING, (GateState.OPEN,), "HTTP 500"))
     await shared_state.write_gate_update(ledger, GateUpdate(GateState.OPEN, tuple(GateState)))
-    assert await shared_state.read_shared_state(ledger) == SharedState(
-        GateState.SHUT, "HTTP 429", pytest.approx(30, abs=1), True
-    )
-    with closing(Ledger(database_url, "other", clock)) as other:
-        assert await shared_state.read_shared_state(other) == SharedState()
+    ours, other = await shared_state.read_shared_states(ledger, ["scope", "other"])
+    assert ours == SharedState(GateState.SHUT, "HTTP 429", pytest.approx(30, abs=1), True)
+    assert other == SharedState()
 
 
 async def test_the_migrations_give_the_schema(ledger):
@@ -162,4 +160,4 @@ async def test_a_ledger_from_a_newer_version_is_refused(ledger, database_url):
         lambda connection: connection.execute(text("UPDATE bridge_version SET version_num = 'x'"))
     )
     with closing(Ledger(database_url, "scope")) as older, pytest.raises(BridgeError, match="newer version"):
-        await shared_state.read_shared_state(older)
+        await shared_state.read_shared_states(older, ["scope"])

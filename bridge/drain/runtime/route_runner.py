@@ -1,0 +1,75 @@
+"""One route of a running replica: its tasks, its budget at each tick, its heartbeat and its shutdown."""
+
+import asyncio
+import math
+import time
+
+import structlog
+
+from bridge.drain.events.tasks import EventTasks
+from bridge.drain.ledger.retention import keep_pruning
+from bridge.drain.ledger.shared_state import Heartbeat
+from bridge.drain.runtime.route import Route
+
+log = structlog.get_logger()
+
+_CEILING_LOG_SECONDS = 300
+_RAISE_THE_CEILING = "raise SERVICEBUS_DRAIN_MAX_MESSAGES or set SERVICEBUS_DRAIN_CATCH_UP=true"
+
+
+class RouteRunner:
+    def __init__(self, route: Route, heartbeat_name: str) -> None:
+        self.route, self._heartbeat_name = route, heartbeat_name
+        self._events = None
+        if route.recorder:
+            self._events = EventTasks(route.settings, route.bus, route.target, route.reader, route.recorder)
+            meaning = "How long the oldest unpublished event has waited"
+            route.submitter.metrics.gauge("bridge_outbox_lag_seconds", meaning, self._events.lag_seconds)
+        self._tick_at: float | None = None  # the latest tick, by the ledger's clock
+        self._ceiling_logged_at = -math.inf
+
+    def start(self, group: asyncio.TaskGroup) -> list[asyncio.Task[None]]:
+        route = self.route
+        background = [
+            route.consumer.run(route.notifier),
+            route.submitter.renew_claims(),
+            keep_pruning(route.ledger, route.settings.retention_days),
+            *([self._events.run()] if self._events else []),
+        ]
+        return [group.create_task(work, context=route.log_context.copy()) for work in background]
+
+    def tick(self, seconds: float) -> None:
+        settings, self._tick_at = self.route.settings, self.route.ledger.now()
+        self.route.budget.grant(settings.max_messages, refill_for=seconds if settings.catch_up else 0)
+
+    async def finish_messages(self, deadline: float) -> None:
+        """Stops receiving, and finishes or hands back what is in flight."""
+        route = self.route
+        route.intake.stop()
+        route.submitter.cut_short(route.intake.timings.shutdown_posts)
+        if route.consumer.tasks:
+            await asyncio.wait(route.consumer.tasks, timeout=deadline - time.monotonic())
+
+    async def finish_events(self, deadline: float) -> None:
+        if self._events:
+            await self._events.finish(deadline - time.monotonic())
+
+    def heartbeat(self) -> Heartbeat:
+        settings, intake, error = self.route.settings, self.route.intake, self.route.bus.error
+        spent = self._tick_at is not None and self.route.budget.left <= 0
+        at_ceiling = spent and self.route.consumer.backlog and intake.open and not settings.catch_up
+        if at_ceiling and time.monotonic() > self._ceiling_logged_at + _CEILING_LOG_SECONDS:
+            self._ceiling_logged_at = time.monotonic()
+            ceiling = {"messages": settings.max_messages, "every_seconds": settings.tick_seconds}
+            self.route.log_context.run(log.warning, "ceiling_reached", **ceiling, fix=_RAISE_THE_CEILING)
+        return Heartbeat(
+            name=self._heartbeat_name,
+            tick_at=self._tick_at,
+            tick_seconds=settings.tick_seconds,
+            max_messages=settings.max_messages,
+            catch_up=settings.catch_up,
+            at_ceiling=at_ceiling,
+            shut_reason=intake.gate.shut_reason,
+            bus_error=str(error) if error else None,
+            stopped=intake.stopping,
+        )

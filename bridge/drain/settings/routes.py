@@ -1,0 +1,101 @@
+"""The settings of every route: those of the routes file, or the one route that the environment describes."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import permutations
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
+
+from bridge.drain.settings.bridge import BridgeSettings
+from bridge.drain.settings.bus import with_up_settings
+from bridge.drain.settings.route_keys import VARIABLES, inherited, key_of, setting_of
+from bridge.drain.settings.routes_file import Table, fill_variables, read_tables
+from bridge.errors import explain
+from bridge.settings import SettingsError, read_environment
+
+Routes = dict[str, BridgeSettings]
+
+UNNAMED = ""  # the name of the route that the environment describes
+
+# If one of these were empty, a default would silently take its place.
+_NEVER_EMPTY = ("queue", "request_queue", "topic", "connection_string", "namespace_fqdn", "target_url")
+
+
+class _GivenSettings(BridgeSettings):
+    """Takes nothing from the environment by itself, so that a default can be withheld from a route."""
+
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, *_: Any, **__: Any
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return (init_settings,)
+
+
+def route_environment(file: Path | None = None, **overrides: Any) -> dict[str, Any]:
+    """The environment, with what a running `sbridge up` adds. `file` replaces BRIDGE_ROUTES_FILE."""
+    named = {"BRIDGE_ROUTES_FILE": str(file)} if file else {}
+    return with_up_settings(read_environment() | overrides | named)
+
+
+def load_routes(file: Path | None = None, **overrides: Any) -> Routes:
+    """Overrides replace variables of the environment. An error names its place, and never shows a value."""
+    environment = route_environment(file, **overrides)
+    if not (named := environment.get("BRIDGE_ROUTES_FILE")):
+        with _errors_in():
+            return {UNNAMED: _load_route({}, environment)}
+    routes = {}
+    with _errors_in(named):
+        for name, table in read_tables(Path(named).expanduser()).items():
+            with _errors_in(named, f"route {name}"):
+                routes[name] = _load_route(table, environment)
+        _check_together(routes)
+    return routes
+
+
+@contextmanager
+def _errors_in(*place: object) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise SettingsError(": ".join(map(str, [*place, error]))) from None
+
+
+def _load_route(table: Table, environment: Mapping[str, Any]) -> BridgeSettings:
+    own = {setting_of(key): fill_variables(key, value, environment) for key, value in table.items()}
+    if len(own) < len(table):
+        raise ValueError("set queue or request_queue, not both")
+    for key in _NEVER_EMPTY:
+        if key in table and not str(table[key]).strip():
+            raise ValueError(f"{key} is empty")
+    defaults = inherited(own, environment)
+    try:
+        return _GivenSettings(**defaults, **own)
+    except ValidationError as error:
+        text = explain(error.errors(), _place)
+    # The checks speak of variables. Whatever did not come from the environment is a key of the file.
+    keys = {name: key_of(name) for name in VARIABLES if table and name not in defaults}
+    raise ValueError(re.sub(r"\w+", lambda word: keys.get(word[0], word[0]), text))
+
+
+def _place(location: tuple[Any, ...]) -> tuple[Any, ...]:
+    match location:
+        case ("rules", int(index), *rest):
+            return (f"rule {index + 1}" + (f": {rest[0]}" if rest else ""), *rest[1:])
+        case _:
+            return location[:1]
+
+
+def _check_together(routes: Routes) -> None:
+    for (name, route), (other_name, other) in permutations(routes.items(), 2):
+        if route.scope == other.scope:
+            raise ValueError(f"routes {name} and {other_name} both drain {route.entity}; keep one of them")
+        events_go_to = f"{route.namespace}/{route.response_entity or ''}".lower()
+        if events_go_to == f"{other.namespace}/{other.queue_or_topic}".lower():
+            raise ValueError(
+                f"route {name}: its events go to {route.response_entity}, which route {other_name} drains, "
+                "so they would become jobs: name another response_topic or response_queue"
+            )

@@ -1,0 +1,80 @@
+"""Reads the routes file into plain tables, and fills in `${NAME}` from the environment."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from bridge.drain.domain.template import escape
+
+Table = dict[str, Any]
+
+_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_HOW_TO_BEGIN = "begin each route with a line such as [routes.orders]"
+
+
+def read_tables(path: Path) -> dict[str, Table]:
+    """Returns each route's table by its name. Raises ValueError."""
+    try:
+        data = path.read_bytes()
+        document = tomllib.loads(data.decode(json.detect_encoding(data)), parse_float=Decimal)
+    except OSError as error:
+        raise ValueError(f"cannot read the routes file: {error.strerror}") from None
+    except UnicodeError:
+        raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"it is not valid TOML: {error}") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    routes = document.pop("routes", None)
+    if document:
+        raise ValueError(f"{next(iter(document))!r} is outside any route; {_HOW_TO_BEGIN}")
+    if not (routes and isinstance(routes, dict)):
+        raise ValueError(f"it has no named route; {_HOW_TO_BEGIN}")
+    for name, table in routes.items():
+        if not isinstance(table, dict):
+            raise ValueError(f"routes.{name} is not a route; {_HOW_TO_BEGIN}")
+        if not (name.strip() and name.isprintable()):
+            raise ValueError(f"{name!r} cannot be a route's name; {_HOW_TO_BEGIN}")
+    return routes
+
+
+def fill_variables(key: str, value: Any, environment: Mapping[str, str]) -> Any:
+    """Returns the value of a route's key with each `${NAME}` replaced. Raises ValueError."""
+
+    def read(match: re.Match[str]) -> str:
+        if text := environment.get(match[1].upper()):
+            return text
+        raise ValueError(f"{key}: the variable {match[1]} is not set")
+
+    def in_text(text: str) -> str:
+        if "${" in _VARIABLE.sub("", text):
+            raise ValueError(f"{key}: write a variable as ${{NAME}}, in letters, digits and _")
+        return _VARIABLE.sub(read, text)
+
+    def in_template(text: str) -> str:
+        return _VARIABLE.sub(lambda match: escape(read(match)), text)
+
+    def in_rule(rule: Any) -> Any:
+        if not isinstance(rule, dict):
+            return rule
+        return {k: _each_text(v, in_text if k == "when" else in_template) for k, v in rule.items()}
+
+    if key == "rules":
+        if not isinstance(value, list):
+            raise ValueError("rules: begin each rule with two brackets, as in [[routes.NAME.rules]]")
+        return list(map(in_rule, value))
+    if key == "target_headers" and not isinstance(value, dict):
+        raise ValueError('target_headers: give a table, as in { "X-Tenant" = "{property.tenantId}" }')
+    return _each_text(value, in_template if key == "target_headers" else in_text)
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _each_text(each, change) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_each_text(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value
