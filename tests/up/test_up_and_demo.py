@@ -12,6 +12,11 @@ from bridge import job
 def double(n: int) -> int:
     return 2 * n
 """
+ROUTES = """
+[routes]
+first = { topic = "orders", subscription = "billing", sessions = true }
+second = { topic = "orders", subscription = "shipping" }
+"""
 
 
 def test_the_demo_adds_up_and_ignores_the_users_settings(sbridge, bus):
@@ -37,6 +42,17 @@ def test_up_runs_the_users_jobs_behind_tokens(sbridge):
     assert "succeeded" in sbridge.run("trace", job.job_id).stdout
     assert up.terminate() == 0
     assert "a running `sbridge up`" in sbridge.run("send", "{}", code=1).stderr
+
+
+def test_up_makes_the_entities_of_a_routes_file_which_other_commands_find(sbridge):
+    (sbridge.folder / "routes.toml").write_text(ROUTES)
+    url = f"http://127.0.0.1:{free_port()}"
+    up = sbridge.start("up", "--routes", "routes.toml", QUEUE_URL=url)
+    until(lambda: "SERVICEBUS_CONNECTION_STRING=" in up.stdout)
+    sbridge.run("send", "--route", "first", "--session-id", "s", '{"kind": "any"}')
+    with Client(url) as client:
+        until(lambda: len(list(client.jobs())) == 2, "a job from each subscription")
+    assert up.terminate() == 0
 
 
 def test_up_does_not_start_beside_a_stranger_on_its_port(sbridge):
