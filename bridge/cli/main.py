@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from bridge.cli import burst, bus, dlq, doctor, jobs, queue, run, send, status, trace, up, work
+from bridge.cli import burst, bus, dlq, doctor, jobs, queue, routes, run, send, status, trace, up, work
 from bridge.errors import BridgeError
 from bridge.logs import configure_logs
 from bridge.settings import export_env_file
@@ -15,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (up, run, send, status, trace, doctor, burst, dlq, queue, work, jobs, bus):
+for module in (up, run, routes, send, status, trace, doctor, burst, dlq, queue, work, jobs, bus):
     app.add_typer(module.commands)
 
 

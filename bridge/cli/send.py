@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -118,16 +119,21 @@ def _refuse(constant: str) -> None:
     raise BridgeError(f"{constant} is not a JSON value; write null or a string")
 
 
-def read_input(source: str) -> str:
+def read_bytes(source: str) -> bytes:
+    """`source` is JSON, the name of a file, or - for stdin."""
+    if source.lstrip().startswith(("{", "[")):
+        return os.fsencode(source)
+    if source == "-":
+        return b"" if sys.stdin.isatty() else sys.stdin.buffer.read()
     try:
-        if source.lstrip().startswith(("{", "[")):
-            data = source.encode()
-        elif source == "-":
-            data = b"" if sys.stdin.isatty() else sys.stdin.buffer.read()
-        else:
-            data = Path(source.removeprefix("@")).read_bytes()
-        return data.decode(json.detect_encoding(data))
+        return Path(source.removeprefix("@")).read_bytes()
     except OSError as error:
         raise BridgeError(f"{source[:60]} is neither a JSON object nor a file: {error.strerror}") from None
+
+
+def read_input(source: str) -> str:
+    data = read_bytes(source)
+    try:
+        return data.decode(json.detect_encoding(data))
     except UnicodeError:
         raise BridgeError("the input is not UTF-8 or UTF-16 text; save it as UTF-8") from None

@@ -12,7 +12,7 @@ max_messages = 1
 [[routes.orders.rules]]
 when = { type = "OrderPlaced" }
 kind = "bill"
-args = { order = "{payload}", tenant = "{property.tenantId}", rate = 1.50 }
+args = { order = "{payload}", tenant = "{property.tenantId}", rate = 1.50, fee = +0.000_000_10 }
 
 [[routes.orders.rules]]
 when = { type = "OrderViewed" }
@@ -67,7 +67,7 @@ def test_check_needs_no_namespace_and_tries_a_sample(cli, bridge):
     check = ("routes", "check", "--routes", "routes.toml")
     assert list(cli(*check, "--json").json["routes"]) == ["orders", "plain"]
     shown = cli(*check, *PLACED).stdout
-    assert '"bill"' in shown and "1.50" in shown
+    assert '"bill"' in shown and "1.50" in shown and ":0.00000010" in shown.replace(" ", "")
     assert "ignore" in cli(*check, *PLACED[:4], "OrderViewed").stdout
     assert "property.tenantId" in cli(*check, *PLACED[:5], fails=True).error
     assert "NoMatchingRule" in cli(*check, *PLACED[:3], fails=True).error

@@ -1,7 +1,7 @@
 """The bridge's settings."""
 
 from bridge.drain.settings.bridge import BridgeSettings, LedgerSettings, TickSettings
-from bridge.drain.settings.bus import UP_FILE, BusSettings
+from bridge.drain.settings.bus import UP_FILE, BusSettings, names_a_namespace
 from bridge.drain.settings.events import EventSettings
 from bridge.drain.settings.request import RequestSettings
 from bridge.drain.settings.routes import UNNAMED, Routes, load_routes, route_environment
@@ -20,6 +20,7 @@ __all__ = [
     "TargetSettings",
     "TickSettings",
     "load_routes",
+    "names_a_namespace",
     "route_environment",
     "tls_context",
 ]

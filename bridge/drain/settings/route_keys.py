@@ -62,6 +62,8 @@ def _not_inherited(own: Mapping[str, Any]) -> Iterator[str]:
         yield from (name for way in _ENTITY for name in way)
     if own.get("envelope", "none") != "none":
         yield from ("BRIDGE_BODY_PATH", "BRIDGE_CORRELATION_FROM")
+    if any(own.get(name) for name in (*_OAUTH, "BRIDGE_TARGET_ENTRA_SCOPE")):
+        yield "BRIDGE_TARGET_TOKEN_HEADER"
     # A secret goes only to the address that it was set beside.
     if "BRIDGE_TARGET_URL" in own:
         yield from BridgeSettings.NOT_INHERITED

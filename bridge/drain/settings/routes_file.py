@@ -16,11 +16,21 @@ _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _HOW_TO_BEGIN = "begin each route with a line such as [routes.orders]"
 
 
+class _WrittenNumber(Decimal):
+    """Prints as the file has it, where a plain Decimal would turn 0.0000001 into 1E-7."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text.replace("_", "").removeprefix("+")  # JSON allows neither
+
+    def __str__(self) -> str:
+        return self._text
+
+
 def read_tables(path: Path) -> dict[str, Table]:
     """Returns each route's table by its name. Raises ValueError."""
     try:
         data = path.read_bytes()
-        document = tomllib.loads(data.decode(json.detect_encoding(data)), parse_float=Decimal)
+        document = tomllib.loads(data.decode(json.detect_encoding(data)), parse_float=_WrittenNumber)
     except OSError as error:
         raise ValueError(f"cannot read the routes file: {error.strerror}") from None
     except UnicodeError:
