@@ -9,7 +9,7 @@ from bridge.cli import output
 from bridge.cli.async_runner import run_quietly
 from bridge.cli.output import AsJson, Yes
 from bridge.cli.route_options import RouteName, RoutesFile, chosen_routes, only_route
-from bridge.cli.send import read_input
+from bridge.cli.send import Properties, parse_properties, read_input
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
@@ -33,6 +33,10 @@ def burst(
         str | None,
         typer.Option(metavar="JSON|FILE", help="A template: {n} becomes 1, 2, ... and {id} a unique id."),
     ] = None,
+    subject: Annotated[
+        str | None, typer.Option(help="The messages' type. It goes where the route's envelope has it.")
+    ] = None,
+    properties: Properties = None,
     duplicates: Annotated[int, typer.Option(min=0, max=_MOST, help="Extra messages that repeat one.")] = 0,
     expect: Annotated[
         Expect, typer.Option(case_sensitive=False, help="What the target should do with them.")
@@ -52,7 +56,8 @@ def burst(
 
     template = None if body is None else read_input(body)
     settings = only_route(chosen_routes(routes_file, route))
-    plan = BurstPlan(settings, count, duplicates, template, expect is Expect.ACCEPTED)
+    accepted = expect is Expect.ACCEPTED
+    plan = BurstPlan(settings, count, duplicates, template, accepted, subject, parse_properties(properties))
     runner = Burst(plan)
     run_quietly(runner.prepare())
     for warning in runner.warnings:

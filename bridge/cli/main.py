@@ -1,5 +1,6 @@
 """Assembles the `sbridge` command, and turns errors into one line."""
 
+import io
 import sys
 
 import typer
@@ -20,6 +21,8 @@ for module in (up, run, routes, send, status, trace, doctor, burst, dlq, queue, 
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' text may have characters that the locale lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         export_env_file()
         configure_logs()

@@ -1,5 +1,6 @@
 """`sbridge routes`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -36,6 +37,8 @@ def check(
     from bridge.admin.routes_check import try_message
     from bridge.drain.settings import names_a_namespace, route_environment
 
+    if sample and sample.endswith(".toml") and not routes_file:
+        routes_file, sample = Path(sample), None
     environment = route_environment(routes_file)
     if not environment.get("BRIDGE_ROUTES_FILE"):
         raise BridgeError("there is no routes file: pass --routes FILE or set BRIDGE_ROUTES_FILE")

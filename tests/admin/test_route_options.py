@@ -41,6 +41,13 @@ def test_send_drain_and_trace_across_routes(cli, bus, target):
     assert "nothing was found" in cli("trace", sent, "--route", "plain", fails=True).error
 
 
+def test_a_burst_takes_a_type_and_properties(cli, bridge, target):
+    bridge.start()
+    load = ("--yes", "--json", "--count", 2, "--expect", "accepted")
+    assert cli("burst", *load, *PLACED[:2], *PLACED[3:]).json["accepted"] == 2
+    assert target.posted("kind") == ["bill", "bill"]
+
+
 def test_a_pause_is_for_one_route_or_all(cli, bridge):
     assert list(cli("pause", "--json").json["routes"]) == ["orders", "plain"]
     assert cli("resume", "--route", "plain", "--json").json["paused"] is False
@@ -65,7 +72,7 @@ def test_commands_for_one_route_ask_which(cli, command):
 def test_check_needs_no_namespace_and_tries_a_sample(cli, bridge):
     bridge.settings.clear()
     check = ("routes", "check", "--routes", "routes.toml")
-    assert list(cli(*check, "--json").json["routes"]) == ["orders", "plain"]
+    assert list(cli("routes", "check", "routes.toml", "--json").json["routes"]) == ["orders", "plain"]
     shown = cli(*check, *PLACED).stdout
     assert '"bill"' in shown and "1.50" in shown and ":0.00000010" in shown.replace(" ", "")
     assert "ignore" in cli(*check, *PLACED[:4], "OrderViewed").stdout

@@ -113,6 +113,7 @@ def test_a_variable_is_read_once_and_is_not_a_template():
         ('[routes.a]\ntarget_token = "${A:-hush}"', "route a: target_token: write a variable as"),
         ('[routes.a]\ntarget_url = "hush"', "route a: target_url: give one whole URL"),
         ('[routes.a]\ntarget_url = ""', "route a: target_url is empty"),
+        ('[routes.a]\nenvelope = "sqs"', "route a: envelope 'sqs': .*cloudevents"),
         ('[routes.a]\ntopic = "t"', "route a: topic needs subscription"),
         ('[routes.a.rules]\nkind = "k"', "route a: rules: begin each rule with two brackets"),
         ('[[routes.a.rules]]\nkind = "k"\n[[routes.a.rules]]\nkind = "{tpye}"', "route a: rule 2.*tpye"),

@@ -75,16 +75,18 @@ def _load_route(table: Table, environment: Mapping[str, Any]) -> BridgeSettings:
     try:
         return _GivenSettings(**defaults, **own)
     except ValidationError as error:
-        text = explain(error.errors(), _place)
+        text = explain(error.errors(), lambda location: _place(location, table))
     # The checks speak of variables. Whatever did not come from the environment is a key of the file.
     keys = {name: key_of(name) for name in VARIABLES if table and name not in defaults}
     raise ValueError(re.sub(r"\w+", lambda word: keys.get(word[0], word[0]), text))
 
 
-def _place(location: tuple[Any, ...]) -> tuple[Any, ...]:
+def _place(location: tuple[Any, ...], table: Table) -> tuple[Any, ...]:
     match location:
         case ("rules", int(index), *rest):
             return (f"rule {index + 1}" + (f": {rest[0]}" if rest else ""), *rest[1:])
+        case ("envelope",):
+            return (f"envelope {table['envelope']!r}",)
         case _:
             return location[:1]
 
