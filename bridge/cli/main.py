@@ -22,7 +22,7 @@ for module in (up, run, routes, send, status, trace, doctor, burst, dlq, queue, 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' text may have characters that the locale lacks
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         export_env_file()
         configure_logs()

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.bridge import message
+from tests.support.waiting import until
 
 ROUTES = """
 [routes.orders]
@@ -43,6 +44,7 @@ def test_send_drain_and_trace_across_routes(cli, bus, target):
 
 def test_a_burst_takes_a_type_and_properties(cli, bridge, target):
     bridge.start()
+    until(lambda: cli("status", "--route", "orders", "--json").json["replicas"])
     load = ("--yes", "--json", "--count", 2, "--expect", "accepted")
     assert cli("burst", *load, *PLACED[:2], *PLACED[3:]).json["accepted"] == 2
     assert target.posted("kind") == ["bill", "bill"]
