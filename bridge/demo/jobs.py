@@ -1,8 +1,21 @@
 """Example jobs."""
 
 import asyncio
+from decimal import Decimal
+
+from pydantic import BaseModel
 
 from bridge import Coalesce, Concurrency, job
+
+
+class Order(BaseModel):
+    id: int
+    total: Decimal
+
+
+@job
+def bill(order: Order) -> str:
+    return f"billed {order.total} for order {order.id}"
 
 
 @job

@@ -19,11 +19,12 @@ from bridge import BridgeError, Client, Job, Status
 from bridge.admin.send import send
 from bridge.drain.bus.client import Bus
 from bridge.drain.settings import BusSettings
-from bridge.localbus import LocalBus
+from bridge.localbus import EntityCounts, LocalBus
 from bridge.up.processes import EXAMPLE_JOBS, ChildProcesses, free_port
 
-_GREETINGS, _REPEATS, _UPDATES, _PRODUCTS, _BAD_OF_A_KIND = 300, 60, 300, 3, 4
-_ENTITY = "requests"
+_ORDERS, _REPEATS, _VIEWS, _UPDATES, _PRODUCTS, _BAD_OF_A_KIND = 300, 60, 40, 300, 3, 4
+_TOPIC, _SUBSCRIPTION, _QUEUE = "orders", "orders/subscriptions/billing", "requests"  # as in routes.toml
+_REASONS = ("MalformedMessage", "NoMatchingRule", "Rejected422", "CorrelationConflict")
 _PATIENCE_SECONDS = 90
 _OUR_SETTINGS = ("SERVICEBUS_", "BRIDGE_", "CELERY_", "QUEUE_", "OPENAPI_")
 
@@ -48,7 +49,7 @@ class DemoSummary:
         )
 
 
-MESSAGES = _GREETINGS + _REPEATS + _UPDATES + 3 * _BAD_OF_A_KIND
+MESSAGES = _ORDERS + _REPEATS + _VIEWS + _UPDATES + len(_REASONS) * _BAD_OF_A_KIND
 
 
 def run_demo(say: Callable[[str], object], on_settled: Callable[[int], object]) -> DemoSummary:
@@ -56,7 +57,7 @@ def run_demo(say: Callable[[str], object], on_settled: Callable[[int], object]) 
     with ExitStack() as running:
         folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="sbridge-demo-")))
         logs = running.enter_context((folder / "log").open("a+b"))
-        bus = running.enter_context(LocalBus().in_thread())
+        bus = running.enter_context(LocalBus(subscriptions=["orders/billing"]).in_thread())
         port = free_port()
         environment = {
             name: value for name, value in os.environ.items() if not name.upper().startswith(_OUR_SETTINGS)
@@ -64,6 +65,7 @@ def run_demo(say: Callable[[str], object], on_settled: Callable[[int], object]) 
         environment |= {
             "SERVICEBUS_CONNECTION_STRING": bus.connection_string,
             "SERVICEBUS_DRAIN_CATCH_UP": "true",
+            "BRIDGE_ROUTES_FILE": str(Path(__file__).with_name("routes.toml")),
             "BRIDGE_TARGET_URL": f"http://127.0.0.1:{port}/v1/jobs",
         }
         processes = running.enter_context(
@@ -92,26 +94,32 @@ class _Scenario:
     def run(self) -> DemoSummary:
         self.say("Starting a local bus, the queue, a worker and the bridge.")
         self.processes.start()
-        half = _GREETINGS // 2
-        self.say(f"Sending {half} requests, {_REPEATS} of them twice, and {3 * _BAD_OF_A_KIND} bad messages.")
-        self._send([*map(_greeting, [*range(half), *range(_REPEATS)]), *_bad_messages()])
+        half = _ORDERS // 2
+        self.say(f"Publishing {half} OrderPlaced events to a topic, {_REPEATS} of them twice.")
+        self._send(_TOPIC, list(map(_order_placed, [*range(half), *range(_REPEATS)])))
         self._wait_until_done()
 
-        self.say(f"Killing the queue, and sending {half} more requests into the outage.")
+        self.say(f"Publishing {_VIEWS} events that a rule ignores, and {len(_REASONS) * _BAD_OF_A_KIND} bad ones.")
+        views = [_event("OrderViewed", f"view-{n}", "{}") for n in range(_VIEWS)]
+        self._send(_TOPIC, [*views, *_bad_events()])
+        self._wait_until_done()
+
+        self.say(f"Killing the queue, and publishing {half} more orders into the outage.")
         self.processes.kill_queue()
-        self._send(list(map(_greeting, range(half, _GREETINGS))))
-        self._wait_until(lambda: self.bus.counts(_ENTITY).abandoned > 0)
+        self._send(_TOPIC, list(map(_order_placed, range(half, _ORDERS))))
+        self._wait_until(lambda: self.bus.counts(_SUBSCRIPTION).abandoned > 0)
         self.say("The bridge has stopped receiving, and the messages wait on the bus. Restarting the queue.")
         self.processes.start_queue()
         self._wait_until_done()
 
-        self.say(f"The bridge resumed by itself. Sending {_UPDATES} updates to {_PRODUCTS} products.")
-        self._send([_message(f"update-{n}", "reindex", product_id=n % _PRODUCTS) for n in range(_UPDATES)])
+        self.say(f"It resumed by itself. Sending {_UPDATES} updates of {_PRODUCTS} products to a second entity.")
+        self._send(_QUEUE, [_update(n) for n in range(_UPDATES)])
         self._wait_until_done()
         return self._read_back()
 
-    def _send(self, messages: list[ServiceBusMessage]) -> None:
-        settings = BusSettings.model_construct(connection_string=SecretStr(self.bus.connection_string))
+    def _send(self, entity: str, messages: list[ServiceBusMessage]) -> None:
+        secret = SecretStr(self.bus.connection_string)
+        settings = BusSettings.model_construct(connection_string=secret, request_queue=entity)
 
         async def send_all() -> None:
             async with Bus(settings) as bus:
@@ -132,25 +140,26 @@ class _Scenario:
                 raise BridgeError(f"the demo made no progress for {_PATIENCE_SECONDS} s")
             self.processes.raise_if_any_exited()
             time.sleep(0.05)
-            counts = self.bus.counts(_ENTITY)
-            self.on_settled(counts.completed + counts.dead_lettered - self.settled)
-            self.settled = counts.completed + counts.dead_lettered
+            settled = sum(each.completed + each.dead_lettered for each in self._counts())
+            self.on_settled(settled - self.settled)
+            self.settled = settled
+
+    def _counts(self) -> list[EntityCounts]:
+        return [self.bus.counts(_SUBSCRIPTION), self.bus.counts(_QUEUE)]
 
     def _read_back(self) -> DemoSummary:
-        counts, jobs = self.bus.counts(_ENTITY), list(self.client.jobs())
-        dead = map(ServiceBusReceivedMessage.from_bytes, self.bus.peek(f"{_ENTITY}/$DeadLetterQueue"))
+        (events, requests), jobs = self._counts(), list(self.client.jobs())
+        dead = map(ServiceBusReceivedMessage.from_bytes, self.bus.peek(f"{_SUBSCRIPTION}/$DeadLetterQueue"))
         reasons = Counter(message.dead_letter_reason for message in dead)
-        greetings = [job for job in jobs if job.kind == "greet"]
+        bills = [job for job in jobs if job.kind == "bill"]
         runs = [job for job in jobs if job.kind == "reindex"]
         checks = [
-            CountCheck("Bus: messages completed", _GREETINGS + _REPEATS + _UPDATES, counts.completed),
-            CountCheck("Bus: messages left", 0, counts.active),
-            *(
-                CountCheck(f"Bus: dead letters, {reason}", _BAD_OF_A_KIND, reasons[reason])
-                for reason in ("MalformedMessage", "Rejected422", "CorrelationConflict")
-            ),
-            CountCheck("Queue: greet jobs", _GREETINGS, len(greetings)),
-            CountCheck("Queue: different names greeted", _GREETINGS, len({job.result for job in greetings})),
+            CountCheck("Bus: events completed", _ORDERS + _REPEATS + _VIEWS, events.completed),
+            CountCheck("Bus: updates completed", _UPDATES, requests.completed),
+            CountCheck("Bus: messages left", 0, events.active + requests.active),
+            *(CountCheck(f"Bus: dead letters, {each}", _BAD_OF_A_KIND, reasons[each]) for each in _REASONS),
+            CountCheck("Queue: bill jobs", _ORDERS, len(bills)),
+            CountCheck("Queue: different orders billed", _ORDERS, len({job.result for job in bills})),
             CountCheck(
                 "Queue: jobs that did not succeed", 0, sum(job.status != Status.SUCCEEDED for job in jobs)
             ),
@@ -160,24 +169,31 @@ class _Scenario:
         return DemoSummary(checks, _UPDATES, len(runs))
 
 
-def _message(correlation: str, kind: str, **args: object) -> ServiceBusMessage:
-    return ServiceBusMessage(json.dumps({"kind": kind, "args": args}), correlation_id=correlation)
+def _event(subject: str, message_id: str, body: str) -> ServiceBusMessage:
+    return ServiceBusMessage(body, subject=subject, message_id=message_id)
 
 
-def _greeting(n: int) -> ServiceBusMessage:
-    return _message(f"greeting-{n}", "greet", name=f"visitor {n}")
+def _order_placed(n: int, total: str = "10.50") -> ServiceBusMessage:
+    return _event("OrderPlaced", f"order-{n}", f'{{"id": {n}, "total": {total}}}')
 
 
-def _bad_messages() -> list[ServiceBusMessage]:
+def _bad_events() -> list[ServiceBusMessage]:
+    """One for each of the `_REASONS`, several times."""
     return [
         message
         for n in range(_BAD_OF_A_KIND)
         for message in (
-            ServiceBusMessage("this is not JSON"),
-            _message(f"wrong-{n}", "reindex", product_id="seven"),
-            _message(f"greeting-{n}", "greet", name="someone else"),
+            _event("OrderPlaced", f"garbled-{n}", "this is not JSON"),
+            _event("OrderShipped", f"unknown-{n}", "{}"),
+            _event("OrderPlaced", f"wrong-{n}", '{"id": "seven"}'),
+            _order_placed(n, total="99"),
         )
     ]
+
+
+def _update(n: int) -> ServiceBusMessage:
+    body = {"kind": "reindex", "args": {"product_id": n % _PRODUCTS}}
+    return ServiceBusMessage(json.dumps(body), correlation_id=f"update-{n}")
 
 
 def _overlaps(runs: list[Job]) -> int:
