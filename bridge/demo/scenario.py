@@ -99,7 +99,9 @@ class _Scenario:
         self._send(_TOPIC, list(map(_order_placed, [*range(half), *range(_REPEATS)])))
         self._wait_until_done()
 
-        self.say(f"Publishing {_VIEWS} events that a rule ignores, and {len(_REASONS) * _BAD_OF_A_KIND} bad ones.")
+        self.say(
+            f"Publishing {_VIEWS} events that a rule ignores, and {len(_REASONS) * _BAD_OF_A_KIND} bad ones."
+        )
         views = [_event("OrderViewed", f"view-{n}", "{}") for n in range(_VIEWS)]
         self._send(_TOPIC, [*views, *_bad_events()])
         self._wait_until_done()
@@ -112,7 +114,9 @@ class _Scenario:
         self.processes.start_queue()
         self._wait_until_done()
 
-        self.say(f"It resumed by itself. Sending {_UPDATES} updates of {_PRODUCTS} products to a second entity.")
+        self.say(
+            f"It resumed by itself. Sending {_UPDATES} updates of {_PRODUCTS} products to a second entity."
+        )
         self._send(_QUEUE, [_update(n) for n in range(_UPDATES)])
         self._wait_until_done()
         return self._read_back()
