@@ -1,8 +1,4 @@
-"""The examples in the queue's pages, run against a real queue and worker.
-
-A block that begins with a comment naming a file is appended to that file. `pycon` and `console` blocks are
-then run in order, and must print what they show; `...` stands for any text.
-"""
+"""The examples in the queue's pages, run against a real queue and worker."""
 
 import doctest
 import re
@@ -17,11 +13,9 @@ from structlog.testing import capture_logs
 
 from bridge import Job
 from bridge.jobs.definition import load_jobs
+from tests.docs.examples import DOCS, MATCHING, blocks, commands, matches, write_if_named
 from tests.support.processes import require
 from tests.support.queue import Clock, RunningQueue
-
-DOCS = Path(__file__).parents[2] / "docs"
-MATCHING = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
 @pytest.fixture(autouse=True)
@@ -29,18 +23,10 @@ def _own_path(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
-def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL)
-
-
 def write_files(page):
     """Gives the page's jobs."""
     for language, text in blocks(page):
-        named = re.match(r"# (\S+\.(?:py|sh))\n", text)
-        assert named or language in ("pycon", "console", "sh", "mermaid"), f"never run: {text}"
-        if named:
-            with Path(named[1]).open("a") as file:
-                file.write(text)
+        assert write_if_named(text) or language in ("pycon", "console", "sh", "mermaid"), f"never run: {text}"
     if not Path("tasks.py").exists():
         return None
     # Under another name, so that no later test finds it in place of its own `tasks`.
@@ -54,10 +40,9 @@ def run_python(text, names):
 
 
 def run_console(text):
-    for command, shown in re.findall(r"^\$ (.*\n(?:> .*\n)*)((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
-        script = command.replace("\n> ", "\n")
-        printed = subprocess.check_output(["bash", "-o", "pipefail", "-c", script], text=True)
-        assert doctest.OutputChecker().check_output(shown, printed, MATCHING), printed
+    for command, shown in commands(text):
+        printed = subprocess.check_output(["bash", "-o", "pipefail", "-c", command], text=True)
+        assert matches(shown, printed), printed
 
 
 @pytest.mark.parametrize("page", ["jobs.md", "policies.md", "batches.md", "workers.md", "http-api.md"])
