@@ -43,7 +43,7 @@ def check(
     if not environment.get("BRIDGE_ROUTES_FILE"):
         raise BridgeError("there is no routes file: pass --routes FILE or set BRIDGE_ROUTES_FILE")
     stand_in = {} if names_a_namespace(environment) else {"SERVICEBUS_NAMESPACE_FQDN": _NO_NAMESPACE}
-    routes = chosen_routes(routes_file, route, **stand_in)
+    routes = chosen_routes(routes_file, route, mask_args=True, **stand_in)
     if sample is None and not (subject or properties):
         return _list_routes(routes, as_json)
     body = b"{}" if sample is None else read_bytes(sample)

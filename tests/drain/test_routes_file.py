@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from bridge.admin.routes_check import try_message
 from bridge.drain.settings import UNNAMED, UP_FILE, load_routes
 from bridge.drain.settings.route_keys import VARIABLES, key_of
 from bridge.settings import SettingsError
@@ -23,7 +24,8 @@ def load(text, encoding="utf-8", **environment):
 
 
 def one(keys, **environment):
-    return load(f"[routes.a]\n{keys}", **environment)["a"]
+    entity = {} if "SERVICEBUS_SUBSCRIPTION" in environment else {"SERVICEBUS_REQUEST_QUEUE": "in"}
+    return load(f"[routes.a]\n{keys}", **entity | environment)["a"]
 
 
 def test_the_environment_alone_is_one_route(monkeypatch):
@@ -79,6 +81,7 @@ def test_a_routes_choice_replaces_the_environments_alternative(keys, environment
 def test_another_target_inherits_no_credential(source, monkeypatch):
     shared = {
         "SERVICEBUS_CONNECTION_STRING": SAS,
+        "SERVICEBUS_REQUEST_QUEUE": "a",
         "BRIDGE_TARGET_TOKEN": "hush",
         "BRIDGE_TARGET_HEADERS": '{"X-Key": "hush"}',
         "BRIDGE_TARGET_BULK_URL": "https://ours.example/bulk",
@@ -93,6 +96,26 @@ def test_another_target_inherits_no_credential(source, monkeypatch):
     ours, theirs = load_routes(Path("r.toml")).values()
     assert ours.token and ours.bulk_url and ours.header_templates
     assert not (theirs.token or theirs.bulk_url or theirs.header_templates)
+
+
+@pytest.mark.parametrize(
+    "secret", [{"BRIDGE_TARGET_TOKEN": "t"}, {"BRIDGE_TARGET_HEADERS": '{"K": "v"}'}, OAUTH]
+)
+def test_a_bulk_url_on_another_origin_inherits_no_secret(secret):
+    environment = {"BRIDGE_TARGET_URL": "https://ours.example/jobs"} | secret
+    theirs = 'target_bulk_url = "https://theirs.example/bulk"'
+    with pytest.raises(SettingsError, match="route a: target_bulk_url has another"):
+        one(theirs, **environment)
+    assert one('target_bulk_url = "https://OURS.example:443/bulk"', **environment).bulk_url
+    assert one(f'{theirs}\ntarget_url = "https://ours.example/jobs"', **environment).bulk_url
+    assert one("", BRIDGE_TARGET_BULK_URL="https://theirs.example/bulk", **environment).bulk_url
+
+
+@pytest.mark.parametrize(("mask_args", "shown"), [(False, "hush"), (True, "${KEY}")])
+def test_dollar_signs_in_args(mask_args, shown):
+    rule = '[[routes.a.rules]]\nkind = "k"\nargs = { a = "$${payload.n} $$ ${{b}} ${KEY}" }'
+    trial = try_message(one(rule, KEY="hush", mask_args=mask_args), b'{"n": 1}', None, {})
+    assert json.loads(trial.request)["args"] == {"a": "$1 $$ ${b} " + shown}
 
 
 def test_a_variable_is_read_once_and_is_not_a_template():
@@ -114,11 +137,22 @@ def test_a_variable_is_read_once_and_is_not_a_template():
         ('[routes.a]\ntarget_url = "hush"', "route a: target_url: give one whole URL"),
         ('[routes.a]\ntarget_url = ""', "route a: target_url is empty"),
         ('[routes.a]\nenvelope = "sqs"', "route a: envelope 'sqs': .*cloudevents"),
+        ('[routes.a]\nqueue = "q"\n[[routes.b.rules]]\nkind = "k"', "route b: .*no entity.*route's name"),
+        ('[[routes.a.rules]]\nkind = "k"\nqueue = "q"', "route a: .*no entity.*above the route's first rule"),
+        ('[[routes.a.rules]]\nkind = "k"\ntopic = "t"', "route a: rule 1: topic .*move it above"),
+        ('[[routes.a.rules]]\nignore = true\nqueue = "q"', "route a: rule 1: queue .*move it above"),
+        ('[[routes.a.rules]]\nkind = "${payload.id}"', "route a: rule 1: kind: write a field as"),
+        ('[[routes.a.rules]]\nkind = "k"\n[[routes.a.rules]]\nkind = "l"', "route a: rule 2: .*never used"),
+        ("[routes.a]\nmax_messages = true", "route a: max_messages cannot be true or false"),
+        ('[routes.a]\ncorrelation_from = "id"', "route a: correlation_from: use [^;]*$"),
         ('[routes.a]\ntopic = "t"', "route a: topic needs subscription"),
         ('[routes.a.rules]\nkind = "k"', "route a: rules: begin each rule with two brackets"),
         ('[[routes.a.rules]]\nkind = "k"\n[[routes.a.rules]]\nkind = "{tpye}"', "route a: rule 2.*tpye"),
         ('[routes.a]\nqueue = "Q"\n[routes.b]\nqueue = "q"', "routes a and b both drain"),
-        ('[routes.a]\nresponse_queue = "Q"\n[routes.b]\nqueue = "q"', "route a: .* which route b drains"),
+        (
+            '[routes.a]\nqueue="a"\nresponse_queue = "Q"\n[routes.b]\nqueue = "q"',
+            "route a: .* which route b drains",
+        ),
     ],
 )
 def test_a_mistake_is_named_with_its_place(text, words):

@@ -96,13 +96,13 @@ class Replay:
         """Derives a new correlation from the old one, the body and the Subject, so a rerun gets the same."""
         old = request.dedupe_id or request.correlation
         plain = self._renamed(message, old, request.key)
-        if not request.subject:
+        if not request.properties_digest:
             return plain
         # Replays that revision 1 recorded left the Subject out of the name.
         rows = await self._route.ledger.read(lambda connection: read_rows(connection, [plain.id], lock=False))
         if any(row.may_have_job and row.matches(plain) for row in rows.values()):
             return plain
-        return self._renamed(message, old, key_of(request.key, request.subject))
+        return self._renamed(message, old, key_of(request.key, request.properties_digest))
 
     def _renamed(self, message: Message, correlation: str, digest: str) -> Request:
         settings = self._route.settings

@@ -19,7 +19,7 @@ class CorrelationState(StrEnum):
 class CorrelationRow:
     state: CorrelationState
     fingerprint: str
-    subject: str | None
+    subject: str | None  # the request's `properties_digest`
     fence: str
     lease_until: float
     job_order: str
@@ -42,8 +42,13 @@ class CorrelationRow:
 
     def matches(self, request: Request) -> bool:
         """A row from before Subjects were recorded matches any Subject."""
-        alike = self.fingerprint == request.fingerprint and self.subject in (None, request.subject)
+        alike = self.fingerprint == request.fingerprint and self.subject in (None, request.properties_digest)
         return alike or self.is_of(request)
+
+    def is_of_message(self, request: Request) -> bool:
+        """As `matches`, but a message with another message id is another message."""
+        same_id = bool(request.message_id) and self.message_id == request.message_id
+        return self.job_order == request.order or (same_id and self.matches(request))
 
 
 def known_verdict(row: CorrelationRow, request: Request, now: float) -> Verdict | None:
@@ -70,9 +75,22 @@ def with_earlier_key(row: CorrelationRow, request: Request) -> Request:
     """While an earlier POST may have made a job, its key is kept, even if a setting has changed since."""
     if not row.may_have_job or row.fingerprint == request.fingerprint:
         return request
-    key = idempotency_key(request.id, row.fingerprint)
-    content = request.content.replace(request.key.encode(), key.encode())  # for BRIDGE_IDEMPOTENCY_FIELD
-    return replace(request, fingerprint=row.fingerprint, key=key, content=content)
+    return _with_key(request, request.id, row.fingerprint)
+
+
+def as_before_rules(row: CorrelationRow | None, request: Request) -> Request:
+    """`row` is that of `id_without_rules`. A message that may have got a job under that id keeps it."""
+    if not (request.id_without_rules and row and row.may_have_job and row.is_of_message(request)):
+        return request
+    return replace(_with_key(request, request.id_without_rules, request.fingerprint), dedupe_id=None)
+
+
+def _with_key(request: Request, identity: str, fingerprint: str) -> Request:
+    key = idempotency_key(identity, fingerprint)
+    content = request.content
+    if request.postable:
+        content = content.replace(request.key.encode(), key.encode())  # for BRIDGE_IDEMPOTENCY_FIELD
+    return replace(request, id=identity, fingerprint=fingerprint, key=key, content=content)
 
 
 def needs_a_post(row: CorrelationRow | None, request: Request, now: float) -> bool:

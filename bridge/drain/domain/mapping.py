@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain.body import ABSENT, UNREADABLE, Malformed, field_at
@@ -23,6 +23,21 @@ ENVELOPE_ID = "envelope"  # in `correlation_from`, the id that the envelope defi
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
 _HEADER_VALUE = re.compile(r"[ -~]{0,4096}")
+
+
+class _Post(NamedTuple):
+    """The fields of a Request that describe its POST."""
+
+    fingerprint: str
+    properties_digest: str
+    key: str
+    content: bytes
+    own_fields: frozenset[str]
+    trace_headers: dict[str, str]
+    header_fields: dict[str, str]
+
+
+_NO_POST = _Post("", "", "", b"", frozenset(), {}, {})
 
 
 @dataclass(frozen=True)
@@ -53,24 +68,41 @@ class Mapper:
         correlation = dedupe_id
         if not self.passes_through:
             correlation = message.correlation_id or _or_else(envelope.correlation_id, "") or dedupe_id
-        known: dict[str, Any] = {
-            "digest": message.digest(),
-            "dedupe_id": shown(dedupe_id) if within or correlation != dedupe_id else None,
-            "redelivered": message.redelivered,
-        }
+        index, post, ignored, problem, unmatched = None, _NO_POST, False, None, False
         try:
-            known["rule"] = index = first_match(self.rules, envelope) if self.rules else None
+            index = first_match(self.rules, envelope) if self.rules else None
             if index is None:
-                known |= self._post(identity, envelope, *self._as_sent(envelope))
+                post = self._post(identity, envelope, *self._as_sent(envelope))
             elif (template := self.rules[index].job) is None:
-                known["ignored"] = True
+                ignored = True
             else:
                 job = job_request(template, envelope)
-                known |= self._post(identity, envelope, job, bodies.dumps(job))
+                post = self._post(identity, envelope, job, bodies.dumps(job))
         except (Malformed, *UNREADABLE) as error:
-            known |= {"problem": str(bodies.malformed(error)), "unmatched": isinstance(error, NoMatchingRule)}
-        ids = (identity, shown(correlation), shown(message.message_id) or None)
-        return Request(*ids, message.enqueued_ms, message.sequence_number, **known)
+            problem, unmatched = str(bodies.malformed(error)), isinstance(error, NoMatchingRule)
+        id_changed = self.rules and not dedupe_as and message.correlation_id not in ("", dedupe_id)
+        return Request(
+            id=identity,
+            correlation=shown(correlation),
+            message_id=shown(message.message_id) or None,
+            enqueued_ms=message.enqueued_ms,
+            sequence_number=message.sequence_number,
+            problem=problem,
+            fingerprint=post.fingerprint,
+            properties_digest=post.properties_digest,
+            key=post.key,
+            content=post.content,
+            own_fields=post.own_fields,
+            trace_headers=post.trace_headers,
+            redelivered=message.redelivered,
+            header_fields=post.header_fields,
+            dedupe_id=shown(dedupe_id) if within or correlation != dedupe_id else None,
+            digest=message.digest(),
+            id_without_rules=ledger_id(scope, message.correlation_id) if id_changed else None,
+            rule=index,
+            ignored=ignored,
+            unmatched=unmatched,
+        )
 
     def _dedupe_id(self, envelope: Envelope) -> tuple[str, str]:
         """Returns what the id is unique within, which is usually nothing, and the id."""
@@ -87,20 +119,20 @@ class Mapper:
         job = bodies.as_object(value, f"the field {path!r}" if path else "the body")
         return job, text.encode() if text else bodies.dumps(job)
 
-    def _post(self, identity: str, envelope: Envelope, job: dict[str, Any], content: bytes) -> dict[str, Any]:
+    def _post(self, identity: str, envelope: Envelope, job: dict[str, Any], content: bytes) -> _Post:
         fingerprint = self._fingerprint(envelope)
         key = idempotency_key(identity, fingerprint)
         name = self.idempotency_field
         added = {name: key} if name and job.get(name) is None else {}
-        return {
-            "fingerprint": fingerprint,
-            "subject": self._subject(envelope),
-            "key": key,
-            "content": bodies.with_fields(content, added),
-            "own_fields": frozenset(f for f in BULK_FIELDS if job.get(f) is not None or f in added),
-            "trace_headers": _trace_headers(envelope),
-            "header_fields": _header_fields(self.header_placeholders, envelope),
-        }
+        return _Post(
+            fingerprint=fingerprint,
+            properties_digest=self._properties_digest(envelope),
+            key=key,
+            content=bodies.with_fields(content, added),
+            own_fields=frozenset(f for f in BULK_FIELDS if job.get(f) is not None or f in added),
+            trace_headers=_trace_headers(envelope),
+            header_fields=_header_fields(self.header_placeholders, envelope),
+        )
 
     def _fingerprint(self, envelope: Envelope) -> str:
         """It covers only the payload, so that editing a rule changes no Idempotency-Key."""
@@ -111,9 +143,15 @@ class Mapper:
             return key_of(encoded) if encoded else bodies.digest_of(envelope.message.data())
         if payload is ABSENT:
             payload = envelope.body() if self.body_path else None
-        return bodies.fingerprint(payload, self.fingerprint_ignore)
+        ignored = self.fingerprint_ignore if isinstance(payload, dict) else ()
+        return bodies.fingerprint(payload, [self._path_in(payload, name) for name in ignored])
 
-    def _subject(self, envelope: Envelope) -> str:
+    def _path_in(self, payload: dict[str, Any], name: str) -> str:
+        """Without rules or an envelope, a field that is really called `payload` keeps its name."""
+        is_real = self.passes_through and ("payload" in payload or name in payload)
+        return name if is_real else name.removeprefix("payload.")
+
+    def _properties_digest(self, envelope: Envelope) -> str:
         """A digest of the types, and of the fields outside the payload that the route uses."""
         parts = envelope.types()
         for field in self._compared_fields:
@@ -126,8 +164,12 @@ class Mapper:
     @cached_property
     def _compared_fields(self) -> list[str]:
         used = {each.field for each in self.header_placeholders}.union(*(rule.fields for rule in self.rules))
-        prefixes = ("property.", "body.", "session_id", *(["subject"] if self.envelope != "none" else []))
-        return sorted(each for each in used - set(self.fingerprint_ignore) if each.startswith(prefixes))
+        prefixes = ["property.", "body.", "session_id", "correlation_id", "content_type"]
+        if self.envelope is not EnvelopeName.NONE:  # otherwise the Subject is the type
+            prefixes.append("subject")
+        return sorted(
+            each for each in used - set(self.fingerprint_ignore) if each.startswith(tuple(prefixes))
+        )
 
 
 def id_at(source: str, envelope: Envelope) -> str:

@@ -20,7 +20,7 @@ class Request:
     sequence_number: int
     problem: str | None = None  # why it cannot be POSTed; what describes the POST is then empty
     fingerprint: str = ""
-    subject: str = ""  # a digest of its type and the properties in use, or empty if it has none
+    properties_digest: str = ""  # of its types and the properties in use, or empty if it has none
     key: str = ""
     content: bytes = field(default=b"", repr=False)
     own_fields: frozenset[str] = frozenset()  # those of BULK_FIELDS that the content has
@@ -29,6 +29,7 @@ class Request:
     header_fields: dict[str, str] = field(default_factory=dict, repr=False)  # for the headers' templates
     dedupe_id: str | None = None  # made safe by `shown`; None if `correlation` is the whole of it
     digest: str | None = None  # of the message as it was sent
+    id_without_rules: str | None = None  # the `id` that it had before its route got rules, if that differs
     rule: int | None = None  # the index of the rule that matches
     ignored: bool = False
     unmatched: bool = False  # the problem is that no rule matches

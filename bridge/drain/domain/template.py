@@ -51,6 +51,8 @@ def escape(text: str) -> str:
 
 def check_field(field: str) -> str:
     source, _, name = field.partition(".")
+    if "[" in field:
+        raise ValueError(f"the field {field!r} has a [, but a path cannot pick an item of an array")
     if field in _PLAIN_FIELDS or (name and source in _FIELDS_WITH_A_NAME):
         return field
     known = [*_PLAIN_FIELDS, *(f"{each}.NAME" for each in _FIELDS_WITH_A_NAME)]

@@ -107,8 +107,9 @@ WITHHELD = Verdict(Outcome.WITHHELD)
 CONFLICT = Verdict(
     Outcome.CONFLICT,
     "CorrelationConflict",
-    "this correlation id was already used for a different body or Subject. Give each request its own id, or "
-    "point BRIDGE_CORRELATION_FROM at one that is; BRIDGE_FINGERPRINT_IGNORE names fields that may differ",
+    "this id was already used for a different body, Subject or property. Give each request its own id, or "
+    "name one that is unique in BRIDGE_CORRELATION_FROM (in a routes file, correlation_from); "
+    "BRIDGE_FINGERPRINT_IGNORE (fingerprint_ignore) names fields that may differ",
 )
 
 

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, exists, select, update
 from bridge.drain.domain.correlation import (
     CorrelationRow,
     CorrelationState,
+    as_before_rules,
     known_verdict,
     verdict_without_a_post,
     with_earlier_key,
@@ -57,7 +58,7 @@ class Claims:
     def _claim_all(
         self, connection: Connection, wanted: list[CorrelationClaim]
     ) -> Sequence[CorrelationClaim | Verdict]:
-        now = self._ledger.now()
+        now, wanted = self._ledger.now(), _with_ids_from_before_rules(connection, wanted)
         firsts = {claim.request.id: claim for claim in reversed(wanted) if claim.request.postable}
         if self._write_claims(connection, firsts.values(), now, _IF_NEW) == len(wanted):
             return wanted
@@ -134,6 +135,19 @@ class Claims:
             self._listener(connection, final)
 
 
+def _with_ids_from_before_rules(
+    connection: Connection, wanted: list[CorrelationClaim]
+) -> list[CorrelationClaim]:
+    """A route's first rule changes its dedupe id, which must not give any message a second job."""
+    ids = {each for claim in wanted if (each := claim.request.id_without_rules)}
+    if not (rows := read_rows(connection, ids, lock=False) if ids else {}):
+        return wanted
+    return [
+        replace(claim, request=as_before_rules(rows.get(claim.request.id_without_rules or ""), claim.request))
+        for claim in wanted
+    ]
+
+
 def _was_a_duplicate(connection: Connection, row: CorrelationRow, request: Request) -> bool:
     """Recognises a redelivered duplicate that the route's present settings would tell from the original."""
     if row.state != CorrelationState.ACCEPTED or row.matches(request):
@@ -167,7 +181,14 @@ def _as_row(claim: CorrelationClaim) -> tuple[str | int | None, ...]:
     request, past = claim.request, claim.past
     message_id = None if request.message_id == request.correlation else request.message_id or ""
     known = (request.id, request.correlation, request.fingerprint, claim.fence, message_id, request.order)
-    return (*known, past.tries + 1, past.denials, request.subject, request.digest, request.dedupe_id)
+    return (
+        *known,
+        past.tries + 1,
+        past.denials,
+        request.properties_digest,
+        request.digest,
+        request.dedupe_id,
+    )
 
 
 def _state_after(claim: CorrelationClaim, verdict: Verdict) -> CorrelationState:

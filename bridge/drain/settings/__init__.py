@@ -1,9 +1,9 @@
 """The bridge's settings."""
 
-from bridge.drain.settings.bridge import BridgeSettings, LedgerSettings, TickSettings
 from bridge.drain.settings.bus import UP_FILE, BusSettings, names_a_namespace
 from bridge.drain.settings.events import EventSettings
-from bridge.drain.settings.request import RequestSettings
+from bridge.drain.settings.mapping import RequestSettings
+from bridge.drain.settings.route import BridgeSettings, LedgerSettings, TickSettings
 from bridge.drain.settings.routes import UNNAMED, Routes, load_routes, route_environment
 from bridge.drain.settings.target import TargetSettings
 from bridge.drain.settings.tls import tls_context

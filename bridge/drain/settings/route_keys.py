@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bridge.drain.settings.bridge import BridgeSettings
+from bridge.drain.settings.route import BridgeSettings
 
 VARIABLES = [
     alias for field in BridgeSettings.model_fields.values() if (alias := field.alias) and alias.isupper()
@@ -34,6 +34,10 @@ def key_of(variable: str) -> str:
 
 _SETTING_OF_KEY = {key_of(name): name for name in (*VARIABLES, "envelope", "rules")}
 _SETTING_OF_KEY["request_queue"] = _SETTING_OF_KEY["queue"]
+
+
+def is_route_key(key: str) -> bool:
+    return key in _SETTING_OF_KEY
 
 
 def setting_of(key: str) -> str:

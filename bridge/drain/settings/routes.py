@@ -10,8 +10,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
 
-from bridge.drain.settings.bridge import BridgeSettings
 from bridge.drain.settings.bus import with_up_settings
+from bridge.drain.settings.route import BridgeSettings
+from bridge.drain.settings.route_checks import check_bulk_origin, check_has_entity, check_keys
 from bridge.drain.settings.route_keys import VARIABLES, inherited, key_of, setting_of
 from bridge.drain.settings.routes_file import Table, fill_variables, read_tables
 from bridge.errors import explain
@@ -20,9 +21,6 @@ from bridge.settings import SettingsError, read_environment
 Routes = dict[str, BridgeSettings]
 
 UNNAMED = ""  # the name of the route that the environment describes
-
-# If one of these were empty, a default would silently take its place.
-_NEVER_EMPTY = ("queue", "request_queue", "topic", "connection_string", "namespace_fqdn", "target_url")
 
 
 class _GivenSettings(BridgeSettings):
@@ -41,8 +39,11 @@ def route_environment(file: Path | None = None, **overrides: Any) -> dict[str, A
     return with_up_settings(read_environment() | overrides | named)
 
 
-def load_routes(file: Path | None = None, **overrides: Any) -> Routes:
-    """Overrides replace variables of the environment. An error names its place, and never shows a value."""
+def load_routes(file: Path | None = None, *, mask_args: bool = False, **overrides: Any) -> Routes:
+    """Overrides replace variables of the environment. An error names its place, and never shows a value.
+
+    `mask_args` leaves `${NAME}` in the rules' `args`, for requests that are shown and not sent.
+    """
     environment = route_environment(file, **overrides)
     if not (named := environment.get("BRIDGE_ROUTES_FILE")):
         with _errors_in():
@@ -51,7 +52,8 @@ def load_routes(file: Path | None = None, **overrides: Any) -> Routes:
     with _errors_in(named):
         for name, table in read_tables(Path(named).expanduser()).items():
             with _errors_in(named, f"route {name}"):
-                routes[name] = _load_route(table, environment)
+                routes[name] = _load_route(table, environment, mask_args)
+                check_has_entity(routes[name], table)
         _check_together(routes)
     return routes
 
@@ -64,18 +66,20 @@ def _errors_in(*place: object) -> Iterator[None]:
         raise SettingsError(": ".join(map(str, [*place, error]))) from None
 
 
-def _load_route(table: Table, environment: Mapping[str, Any]) -> BridgeSettings:
-    own = {setting_of(key): fill_variables(key, value, environment) for key, value in table.items()}
-    if len(own) < len(table):
-        raise ValueError("set queue or request_queue, not both")
-    for key in _NEVER_EMPTY:
-        if key in table and not str(table[key]).strip():
-            raise ValueError(f"{key} is empty")
+def _load_route(table: Table, environment: Mapping[str, Any], mask_args: bool = False) -> BridgeSettings:
+    own = {
+        setting_of(key): fill_variables(key, value, environment, mask_args=mask_args)
+        for key, value in table.items()
+    }
+    check_keys(table)
     defaults = inherited(own, environment)
     try:
-        return _GivenSettings(**defaults, **own)
+        route = _GivenSettings(**defaults, **own)
     except ValidationError as error:
         text = explain(error.errors(), lambda location: _place(location, table))
+    else:
+        check_bulk_origin(route, table, defaults)
+        return route
     # The checks speak of variables. Whatever did not come from the environment is a key of the file.
     keys = {name: key_of(name) for name in VARIABLES if table and name not in defaults}
     raise ValueError(re.sub(r"\w+", lambda word: keys.get(word[0], word[0]), text))

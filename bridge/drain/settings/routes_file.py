@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,12 @@ from bridge.drain.domain.template import escape
 Table = dict[str, Any]
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+# In a template, `$${` is a dollar sign before a field, and `${{` is one before a brace.
+_DOLLAR = re.compile(rf"\$\$(?=\{{)|{_VARIABLE.pattern}|\$\{{(?!\{{)")
 _HOW_TO_BEGIN = "begin each route with a line such as [routes.orders]"
+_HOW_TO_WRITE_A_DOLLAR = (
+    "write a field as {payload.id}, a variable as ${NAME}, and a dollar sign before a field as $${payload.id}"
+)
 
 
 class _WrittenNumber(Decimal):
@@ -52,34 +58,51 @@ def read_tables(path: Path) -> dict[str, Table]:
     return routes
 
 
-def fill_variables(key: str, value: Any, environment: Mapping[str, str]) -> Any:
-    """Returns the value of a route's key with each `${NAME}` replaced. Raises ValueError."""
+def fill_variables(key: str, value: Any, environment: Mapping[str, str], *, mask_args: bool = False) -> Any:
+    """Returns the value of a route's key with each `${NAME}` replaced. Raises ValueError.
 
-    def read(match: re.Match[str]) -> str:
+    With `mask_args`, a variable in a rule's `args` must be set, but stays as `${NAME}`.
+    """
+
+    def read(place: str, match: re.Match[str]) -> str:
         if text := environment.get(match[1].upper()):
             return text
-        raise ValueError(f"{key}: the variable {match[1]} is not set")
+        raise ValueError(f"{place}: the variable {match[1]} is not set")
 
-    def in_text(text: str) -> str:
+    def in_text(place: str, text: str) -> str:
         if "${" in _VARIABLE.sub("", text):
-            raise ValueError(f"{key}: write a variable as ${{NAME}}, in letters, digits and _")
-        return _VARIABLE.sub(read, text)
+            raise ValueError(f"{place}: write a variable as ${{NAME}}, in letters, digits and _")
+        return _VARIABLE.sub(partial(read, place), text)
 
-    def in_template(text: str) -> str:
-        return _VARIABLE.sub(lambda match: escape(read(match)), text)
+    def in_template(place: str, text: str, masked: bool = False) -> str:
+        def replacement(match: re.Match[str]) -> str:
+            if match[0] == "$$":
+                return "$"
+            if not match[1]:
+                raise ValueError(f"{place}: {_HOW_TO_WRITE_A_DOLLAR}")
+            secret = read(place, match)
+            return escape(match[0] if masked else secret)
 
-    def in_rule(rule: Any) -> Any:
-        if not isinstance(rule, dict):
-            return rule
-        return {k: _each_text(v, in_text if k == "when" else in_template) for k, v in rule.items()}
+        return _DOLLAR.sub(replacement, text)
+
+    def in_rule(number: int, name: str, text: str) -> str:
+        place = f"rule {number}: {name}"
+        if name == "when":
+            return in_text(place, text)
+        return in_template(place, text, mask_args and name == "args")
 
     if key == "rules":
         if not isinstance(value, list):
             raise ValueError("rules: begin each rule with two brackets, as in [[routes.NAME.rules]]")
-        return list(map(in_rule, value))
+        return [
+            {name: _each_text(each, partial(in_rule, number, name)) for name, each in rule.items()}
+            if isinstance(rule, dict)
+            else rule
+            for number, rule in enumerate(value, 1)
+        ]
     if key == "target_headers" and not isinstance(value, dict):
         raise ValueError('target_headers: give a table, as in { "X-Tenant" = "{property.tenantId}" }')
-    return _each_text(value, in_template if key == "target_headers" else in_text)
+    return _each_text(value, partial(in_template if key == "target_headers" else in_text, key))
 
 
 def _each_text(value: Any, change: Callable[[str], str]) -> Any:

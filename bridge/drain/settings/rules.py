@@ -6,7 +6,7 @@ from datetime import date, time
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import PlainValidator, ValidationError
+from pydantic import AfterValidator, PlainValidator, ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from bridge.drain.domain.body import Number
@@ -44,6 +44,7 @@ def _rule(table: Any) -> Rule:
         return Rule(conditions, None)
     parsed = _with_templates(job, ())
     _check_job(job)
+    _check_job(_with_booleans_as_text(job))  # pydantic takes true for the number 1, but not "true"
     return Rule(conditions, parsed)
 
 
@@ -86,6 +87,12 @@ def _as_json(value: Any, place: Place) -> Any:
     return value.isoformat() if isinstance(value, date | time) else value
 
 
+def _with_booleans_as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_booleans_as_text(item) for name, item in value.items()}
+    return str(value) if isinstance(value, bool) else value
+
+
 def _check_job(job: dict[str, Any]) -> None:
     """Finds what our queue would reject whatever the message is."""
     try:
@@ -102,4 +109,12 @@ def _check_job(job: dict[str, Any]) -> None:
                 raise _mistake(problem["loc"], table if wants_table else words) from None
 
 
-CheckedRule = Annotated[Rule, PlainValidator(_rule)]
+def _all_reachable(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+    for number, rule in enumerate(rules[:-1], 1):
+        if not rule.when:
+            cause = f"it is never used, because rule {number} has no when and so matches every message"
+            raise _mistake((number,), f"{cause}; put that rule last")
+    return rules
+
+
+CheckedRules = Annotated[tuple[Annotated[Rule, PlainValidator(_rule)], ...], AfterValidator(_all_reachable)]

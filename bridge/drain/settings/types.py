@@ -8,6 +8,8 @@ import httpx
 from azure.servicebus import parse_connection_string
 from pydantic import AfterValidator, SecretStr
 
+from bridge.drain.domain.template import check_field
+
 _LABEL = r"[A-Za-z0-9_-]{1,63}"
 _HOST = rf"{_LABEL}(\.{_LABEL})*\.?|[0-9A-Fa-f:.]*:[0-9A-Fa-f:.]*"
 _ENTITY = r"(?ai)[\w.~-]{1,260}(/[\w.~-]{1,260})*(/\$DeadLetterQueue)?"
@@ -90,9 +92,9 @@ def _correlation_source(text: str) -> str:
     """The portal and the other SDKs write `CorrelationId` and `messageId`."""
     where, dot, name = text.partition(".")
     source = re.sub(r"[-_ ]?id$", "_id", where.lower()) + dot + name
-    if not re.fullmatch(r"correlation_id|message_id|(body|property)\..+", source):
-        raise ValueError("use correlation_id, message_id, body.NAME or property.NAME")
-    return source
+    if not re.fullmatch(r"correlation_id|message_id|(body|payload|property)\..+", source):
+        raise ValueError("use correlation_id, message_id, payload.NAME, body.NAME or property.NAME")
+    return check_field(source) if source.startswith("payload.") else source
 
 
 _WITHOUT_OUTER_SLASHES = AfterValidator(lambda text: text.strip("/"))

@@ -84,7 +84,7 @@ class BulkPoster:
         whole = await self._target.call(
             "POST", self._url, content, dict(headers), longest_reply=16 * 1024 * 1024, turn=turn
         )
-        return _split(whole, len(members))
+        return _split(whole, len(members), self._target.redactor.redact)
 
 
 def _as_member(request: Request) -> bytes:
@@ -93,7 +93,7 @@ def _as_member(request: Request) -> bytes:
     return with_fields(request.content, {k: v for k, v in fields.items() if k not in request.own_fields})
 
 
-def _split(whole: Reply, count: int) -> list[Reply | None]:
+def _split(whole: Reply, count: int, redact: Callable[[Reply], Reply]) -> list[Reply | None]:
     if whole.status is None or whole.status >= 500 or whole.status == 429 or whole.page:
         return [whole] * count
     if whole.status >= 300:  # this status is about the POST as a whole, and not about any one request
@@ -102,7 +102,7 @@ def _split(whole: Reply, count: int) -> list[Reply | None]:
     try:
         results = orjson.loads(whole.content)["results"]
         if len(results) == count:
-            return [Reply(int(result.pop("code")), orjson.dumps(result)) for result in results]
+            return [redact(Reply(int(result.pop("code")), orjson.dumps(result))) for result in results]
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
     return [replace(whole, status=None, error="the bulk answer lacks a result for each job")] * count

@@ -15,6 +15,7 @@ from bridge.drain.target.html import is_html_document
 from bridge.drain.target.http import LONGEST_REPLY, HttpSession
 from bridge.drain.target.issuers import TokenUnavailable
 from bridge.drain.target.rate_limit import RateLimit, Turn
+from bridge.drain.target.redaction import Redactor
 
 
 class TargetClient:
@@ -22,6 +23,7 @@ class TargetClient:
         self.url = httpx.URL(settings.target_url)
         self.rate_limit = RateLimit(settings.rate_limit)
         self.credential = credential_for(settings)
+        self.redactor = Redactor(settings)
         self._templates, self._accept_html = settings.header_templates, settings.accept_html
         self._http = HttpSession(self.url, settings.timeout_seconds, reports_sending=self.rate_limit.is_set)
 
@@ -53,6 +55,7 @@ class TargetClient:
         """Sends the credential, so `url` must belong to the target. A POST of jobs needs a `turn`."""
 
         async def send(credential: Mapping[str, str], turn: Turn | None) -> Reply:
+            self.redactor.remember(credential)
             every = CIMultiDict({"Content-Type": "application/json", **(headers or {}), **credential})
             on_sending = turn.use if turn else None
             return await self._http.send(
@@ -73,7 +76,7 @@ class TargetClient:
             label = reply.headers.get("Content-Type", "")
             if is_html_document(reply.content, label, complete=not reply.error):
                 return replace(reply, page=True)
-        return reply
+        return self.redactor.redact(reply)
 
     async def close(self) -> None:
         await self.credential.close()

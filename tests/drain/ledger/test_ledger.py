@@ -27,7 +27,7 @@ DENIED = Verdict(Outcome.FAILED, "HTTP 404", status=404)
 
 
 def request(correlation="c", body="same", number=1, subject=""):
-    return Request(correlation, correlation, None, 1000, number, fingerprint=body, subject=subject)
+    return Request(correlation, correlation, None, 1000, number, fingerprint=body, properties_digest=subject)
 
 
 @pytest.fixture

@@ -26,10 +26,10 @@ EDITED = BILL | {"args": {"order": "{payload}", "tenant": "{property.tenant}"}}
 IGNORE = {"ignore": True}
 
 
-def event(message_id, subject="Placed", **properties):
+def event(message_id, subject="Placed", body='{"n": 1}', **properties):
     ids = {"message_id": message_id, "correlation_id": "visit"}
     properties = {"tenant": "north"} | properties
-    return ServiceBusMessage('{"n": 1}', subject=subject, application_properties=properties, **ids)
+    return ServiceBusMessage(body, subject=subject, application_properties=properties, **ids)
 
 
 def test_each_outcome_with_its_events_and_its_trace(bridge, bus, target, listener, database_url):
@@ -64,16 +64,33 @@ def test_a_redelivery_after_an_edit_is_completed(bridge, bus, target, rule):
     assert (on_route(bridge, outcomes), len(target.calls)) == ([Outcome.DUPLICATE] * 3, 1)
 
 
-def test_an_edit_after_an_unrecorded_post_makes_no_second_job(bridge, bus, tmp_path):
+@pytest.mark.parametrize("rule", [EDITED, IGNORE])
+def test_a_routes_first_rule_gives_no_message_a_second_job(bridge, bus, target, database_url, rule):
+    bridge.settings["BRIDGE_DATABASE_URL"] = database_url
+    bus.send(event("a"))
+    submit_without_settling(bridge, bus)
+    bus.send(event("a"), event("b"))
+
+    async def outcomes(route):
+        route.intake.synced = True
+        return [(await route.submitter.submit(await route.reader.read(m))).outcome for m in bus.active()]
+
+    bridge.settings["rules"] = [rule]
+    new = Outcome.IGNORED if rule is IGNORE else Outcome.ACCEPTED
+    assert on_route(bridge, outcomes) == [Outcome.DUPLICATE, Outcome.DUPLICATE, new]
+
+
+@pytest.mark.parametrize("before", [[BILL], []])
+def test_an_edit_after_an_unrecorded_post_makes_no_second_job(bridge, bus, tmp_path, before):
     async def post_and_lose_the_answer(route):
         claims = Claims(route.ledger)
         claim = await claims.claim(await route.reader.read(bus.active()[0]))
         assert (await route.target.post(claim.request)).status == 202
         await claims.record(claim, Verdict(Outcome.FAILED, unknown=True))
 
-    bus.send(event("a"))
+    bus.send(event("a", body='{"kind": "bill", "args": {}}' if not before else '{"n": 1}'))
     with RunningQueue(f"sqlite:///{tmp_path}/queue.db") as queue:
-        bridge.settings |= {"rules": [BILL], "BRIDGE_TARGET_URL": f"{queue.url}/v1/jobs"}
+        bridge.settings |= {"rules": before, "BRIDGE_TARGET_URL": f"{queue.url}/v1/jobs"}
         on_route(bridge, post_and_lose_the_answer)
         assert bridge.drain(rules=[EDITED], BRIDGE_FINGERPRINT_IGNORE="n")["completed"] == 1
         assert (len(queue.jobs()), bus.dead()) == (1, [])

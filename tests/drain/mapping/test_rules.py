@@ -112,9 +112,35 @@ def test_header_fields_are_filled_and_cannot_add_a_header():
 
 def test_only_the_properties_in_use_tell_messages_apart():
     def subject(**properties):
-        return read(order(**properties), rules=making("{property.a?}")).subject
+        return read(order(**properties), rules=making("{property.a?}")).properties_digest
 
     assert subject(a="1", b="1") == subject(a="1", b="2") != subject(a="2") != subject()
+
+
+@pytest.mark.parametrize("field", ["correlation_id", "content_type"])
+def test_a_system_property_in_use_tells_messages_apart(field):
+    def digests(template):
+        mapper = RequestSettings(rules=making(template)).mapper
+        return {mapper.request(Message(b"{}", **{field: each}), "").properties_digest for each in "ab"}
+
+    assert (len(digests(f"{{{field}}}")), len(digests("{payload}"))) == (2, 1)
+
+
+@pytest.mark.parametrize("rules", [(), making("{payload}")])
+def test_settings_take_fields_of_the_payload(rules):
+    names = {"BRIDGE_CORRELATION_FROM": "payload.id", "BRIDGE_FINGERPRINT_IGNORE": "payload.at"}
+    first, again, other = (
+        read(order(json.dumps({"id": id_, "at": at})), rules=rules, **names) for id_, at in ("a1", "a2", "b1")
+    )
+    assert first.key == again.key and first.id != other.id
+
+
+def test_a_field_that_is_called_payload_is_named_as_it_is_without_rules():
+    def key(inner, outer):
+        body = json.dumps({"payload": {"at": inner}, "at": outer})
+        return read(order(body), BRIDGE_FINGERPRINT_IGNORE="payload.at").key
+
+    assert key(1, 1) == key(2, 1) != key(1, 2)
 
 
 def zipped(data):
@@ -146,6 +172,10 @@ def test_a_gzip_body_counts_for_what_it_may_unpack_to(bus):
         ({"kind": "k", "args": {"a": ["{paylod}"]}}, ("args", "a", 0)),
         ({"kind": "k", "args": "the {payload}"}, ("args",)),
         ({"kind": "k", "priority": "high"}, ("priority",)),
+        ({"kind": "k", "priority": True}, ("priority",)),
+        ({"kind": "k", "concurrency": {"key": "k", "limit": True}}, ("concurrency", "limit")),
+        ({"kind": "k", "args": {"a": "{payload.items[0]?}"}}, ("args", "a")),
+        ({"kind": "k", "when": {"payload.items[0]": 1}}, ("when", "payload.items[0]")),
         ({"kind": "k", "concurrency": {"key": "{subject}", "limit": 1, "limt": 1}}, ("concurrency", "limt")),
     ],
 )

@@ -49,6 +49,18 @@ async def test_a_post_carries_the_key_the_correlation_and_the_order(target):
     ]
 
 
+async def test_a_failure_that_repeats_our_secrets_has_them_blanked(target):
+    headers = '{"X-Key": "a/gateway+key", "X-Mixed": "Key {{hush-hush}} {subject?}", "X-Version": "2"}'
+    said = r"2 Bearer the-token, the-token, a\/gateway\u002Bkey, a%2Fgateway%2Bkey, {hush-hush}"
+    async with opened(target, BRIDGE_TARGET_TOKEN="the-token", BRIDGE_TARGET_HEADERS=headers) as client:
+        target.always(400, said.encode())
+        assert (await client.post(request())).content == b"2 ***, ***, ***, ***, ***"
+        target.always(200, {"results": [{"code": 422, "detail": "the-token"}]})
+        assert b"the-token" in (await client.post(request())).content
+        bulk = BulkPoster(client, target.url, asyncio.Semaphore(), lambda: True)
+        assert (await bulk.post(request(), lambda: None)).content == b'{"detail":"***"}'
+
+
 async def test_a_redirect_is_not_followed(target):
     target.always(307, headers={"Location": "/elsewhere"})
     async with opened(BRIDGE_TARGET_URL=target.url) as client:

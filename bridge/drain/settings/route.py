@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from bridge.db.engine import DatabaseUrl
 from bridge.drain.settings.bus import BusSettings
 from bridge.drain.settings.events import EventSettings
-from bridge.drain.settings.request import RequestSettings
+from bridge.drain.settings.mapping import RequestSettings
 from bridge.drain.settings.target import TargetSettings
 from bridge.settings import Settings
 

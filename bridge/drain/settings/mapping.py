@@ -3,26 +3,34 @@
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 from pydantic_settings import NoDecode
 
 from bridge.drain.domain.envelopes import EnvelopeName
 from bridge.drain.domain.mapping import ENVELOPE_ID, Mapper
 from bridge.drain.settings import types
 from bridge.drain.settings.headers import HeaderSettings
-from bridge.drain.settings.rules import CheckedRule
+from bridge.drain.settings.rules import CheckedRules
 from bridge.settings import CommaSeparated
 
 
 class RequestSettings(HeaderSettings):
     correlation_from: CommaSeparated[types.CorrelationSource] = Field(
-        ("correlation_id", "message_id"), alias="BRIDGE_CORRELATION_FROM", min_length=1
+        ("correlation_id", "message_id"), alias="BRIDGE_CORRELATION_FROM"
     )
     fingerprint_ignore: CommaSeparated[types.ListItem] = Field((), alias="BRIDGE_FINGERPRINT_IGNORE")
     idempotency_field: str | None = Field(None, alias="BRIDGE_IDEMPOTENCY_FIELD")
     body_path: str | None = Field(None, alias="BRIDGE_BODY_PATH")
     envelope: EnvelopeName = EnvelopeName.NONE
-    rules: Annotated[tuple[CheckedRule, ...], NoDecode] = ()
+    rules: Annotated[CheckedRules, NoDecode] = ()
+
+    @field_validator("correlation_from")
+    @classmethod
+    def _has_a_source(cls, sources: tuple[str, ...]) -> tuple[str, ...]:
+        """`min_length` would add a second error to that of a wrong source."""
+        if not sources:
+            raise ValueError("give at least 1 source, as in message_id")
+        return sources
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:
