@@ -55,7 +55,7 @@ def launch(port: int, jobs: str | None) -> Iterator[RunningSystem]:
         if not (chosen.connection_string or chosen.namespace):
             local_bus = running.enter_context(_local_bus().in_thread())
             settings["SERVICEBUS_CONNECTION_STRING"] = local_bus.connection_string
-        load_routes(None, **settings)  # fails on a bad setting before any child process starts
+        load_routes(None, mask_args=False, **settings)  # fails on a bad setting before any child starts
         processes = running.enter_context(ChildProcesses(port, jobs, {**os.environ, **settings}))
         processes.start()
         if local_bus or routes:
