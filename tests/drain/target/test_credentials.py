@@ -77,16 +77,15 @@ async def test_a_token_is_renewed_early_and_serves_while_the_issuer_is_down():
         await credential.headers()
 
 
-def test_no_token_is_an_outage_that_is_explained_without_the_secret(bridge, bus, target, issuer, monkeypatch):
+def test_no_token_is_an_outage_that_is_explained_without_the_secret(bridge, bus, target, issuer):
     working = issuer.script
     issuer.always(401, {"error": "invalid_client", "error_description": "AADSTS7000215: hush:+ is wrong"})
     bus.send(message(1))
     outage = bridge.tick(**issuer.settings).outage
     assert outage.startswith("no OAuth token from 127.0.0.1 (HTTP 401, invalid_client, AADSTS7000215;")
     assert ("hush" not in outage, target.calls, bus.dead()) == (True, [], [])
-    for name, value in (bridge.settings | issuer.settings).items():
-        monkeypatch.setenv(name, value)
-    findings = {finding.name: finding.detail for finding in asyncio.run(run_checks())}
+    checked = asyncio.run(run_checks(bridge.load(**issuer.settings)))
+    findings = {finding.name: finding.detail for finding in checked}
     assert findings["target"] == outage
     assert outage in findings["bridge"]
     issuer.script = working
