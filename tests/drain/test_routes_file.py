@@ -142,7 +142,6 @@ def test_a_variable_is_read_once_and_is_not_a_template():
         ('[[routes.a.rules]]\nkind = "k"\ntopic = "t"', "route a: rule 1: topic .*move it above"),
         ('[[routes.a.rules]]\nignore = true\nqueue = "q"', "route a: rule 1: queue .*move it above"),
         ('[[routes.a.rules]]\nkind = "${payload.id}"', "route a: rule 1: kind: write a field as"),
-        ('[[routes.a.rules]]\nkind = "k"\n[[routes.a.rules]]\nkind = "l"', "route a: rule 2: .*never used"),
         ("[routes.a]\nmax_messages = true", "route a: max_messages cannot be true or false"),
         ('[routes.a]\ncorrelation_from = "id"', "route a: correlation_from: use [^;]*$"),
         ('[routes.a]\ntopic = "t"', "route a: topic needs subscription"),

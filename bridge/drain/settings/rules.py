@@ -6,7 +6,7 @@ from datetime import date, time
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, PlainValidator, ValidationError
+from pydantic import PlainValidator, ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from bridge.drain.domain.body import Number
@@ -109,12 +109,4 @@ def _check_job(job: dict[str, Any]) -> None:
                 raise _mistake(problem["loc"], table if wants_table else words) from None
 
 
-def _all_reachable(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
-    for number, rule in enumerate(rules[:-1], 1):
-        if not rule.when:
-            cause = f"it is never used, because rule {number} has no when and so matches every message"
-            raise _mistake((number,), f"{cause}; put that rule last")
-    return rules
-
-
-CheckedRules = Annotated[tuple[Annotated[Rule, PlainValidator(_rule)], ...], AfterValidator(_all_reachable)]
+CheckedRules = tuple[Annotated[Rule, PlainValidator(_rule)], ...]
