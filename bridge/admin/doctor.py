@@ -14,7 +14,7 @@ from bridge.admin.entity_properties import EntityProperties, PropertiesUnavailab
 from bridge.admin.peeking import Peeker
 from bridge.admin.target_queries import call_target
 from bridge.admin.time_formats import format_duration
-from bridge.drain.bus.client import Bus, SessionMismatch
+from bridge.drain.bus.client import Bus, Forwarded, SessionMismatch
 from bridge.drain.domain.verdict import Reply
 from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError
@@ -43,13 +43,17 @@ async def run_checks(settings: BridgeSettings) -> list[Finding]:
 
 async def _check_bus(settings: BridgeSettings) -> list[Finding]:
     async with Bus(settings) as bus:
+        forwarding = []
         try:
             async with Peeker(bus, dead_letters=True):
                 pass
+        except Forwarded as error:
+            effect = "`sbridge dlq` cannot read them, and those that the broker dead-letters get no event"
+            forwarding = [Finding("dead letters", "warning", f"{error}; {effect}")]
         except BridgeError as error:
             unasked = Finding("entity", "unknown", "needs a connection")
             return [Finding("credentials", "failed", str(error)), unasked]
-        checks = [Finding("credentials", "ok", "Listen is granted"), await _check_sessions(bus)]
+        checks = [Finding("credentials", "ok", "Listen is granted"), await _check_sessions(bus), *forwarding]
         try:
             return checks + judge_entity(await read_entity_properties(bus))
         except PropertiesUnavailable as cause:

@@ -26,6 +26,7 @@ class EntityProperties:
     dead_letters_on_expiry: bool
     time_to_live: timedelta
     max_delivery_count: int
+    forwards_dead_letters_to: str | None = None
 
 
 async def read_entity_properties(bus: Bus, **options: Any) -> EntityProperties:
@@ -52,6 +53,7 @@ async def read_entity_properties(bus: Bus, **options: Any) -> EntityProperties:
         dead_letters_on_expiry=config.dead_lettering_on_message_expiration,
         time_to_live=config.default_message_time_to_live,
         max_delivery_count=config.max_delivery_count,
+        forwards_dead_letters_to=config.forward_dead_lettered_messages_to,
     )
 
 

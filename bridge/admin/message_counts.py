@@ -7,8 +7,8 @@ from datetime import datetime
 from azure.servicebus import ServiceBusMessageState
 
 from bridge.admin.entity_properties import PropertiesUnavailable, read_entity_properties
-from bridge.admin.peeking import SESSIONS_HIDE, Peeker
-from bridge.drain.bus.client import Bus
+from bridge.admin.peeking import PARTITIONS_HIDE, SESSIONS_HIDE, Peeker
+from bridge.drain.bus.client import Bus, Forwarded
 from bridge.drain.bus.message import size_of
 from bridge.errors import BridgeError
 
@@ -24,6 +24,7 @@ class MessageCount:
     oldest_at: datetime | None = None
     note: str | None = None  # why something is unknown, or not exact
     failed: bool = False
+    forwarded: bool = False
 
 
 async def count_messages(bus: Bus) -> tuple[MessageCount, MessageCount]:
@@ -34,7 +35,12 @@ async def count_messages(bus: Bus) -> tuple[MessageCount, MessageCount]:
         backlog, dead = await asyncio.gather(count_backlog(bus), _count(bus, MOST_PEEKED, dead_letters=True))
         return _with_cause(backlog, unavailable), _with_cause(dead, unavailable)
     head = await count_backlog(bus, enough=1) if entity.active else MessageCount()
-    return replace(head, messages=entity.active, exact=True), MessageCount(entity.dead_letters, exact=True)
+    dead = MessageCount(entity.dead_letters, exact=True)
+    if entity.forwards_dead_letters_to:
+        where = f"{bus.settings.entity} forwards its dead letters to {entity.forwards_dead_letters_to}"
+        dead = MessageCount(note=where, forwarded=True)
+    note = head.note if head.failed or not head.oldest_at else None
+    return replace(head, messages=entity.active, exact=True, note=note), dead
 
 
 async def count_backlog(bus: Bus, enough: int = MOST_PEEKED) -> MessageCount:
@@ -51,14 +57,22 @@ async def _count(bus: Bus, enough: int, *, dead_letters: bool = False) -> Messag
                     return MessageCount(found or None, False, oldest_at)
                 peeked, size = peeked + 1, size + size_of(message)
                 if dead_letters or message.state == ServiceBusMessageState.ACTIVE:
-                    found, oldest_at = found + 1, oldest_at or message.enqueued_time_utc
+                    found, oldest_at = found + 1, _earliest(oldest_at, message.enqueued_time_utc)
+    except Forwarded as error:
+        return MessageCount(note=str(error), forwarded=True)
     except BridgeError as error:
         return MessageCount(note=str(error), failed=True)
+    if peeker.partitioned:
+        return MessageCount(found or None, False, oldest_at, PARTITIONS_HIDE)
     return MessageCount(found, True, oldest_at)
 
 
+def _earliest(*times: datetime | None) -> datetime | None:
+    return min(filter(None, times), default=None)
+
+
 def _with_cause(count: MessageCount, unavailable: PropertiesUnavailable) -> MessageCount:
-    if count.exact or count.failed:
+    if count.exact or count.failed or count.forwarded:
         return count
     cause = count.note or f"peeking stops at {MOST_PEEKED:,} messages or {_MOST_BYTES >> 20} MiB"
     return replace(count, note=f"{cause}, and an exact count {unavailable}")

@@ -1,35 +1,35 @@
 """Looks at messages without locking them or costing them a delivery."""
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable
-from typing import Self, TypeVar
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from typing import Self
 
 from azure.core.exceptions import AzureError
 from azure.servicebus import ServiceBusReceivedMessage as Message
-from azure.servicebus.exceptions import ServiceBusServerBusyError
 
-from bridge.drain.bus.client import Bus, close_quietly
-from bridge.drain.bus.peek import peek_pages
+from bridge.drain.bus.client import Bus, close_quietly, open_link
+from bridge.drain.bus.message import partition_of
+from bridge.drain.bus.peek import lowest_first, peek_pages, peek_with
 from bridge.drain.bus.sdk_internals import stop_keep_alive
 
-T = TypeVar("T")
-
 SESSIONS_HIDE = "an entity with sessions cannot be peeked"
+PARTITIONS_HIDE = "the entity is partitioned, so peeking may leave messages out"
 
 _CALL_SECONDS = 20
-_BUSY_SECONDS = 2
 
 
 class Peeker:
     """Peeks at the drained entity or at its dead-letter queue, and raises BridgeError if it cannot."""
 
     def __init__(self, bus: Bus, *, dead_letters: bool = False) -> None:
-        self._bus = bus
+        self.partitioned = False  # known once a message has been seen
+        self._bus, self._dead_letters = bus, dead_letters
         self._receiver = bus.receiver(dead_letters=dead_letters)
 
     async def __aenter__(self) -> Self:
         try:
-            await self._call(self._receiver.__aenter__())
+            with self._explaining():
+                await open_link(self._receiver)
         except BaseException:
             await close_quietly(self._receiver)
             raise
@@ -41,20 +41,16 @@ class Peeker:
 
     async def messages(self, start: int = 1) -> AsyncIterator[Message]:
         """Yields the messages from that sequence number on."""
-        async for page in peek_pages(lambda *at: self._call(self._page(*at)), start, first=16, largest=250):
-            for message in page:
-                yield message
+        peek = lowest_first(peek_with(self._receiver, _CALL_SECONDS))
+        with self._explaining():
+            async for page in peek_pages(peek, start, first=16, largest=250):
+                self.partitioned = bool(partition_of(page[0]))
+                for message in page:
+                    yield message
 
-    async def _page(self, count: int, start: int) -> list[Message]:
-        """Waits and tries again while throttled, as a Standard namespace is during a long scan."""
-        while True:
-            try:
-                return await self._receiver.peek_messages(count, sequence_number=start)
-            except ServiceBusServerBusyError:
-                await asyncio.sleep(_BUSY_SECONDS)
-
-    async def _call(self, call: Awaitable[T]) -> T:
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
         try:
-            return await asyncio.wait_for(call, _CALL_SECONDS)
+            yield
         except (AzureError, OSError) as error:
-            raise self._bus.explain(error) from None
+            raise self._bus.explain(error, dead_letters=self._dead_letters) from None

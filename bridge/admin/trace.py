@@ -10,10 +10,10 @@ from sqlalchemy import Connection, inspect, select, union
 from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused_ledger_warning
 from bridge.admin.event_reports import EventRecord, read_events
 from bridge.admin.message_summary import MessageSummary, id_variants
-from bridge.admin.peeking import SESSIONS_HIDE, Peeker
+from bridge.admin.peeking import PARTITIONS_HIDE, SESSIONS_HIDE, Peeker
 from bridge.admin.target_queries import TargetJobStatus, header_fields_of, read_job
 from bridge.admin.time_formats import utc_datetime
-from bridge.drain.bus.client import Bus
+from bridge.drain.bus.client import Bus, Forwarded
 from bridge.drain.domain.correlation import CorrelationState
 from bridge.drain.domain.request import ledger_id
 from bridge.drain.domain.verdict import Outcome
@@ -180,6 +180,10 @@ async def _search(result: Trace, bus: Bus, settings: BridgeSettings, dead: bool)
                 peeked += 1
                 if (summary := MessageSummary.of(message, settings)).has_id(ids):
                     found.append(summary)
+        if peeker.partitioned:
+            result.notes.append(f"the search of the {what} may be partial: {PARTITIONS_HIDE}")
+    except Forwarded as error:
+        result.notes.append(f"{what} were not searched: {error}")
     except BridgeError as error:
         result.errors.append(f"{what} were not searched: {error}")
     return found

@@ -23,7 +23,7 @@ from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
     from bridge.admin.dead_letters.replay import Replayed
-    from bridge.admin.dead_letters.selection import DeadLetterFilter, ReasonGroup
+    from bridge.admin.dead_letters.selection import DeadLetterFilter, ReasonGroup, Selected
     from bridge.admin.message_summary import MessageSummary
     from bridge.drain.settings import BridgeSettings
 
@@ -47,6 +47,7 @@ _OUT_OF_REACH = "another receiver holds them or has taken them; try again in a m
 @dataclass(frozen=True)
 class _Listing:
     selected: int
+    exact: bool
     reasons: list["ReasonGroup"]
     messages: list["MessageSummary"]  # the newest
 
@@ -74,6 +75,8 @@ def list_dead_letters(
         results = on_each_route(routes, read)
     report(results, _print_listing, as_json=as_json)
     for name, listing in results.items():
+        if isinstance(listing, _Listing) and not listing.exact:
+            _warn_of_partitions(route_prefix(name, results))
         if isinstance(listing, _Listing) and listing.selected > limit:
             shown = f"The newest {limit} of {listing.selected} are shown"
             output.print_note(f"{route_prefix(name, results)}{shown}; raise --limit to see more.")
@@ -98,9 +101,10 @@ def replay(
     from bridge.admin.dead_letters.replay import Replayed
 
     settings = only_route(chosen_routes(routes_file, route))
-    letters = _select(settings, _filter(reasons, ids, older_than, newer_than))
+    selected = _select(settings, _filter(reasons, ids, older_than, newer_than))
+    letters = selected.letters
     if dry_run:
-        return _show_dry_run(letters, as_json, would_be="replayed")
+        return _show_dry_run(selected, as_json, would_be="replayed")
     if letters and not (reasons or ids or older_than or newer_than):
         output.confirm(f"Replay all {len(letters)} dead letters?", yes=yes)
     result = run_quietly(_replay(settings, letters, as_new)) if letters else Replayed(0)
@@ -129,9 +133,10 @@ def purge(
     from bridge.admin.dead_letters import purge as purging
 
     settings = only_route(chosen_routes(routes_file, route))
-    letters = _select(settings, _filter(reasons, ids, older_than, newer_than))
+    selected = _select(settings, _filter(reasons, ids, older_than, newer_than))
+    letters = selected.letters
     if dry_run:
-        return _show_dry_run(letters, as_json, would_be="purged")
+        return _show_dry_run(selected, as_json, would_be="purged")
     path, removed = (backup or purging.default_backup()).expanduser().absolute(), 0
     if letters:
         output.confirm(f"Purge {len(letters)} dead letter(s), after a backup to {path}?", yes=yes)
@@ -153,16 +158,25 @@ def _filter(
     return DeadLetterFilter(reasons or (), ids or (), *ages)
 
 
-def _select(settings: "BridgeSettings", selection: "DeadLetterFilter") -> list["MessageSummary"]:
+def _select(settings: "BridgeSettings", selection: "DeadLetterFilter") -> "Selected":
     from bridge.admin.dead_letters.selection import select_dead_letters
 
     with output.progress("Reading") as advance:
-        letters = run_quietly(select_dead_letters(settings, selection, advance))
-    if selection.ids and not letters:
+        selected = run_quietly(select_dead_letters(settings, selection, advance))
+    if not selected.exact:
+        _warn_of_partitions()
+    if selection.ids and not selected.letters:
         raise BridgeError("no dead letter matches that --id; `sbridge trace ID` says where it is")
-    if selection.reasons and not letters:
+    if selection.reasons and not selected.letters:
         output.print_note("No dead letter matches; `sbridge dlq list` shows which reasons occur.")
-    return letters
+    return selected
+
+
+def _warn_of_partitions(prefix: str = "") -> None:
+    from bridge.admin.peeking import PARTITIONS_HIDE
+
+    fix = "run the command again to look for more"
+    output.print_note(f"warning: {prefix}the selection may be partial, as {PARTITIONS_HIDE}; {fix}")
 
 
 async def _replay(settings: "BridgeSettings", letters: list["MessageSummary"], as_new: bool) -> "Replayed":
@@ -179,11 +193,12 @@ async def _replay(settings: "BridgeSettings", letters: list["MessageSummary"], a
             return await Replay(route, letters, advance, as_new=as_new).run()
 
 
-def _listing(letters: list["MessageSummary"], limit: int) -> _Listing:
+def _listing(selected: "Selected", limit: int) -> _Listing:
     from bridge.admin.dead_letters.selection import by_reason
 
+    letters = selected.letters
     newest = sorted(letters, key=lambda letter: (letter.enqueued_at, letter.sequence_number))[::-1][:limit]
-    return _Listing(len(letters), by_reason(letters), newest)
+    return _Listing(len(letters), selected.exact, by_reason(letters), newest)
 
 
 def _print_listing(listing: _Listing) -> None:
@@ -202,9 +217,9 @@ def _print_listing(listing: _Listing) -> None:
         )
 
 
-def _show_dry_run(letters: list["MessageSummary"], as_json: bool, would_be: str) -> None:
-    (output.print_json if as_json else _print_listing)(_listing(letters, _SHOWN))
-    output.print_note(f"{len(letters)} would be {would_be}. Nothing was changed.")
+def _show_dry_run(selected: "Selected", as_json: bool, would_be: str) -> None:
+    (output.print_json if as_json else _print_listing)(_listing(selected, _SHOWN))
+    output.print_note(f"{len(selected.letters)} would be {would_be}. Nothing was changed.")
 
 
 def _print_replayed(result: "Replayed") -> None:

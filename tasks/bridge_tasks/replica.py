@@ -21,10 +21,10 @@ _EXIT_SECONDS = 24
 class ProcessReplica:
     """If it fails, it sends the process SIGTERM. Leaving the `with` block then exits with the cause."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, shares_beat: bool) -> None:
         self._failure: BaseException | None = None
         try:
-            self._thread = ReplicaThread(load_routes(), self.fail)
+            self._thread = ReplicaThread(load_routes(), self.fail, shares_beat=shares_beat)
         except BridgeError as error:
             sys.exit(f"error: {error}")
         self.tick = self._thread.tick

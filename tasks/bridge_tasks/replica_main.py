@@ -19,7 +19,7 @@ def main() -> None:
         configure_logs()
     except BridgeError as error:
         sys.exit(f"error: {error}")
-    with ProcessReplica() as replica:
+    with ProcessReplica(shares_beat=True) as replica:
         os.write(sys.stdout.fileno(), b"started\n")
         for line in sys.stdin:
             replica.tick(float(line))

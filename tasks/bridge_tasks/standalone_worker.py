@@ -43,7 +43,7 @@ class StandaloneWorker(worker.Worker):  # type: ignore[misc]
         super().__init__(**options | alone | {"pool": "solo", "pool_cls": "solo", "concurrency": 1})
 
     def start(self) -> None:
-        with ProcessReplica() as replica:
+        with ProcessReplica(shares_beat=not self._beat) as replica:
             on_tick(replica.tick, TickSettings.load().tick_seconds)
             signals.worker_shutting_down.connect(replica.stop)
             if self._beat:

@@ -31,6 +31,7 @@ def test_our_queue_rejects_the_default_and_only_its_dead_letters_go(cli, bridge,
     assert (dead_ids(bus), dead_counts(bus).locked) == (["m1", "m2"], 0)
 
 
+@pytest.mark.bus(duplicate_detection_seconds=0)
 def test_a_load_test_counts_accepted_and_deduped(cli, bridge, target, database_url):
     bridge.settings["BRIDGE_DATABASE_URL"] = database_url
     if "sqlite" in database_url:

@@ -1,6 +1,8 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from bridge.admin import message_counts
 from bridge.admin.bridge_state import BridgeState, GateSummary
 from bridge.admin.entity_properties import EntityProperties
@@ -12,6 +14,7 @@ from tests.support.target import Answer
 from tests.support.waiting import until
 
 
+@pytest.mark.bus(partitions=1)
 def test_with_only_a_connection_string_the_bridge_is_unknown(cli, bus, tmp_path, monkeypatch):
     monkeypatch.setattr(message_counts, "MOST_PEEKED", 5)
     bury(bus, "Rejected400", *numbered(range(1, 8)))

@@ -44,6 +44,7 @@ def test_a_rejection_shows_its_tries_and_its_dead_letter(cli, bridge, bus, targe
     assert "dead-letter queue as Rejected422: no such product" in shown
 
 
+@pytest.mark.bus(partitions=1)
 def test_without_the_ledger_it_looks_on_the_bus(cli, bus, tmp_path):
     bury(bus, "TTLExpiredException", message(1, "a"), message(2, "b"))
     bus.send(message(3, "a"))

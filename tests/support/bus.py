@@ -9,7 +9,10 @@ from azure.servicebus._common.utils import transform_outbound_messages
 from azure.servicebus._transport._pyamqp_transport import PyamqpTransport
 from azure.servicebus.amqp import AmqpAnnotatedMessage
 
+from bridge.drain.bus import throttling
 from bridge.localbus import LocalBus
+
+STRICT = {"throttle_every": 13, "partitions": 2, "duplicate_detection_seconds": 600}
 
 
 def encoded(message):
@@ -46,12 +49,19 @@ class Bus:
 
 
 @pytest.fixture
-def start_bus():
-    """Takes the options of `LocalBus`."""
+def start_bus(monkeypatch):
+    """Takes the options of `LocalBus`. Code in the test's own process waits only briefly when throttled."""
+    monkeypatch.setattr(throttling, "_WAIT_SECONDS", 0.02)
     with ExitStack() as running:
         yield lambda **options: Bus(running.enter_context(LocalBus(**options).in_thread()))
 
 
 @pytest.fixture
-def bus(start_bus):
-    return start_bus()
+def bus(start_bus, request):
+    """Strict wherever the bridge runs on it. `@pytest.mark.bus(...)` overrides options of `LocalBus`."""
+    options = dict(STRICT) if "bridge" in request.fixturenames else {}
+    if "sbridge" in request.fixturenames:  # another process would wait 2 s for each throttled call
+        options["throttle_every"] = 0
+    for mark in reversed(list(request.node.iter_markers("bus"))):
+        options |= mark.kwargs
+    return start_bus(**options)

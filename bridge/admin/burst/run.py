@@ -16,7 +16,7 @@ from bridge.admin.message_summary import Advance
 from bridge.admin.peeking import SESSIONS_HIDE, Peeker
 from bridge.admin.send import send
 from bridge.admin.time_formats import format_duration
-from bridge.drain.bus.client import Bus
+from bridge.drain.bus.client import Bus, Forwarded
 from bridge.drain.ledger.shared_state import Heartbeat
 from bridge.drain.settings import TickSettings
 from bridge.errors import BridgeError
@@ -65,7 +65,14 @@ class Burst:
 
     async def run(self, timeout: float | None, advance: Advance) -> BurstReport:
         settings, state, errors = self._settings, self._bridge, []
-        async with Bus(settings) as bus, Peeker(bus, dead_letters=True) as dead, AsyncExitStack() as stack:
+        async with Bus(settings) as bus, AsyncExitStack() as stack:
+            try:
+                dead = await stack.enter_async_context(Peeker(bus, dead_letters=True))
+            except Forwarded as error:
+                if not (self._plan.expect_accepted and state.live):
+                    needs = "a burst there needs --expect accepted and the ledger of a live replica"
+                    raise BridgeError(f"{error}; {needs}") from None
+                dead = None
             ledger = await stack.enter_async_context(existing_ledger(settings)) if state.known else None
             # With no live replica here, the bridge that takes these messages may use another ledger.
             entity = None if state.live or settings.sessions else await stack.enter_async_context(Peeker(bus))

@@ -28,9 +28,14 @@ _IDS_PER_QUERY = 500
 
 
 class BurstTracker:
-    """`entity` is given only when no ledger can be relied on. Times are by this machine's clock."""
+    """`entity` is given only when no ledger can be relied on, and `dead` unless dead letters are forwarded.
 
-    def __init__(self, plan: BurstPlan, dead: Peeker, entity: Peeker | None, ledger: Ledger | None) -> None:
+    Times are by this machine's clock.
+    """
+
+    def __init__(
+        self, plan: BurstPlan, dead: Peeker | None, entity: Peeker | None, ledger: Ledger | None
+    ) -> None:
         self.plan, self._dead, self._entity, self._ledger = plan, dead, entity, ledger
         self.sent_at: list[float] = []
         self.sent = 0  # how many sends the bus has confirmed
@@ -49,12 +54,14 @@ class BurstTracker:
         self.sent += count
 
     async def skip_earlier_dead_letters(self) -> None:
-        async for message in self._dead.messages():
-            self._dead_from = number_of(message) + 1
+        if self._dead:
+            async for message in self._dead.messages():
+                self._dead_from = number_of(message) + 1
 
     async def poll(self, *, full_scan: bool = False) -> None:
         """Only a full scan does not assume that sequence numbers rise and messages are taken in order."""
         sent, now = self.sent, time.time()
+        full_scan = full_scan or any(peeker and peeker.partitioned for peeker in (self._dead, self._entity))
         # The entity comes first, or a message that is dead-lettered between the two peeks would be missed.
         waiting = await self._still_waiting(self._entity, sent, full_scan) if self._entity else range(sent)
         async for index, message in self._peek(self._dead, 1 if full_scan else self._dead_from):
@@ -70,7 +77,11 @@ class BurstTracker:
             if dead_letter := self.dead_letters.get(index):
                 self._dead_from = dead_letter.sequence_number + 1
 
-    async def _peek(self, peeker: Peeker, start: int) -> AsyncIterator[tuple[int, ServiceBusReceivedMessage]]:
+    async def _peek(
+        self, peeker: Peeker | None, start: int
+    ) -> AsyncIterator[tuple[int, ServiceBusReceivedMessage]]:
+        if not peeker:
+            return
         async for message in peeker.messages(start):
             if text_property(message, BURST_PROPERTY) == self.plan.tag:
                 yield int(str(property_of(message, INDEX_PROPERTY))), message

@@ -43,15 +43,21 @@ class ReasonGroup:
     description: str | None  # of the newest dead letter
 
 
+@dataclass(frozen=True)
+class Selected:
+    letters: list[MessageSummary]
+    exact: bool  # False if peeking may have left some out
+
+
 async def select_dead_letters(
     settings: BridgeSettings, selection: DeadLetterFilter, advance: Advance
-) -> list[MessageSummary]:
+) -> Selected:
     letters, now = [], time.time()
     async with Bus(settings) as bus, Peeker(bus, dead_letters=True) as peeker:
         async for message in peeker.messages():
             letters.append(MessageSummary.of(message, settings))
             advance(1)
-    return selection.pick(letters, now)
+    return Selected(selection.pick(letters, now), exact=not peeker.partitioned)
 
 
 def by_reason(letters: Iterable[MessageSummary]) -> list[ReasonGroup]:

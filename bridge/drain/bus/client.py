@@ -12,8 +12,10 @@ from azure.servicebus import ServiceBusSubQueue, TransportType, exceptions
 from azure.servicebus.aio import ServiceBusClient, ServiceBusReceiver, ServiceBusSender
 from azure.servicebus.exceptions import ServiceBusAuthenticationError, ServiceBusAuthorizationError
 
+from bridge.drain.bus.bugs import describe_bug, is_bug, report_bug
 from bridge.drain.bus.proxy import websocket_proxy
 from bridge.drain.bus.sdk_internals import tolerate_undecodable_messages
+from bridge.drain.bus.throttling import StillThrottled, Throttling, repeat_if_throttled
 from bridge.drain.domain.settlement import Action, Settlement
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
 from bridge.drain.settings import BusSettings, tls_context
@@ -21,12 +23,17 @@ from bridge.errors import BridgeError
 
 log = structlog.get_logger()
 
+_OPEN_SECONDS = 20
 _CLOSE_SECONDS = 2
 _FAILURES_PER_LOG = 30
 
 
 class SessionMismatch(BridgeError):
     """The entity and SERVICEBUS_SESSIONS disagree, so retrying cannot help."""
+
+
+class Forwarded(BridgeError):
+    """The entity passes its dead letters on to another, so its dead-letter queue cannot be read."""
 
 
 class Bus:
@@ -50,6 +57,7 @@ class Bus:
         self.failures = 0  # in a row
         self.total_failures = 0
         self._connected = False
+        self._throttling = Throttling()
         transport = TransportType.AmqpOverWebsocket if settings.websockets else TransportType.Amqp
         tls = tls_context()
         options: dict[str, Any] = {"transport_type": transport, "retry_total": 0, "ssl_context": tls}
@@ -86,25 +94,46 @@ class Bus:
         if self.failures or not self._connected:
             log.info("bus_connected", entity=self.settings.scope)
         self.error, self.failures, self._connected = None, 0, True
+        self._throttling.end()
 
     def record_failure(self, cause: Exception) -> None:
         """Counts and logs a failure to receive. Raises a SessionMismatch, unless that is retried too."""
+        if isinstance(cause, exceptions.ServiceBusServerBusyError):
+            with contextlib.suppress(StillThrottled):
+                self._throttling.wait_after(cause)
+                return  # the attach was throttled, and the caller repeats it
         self.error = self.explain(cause)
         if isinstance(self.error, SessionMismatch) and not self._retries_mismatch:
             raise self.error
-        if self.failures % _FAILURES_PER_LOG == 0:
+        if self.failures % _FAILURES_PER_LOG == 0 and not is_bug(cause):
             log.error("bus_lost", error=str(self.error))
         self.failures += 1
         self.total_failures += 1
 
-    def explain(self, error: Exception, right: str = "Listen", entity: str | None = None) -> BridgeError:
-        """Puts an SDK error into plain words. `right` is the access right that the failed call needs."""
+    def explain(
+        self,
+        error: Exception,
+        right: str = "Listen",
+        entity: str | None = None,
+        *,
+        dead_letters: bool = False,
+    ) -> BridgeError:
+        """Puts an SDK error into plain words, and reports a bug of ours. The failed call needs `right`."""
+        if isinstance(error, BridgeError):
+            return error
+        if is_bug(error):
+            report_bug(error)
+            return BridgeError(describe_bug(error))
         entity, namespace = entity or self.settings.entity, self.settings.namespace
         words = " ".join(str(error).split())[:300] or "no answer in time"
         if "non-sessionful" in words:
             return SessionMismatch(f"{entity} requires sessions: set SERVICEBUS_SESSIONS=true")
         if "sessionful message receiver cannot" in words:
             return SessionMismatch(f"{entity} has no sessions: unset SERVICEBUS_SESSIONS")
+        if "auto-forwarding" in words:
+            if dead_letters:
+                return Forwarded(f"{entity} forwards its dead letters to another entity: look for them there")
+            return BridgeError(f"{entity} forwards its messages to another entity: drain that one instead")
         if isinstance(error, exceptions.MessagingEntityNotFoundError):
             return BridgeError(f"{namespace} has no entity {entity}: check its name in the settings")
         if isinstance(error, ServiceBusAuthenticationError | ServiceBusAuthorizationError):
@@ -120,6 +149,16 @@ async def settle(receiver: ServiceBusReceiver, message: Message, how: Settlement
         await receiver.dead_letter_message(message, how.reason, how.description)
     else:
         await receiver.abandon_message(message)
+
+
+async def open_link(handler: ServiceBusReceiver | ServiceBusSender) -> None:
+    """Attaches a receiver or a sender, and repeats that while it is throttled."""
+
+    async def attach() -> None:
+        async with asyncio.timeout(_OPEN_SECONDS):
+            await handler.__aenter__()
+
+    await repeat_if_throttled(attach)
 
 
 async def close_quietly(handler: ServiceBusClient | ServiceBusReceiver | ServiceBusSender) -> None:
@@ -142,5 +181,5 @@ async def cancel_all(tasks: Collection[asyncio.Task[Any]]) -> None:
             task.cancel()
         ended, running = await asyncio.wait(running, timeout=0.5)
         for task in ended:
-            if not task.cancelled():
-                task.exception()  # otherwise asyncio logs that the exception was never retrieved
+            if not task.cancelled() and (error := task.exception()) and is_bug(error):
+                report_bug(error)

@@ -45,8 +45,12 @@ def number_of(message: Message) -> int:
 
 
 def partition_of(message: Message) -> int:
+    return partition_in(number_of(message))
+
+
+def partition_in(sequence_number: int) -> int:
     """A partitioned entity puts the partition in the top 16 bits of the sequence number. Others give 0."""
-    return number_of(message) >> 48
+    return sequence_number >> 48
 
 
 def deliverable(message: Message) -> bool:

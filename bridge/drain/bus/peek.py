@@ -8,7 +8,7 @@ import structlog
 from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.aio import ServiceBusReceiver
 
-from bridge.drain.bus.message import number_of, partition_of, size_of
+from bridge.drain.bus.message import number_of, partition_in, partition_of, size_of
 from bridge.drain.bus.sdk_internals import top_up_reply_credit
 from bridge.drain.bus.throttling import repeat_if_throttled
 
@@ -17,6 +17,8 @@ log = structlog.get_logger()
 Peek = Callable[[int, int], Awaitable[list[Message]]]  # takes a count and the first sequence number
 
 _PAGE_BYTES = 16 * 1024 * 1024
+_CONFIRMATIONS = 4  # answers from the lowest partition so far, before no lower one is expected
+_MOST_PEEKS = 100  # for one page; an entity has 16 partitions at most
 
 
 async def peek_pages(peek: Peek, start: int, *, first: int, largest: int) -> AsyncIterator[list[Message]]:
@@ -39,6 +41,39 @@ def peek_with(receiver: ServiceBusReceiver, seconds: float) -> Peek:
         return await asyncio.wait_for(receiver.peek_messages(most, sequence_number=start), seconds)
 
     return lambda most, start: repeat_if_throttled(lambda: peek(most, start))
+
+
+def lowest_first(peek: Peek) -> Peek:
+    """Makes a partitioned entity answer in the order of its sequence numbers, by peeking several times.
+
+    A peek cannot name a partition, so one that never answers is still left out.
+    """
+
+    async def ordered(count: int, start: int) -> list[Message]:
+        page = await peek(count, start)
+        if not page or partition_of(page[0]) == partition_in(start):
+            return page
+        lowest = await _lowest_from(peek, start, page[0])
+        for _ in range(_MOST_PEEKS):
+            if not page or partition_of(page[0]) == partition_of(lowest):
+                break
+            page = await peek(count, number_of(lowest))
+        return page if page and partition_of(page[0]) == partition_of(lowest) else [lowest]
+
+    return ordered
+
+
+async def _lowest_from(peek: Peek, start: int, lowest: Message) -> Message:
+    answers = 1
+    for _ in range(_MOST_PEEKS):
+        if answers == _CONFIRMATIONS or partition_of(lowest) == partition_in(start):
+            break
+        found = await peek(1, start)
+        if not found or partition_of(found[0]) == partition_of(lowest):
+            answers += 1
+        elif partition_of(found[0]) < partition_of(lowest):
+            lowest, answers = found[0], 1
+    return lowest
 
 
 @cache

@@ -22,6 +22,7 @@ from azure.servicebus._transport import _pyamqp_transport
 from azure.servicebus.aio import ServiceBusReceiver, ServiceBusSession
 from azure.servicebus.amqp import AmqpAnnotatedMessage
 
+from bridge.drain.bus.bugs import report_bug
 from bridge.drain.domain.body import MAX_DEPTH
 
 _FIRST_BODY_SECTION = 0x75
@@ -119,7 +120,12 @@ class AmqpLink:
 
     async def _on_transfer(self, frame: Any, transferred: Any) -> None:
         message = self._receiver._build_received_message((frame, transferred))
-        if not self._admit(message):
+        try:
+            admitted = self._admit(message)
+        except Exception as error:  # the SDK would swallow it
+            report_bug(error)
+            return
+        if not admitted:
             await self.release(message)
 
     async def _on_disposition(self, frame: Any) -> None:

@@ -5,12 +5,16 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from azure.servicebus.exceptions import ServiceBusServerBusyError
+from azure.servicebus.exceptions import ServiceBusError, ServiceBusServerBusyError
 
 T = TypeVar("T")
 
 _WAIT_SECONDS = 2  # what Azure's error asks for
 _PATIENCE_SECONDS = 60
+
+
+class StillThrottled(ServiceBusError):
+    """The namespace has refused calls for too long to keep waiting."""
 
 
 class Throttling:
@@ -20,12 +24,12 @@ class Throttling:
         self._since: float | None = None
 
     def wait_after(self, refusal: ServiceBusServerBusyError) -> float:
-        """Returns the seconds to wait before repeating the call, or raises the refusal."""
+        """Returns the seconds to wait before repeating the call, or raises StillThrottled."""
         now = time.monotonic()
         self._since = self._since or now
         if now - self._since > _PATIENCE_SECONDS:
             self.end()
-            raise refusal
+            raise StillThrottled(str(refusal)) from refusal
         return _WAIT_SECONDS
 
     def end(self) -> None:

@@ -2,7 +2,8 @@
 
 A dead letter keeps its sequence number, so a new one can appear anywhere in the dead-letter queue. Each round
 reads everything past the highest number seen. It then rereads one page of the earlier numbers, starting from
-the lowest that was still in the entity when the previous rereading began.
+the lowest that was still in the entity when the previous rereading began. On an entity with sessions or
+partitions, every rereading starts from the beginning.
 """
 
 import asyncio
@@ -18,9 +19,9 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 from sqlalchemy import Connection
 
 from bridge.db.database import DatabaseUnavailable
-from bridge.drain.bus.client import Bus, close_quietly
-from bridge.drain.bus.message import RequestReader, number_of, size_of
-from bridge.drain.bus.peek import Peek, peek_pages, peek_with
+from bridge.drain.bus.client import Bus, Forwarded, close_quietly
+from bridge.drain.bus.message import RequestReader, number_of, partition_in, size_of
+from bridge.drain.bus.peek import Peek, lowest_first, peek_pages, peek_with
 from bridge.drain.domain.correlation import CorrelationRow, known_verdict
 from bridge.drain.domain.request import Request, shown
 from bridge.drain.domain.verdict import Outcome, Verdict
@@ -33,6 +34,7 @@ _OUR_REASONS = re.compile(r"Rejected\d+|MalformedMessage|NoMatchingRule|Correlat
 _PAGE = 100
 _PEEK_SECONDS = 30
 _REREAD_BYTES_PER_SECOND = 256 * 1024
+_FORWARDED_SECONDS = 600  # between looks at a dead-letter queue that is forwarded
 _AFRESH_SECONDS = 3600  # in case the entity was made anew, or a peek left something out
 
 
@@ -68,22 +70,31 @@ class DeadLetterScanner:
         while True:
             # A receiver connects at its first peek, and locks nothing until it is asked to receive.
             dead, alive = self._bus.receiver(dead_letters=True), self._bus.receiver()
+            peeks = [lowest_first(peek_with(each, _PEEK_SECONDS)) for each in (dead, alive)]
+            rest = self._bus.timings.events_interval
             try:
                 while True:
                     with contextlib.suppress(DatabaseUnavailable):
-                        await self._round(peek_with(dead, _PEEK_SECONDS), peek_with(alive, _PEEK_SECONDS))
+                        await self._round(*peeks)
                     self._failures = 0
                     self.caught_up.set()
                     await asyncio.sleep(self._bus.timings.events_interval)
             except Exception as cause:
                 self._failures += 1
-                if self._failures == 2:  # a single failure is usually an idle link that was closed
-                    log.warning("dead_letters_unread", error=str(self._bus.explain(cause)))
+                error = self._bus.explain(cause, dead_letters=True)
+                if isinstance(error, Forwarded):
+                    rest = _FORWARDED_SECONDS
+                    if self._failures == 1:
+                        log.warning(
+                            "dead_letters_forwarded", effect="the broker's own dead letters get no event"
+                        )
+                elif self._failures == 2:  # a single failure is usually an idle link that was closed
+                    log.warning("dead_letters_unread", error=str(error))
                     self._scan = _Scan()
             finally:
                 await asyncio.gather(close_quietly(dead), close_quietly(alive))
             self.caught_up.set()
-            await asyncio.sleep(self._bus.timings.events_interval)
+            await asyncio.sleep(rest)
 
     async def _round(self, dead: Peek, alive: Peek) -> None:
         if time.monotonic() > self._scan.began + _AFRESH_SECONDS:
@@ -115,6 +126,8 @@ class DeadLetterScanner:
 
     async def _lowest_alive(self, alive: Peek) -> int:
         if self._bus.settings.sessions:  # such an entity can be peeked only a session at a time
+            return 1
+        if partition_in(self._scan.highest):  # a new message can get a lower number than all that wait
             return 1
         head = await alive(1, 1)
         return number_of(head[0]) if head else sys.maxsize

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import Sequence
+from functools import partial
 
 import orjson
 import structlog
@@ -12,7 +13,8 @@ from azure.servicebus.aio import ServiceBusSender
 from azure.servicebus.exceptions import MessageSizeExceededError
 
 from bridge.db.database import DatabaseUnavailable
-from bridge.drain.bus.client import Bus, cancel_all, close_quietly
+from bridge.drain.bus.client import Bus, cancel_all, close_quietly, open_link
+from bridge.drain.bus.throttling import repeat_if_throttled
 from bridge.drain.events import outbox
 from bridge.drain.events.event import Event
 from bridge.drain.events.recorder import EventRecorder
@@ -130,10 +132,10 @@ class Publisher:
         """Sends as many as fit in one batch, or a few singly if the entity refuses batches."""
         if self._sender is None:
             self._sender = self._bus.sender(self._entity)
-            await self._sender.__aenter__()
+            await open_link(self._sender)
         if not self._batches:
             for event in events[:_SENT_SINGLY]:
-                await self._sender.send_messages(message_for(event))
+                await repeat_if_throttled(partial(self._sender.send_messages, message_for(event)))
                 sent.append(event)
             return
         batch = await self._sender.create_message_batch()
@@ -141,7 +143,7 @@ class Publisher:
             for event in events:
                 batch.add_message(message_for(event))
                 await asyncio.sleep(0)  # encoding takes long enough to hold up the drain
-        await self._sender.send_messages(batch)
+        await repeat_if_throttled(partial(self._sender.send_messages, batch))
         sent += events[: len(batch)]
 
     def _record_failure(self, cause: Exception) -> str:

@@ -43,8 +43,8 @@ async def monitoring(replica: Replica, port: int) -> AsyncIterator[None]:
         return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def health(_: web.Request) -> web.Response:
-        status, text = (200, "ok\n") if replica.ticking else (503, "ticks have stopped\n")
-        return web.Response(status=status, text=text)
+        problem = replica.health.problem
+        return web.Response(status=503 if problem else 200, text=f"{problem or 'ok'}\n")
 
     app = web.Application()
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", health)])

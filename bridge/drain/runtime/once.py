@@ -29,7 +29,7 @@ class TickResult:
     counts: TickCounts
     paused: bool
     outage: str | None  # why the gate is shut
-    error: BridgeError | None  # the bus could not be used
+    error: BridgeError | None  # the bus could not be used, or the bridge met a bug
 
 
 async def drain_once(routes: Sequence[Route], stop: asyncio.Event | None = None) -> dict[str, TickResult]:
@@ -40,9 +40,10 @@ async def drain_once(routes: Sequence[Route], stop: asyncio.Event | None = None)
         replica.tick()
         while len(errors) < len(routes):
             await asyncio.sleep(0.02)
+            bug = BridgeError(replica.health.bug) if replica.health.bug else None
             for route in routes:
-                if route not in errors and (stop.is_set() or _is_over(route)):
-                    errors[route] = route.bus.error
+                if route not in errors and (bug or stop.is_set() or _is_over(route)):
+                    errors[route] = bug or route.bus.error
                     if route.intake.gate.failing:
                         route.log_context.run(route.intake.gate.shut)
                     route.intake.stop()

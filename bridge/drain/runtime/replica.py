@@ -9,45 +9,56 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Self
 
 from bridge.drain.bus.client import cancel_all
+from bridge.drain.runtime.health import Health
 from bridge.drain.runtime.ledger_sync import LedgerSync
 from bridge.drain.runtime.route import Route
 from bridge.drain.runtime.route_runner import RouteRunner
+from bridge.drain.runtime.shared_beat import follow_shared_beat
 from bridge.errors import BridgeError
 
 
 class Replica:
-    def __init__(self, routes: Sequence[Route]) -> None:
-        self.routes = routes
+    def __init__(self, routes: Sequence[Route], *, shares_beat: bool = False) -> None:
+        """`shares_beat` says that other workers may get some of the ticks."""
+        self.routes, self._shares_beat = routes, shares_beat
         name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         # The ledger keeps one heartbeat under each name.
         self._runners = [RouteRunner(r, f"{name}/{r.name}" if len(routes) > 1 else name) for r in routes]
         self._sync = LedgerSync(self._runners)
         self._timings, self._tick_seconds = routes[0].intake.timings, routes[0].settings.tick_seconds
-        self._alive_at = time.monotonic()  # the start, and then the latest tick
+        self.health = Health(self._tick_seconds, time.monotonic)
+        self._budget_expiry: asyncio.TimerHandle | None = None
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
         """Leaving the block stops receiving, and finishes or hands back what is in flight."""
         try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [task for runner in self._runners for task in runner.start(group)]
-                tasks.append(group.create_task(self._sync.run()))
-                yield self
-                await self._finish()
-                await cancel_all(tasks)
+            with self.health.catching_bugs():
+                async with asyncio.TaskGroup() as group:
+                    tasks = [task for runner in self._runners for task in runner.start(group)]
+                    tasks.append(group.create_task(self._sync.run()))
+                    if self._shares_beat:
+                        tasks.append(group.create_task(follow_shared_beat(self._runners, self.health)))
+                    yield self
+                    await self._finish()
+                    await cancel_all(tasks)
         except* BridgeError as errors:
             raise _first(errors) from None
 
     def tick(self, seconds: float = 0) -> None:
         """Grants each route its budget. With catch-up, it is refilled for the `seconds` until the next."""
-        self._alive_at = time.monotonic()
+        self.health.record_tick()
         for runner in self._runners:
             runner.tick(seconds)
+        if self._budget_expiry:
+            self._budget_expiry.cancel()
+        if self._shares_beat:  # the next tick may go to another worker, and the two budgets must not add up
+            loop = asyncio.get_running_loop()
+            self._budget_expiry = loop.call_later(self._tick_seconds, self._expire_budgets)
 
-    @property
-    def ticking(self) -> bool:
-        """The health check. Ticks continue during an outage, so it fails only when a restart could help."""
-        return time.monotonic() - self._alive_at < 2 * self._tick_seconds + 5
+    def _expire_budgets(self) -> None:
+        for runner in self._runners:
+            runner.expire_budget()
 
     async def _finish(self) -> None:
         deadline = time.monotonic() + self._timings.shutdown_posts + self._timings.shutdown_settle

@@ -25,7 +25,8 @@ class RouteRunner:
             self._events = EventTasks(route.settings, route.bus, route.target, route.reader, route.recorder)
             meaning = "How long the oldest unpublished event has waited"
             route.submitter.metrics.gauge("bridge_outbox_lag_seconds", meaning, self._events.lag_seconds)
-        self._tick_at: float | None = None  # the latest tick, by the ledger's clock
+        self.tick_at: float | None = None  # the latest tick, by the ledger's clock
+        self._has_budget = False
         self._ceiling_logged_at = -math.inf
 
     def start(self, group: asyncio.TaskGroup) -> list[asyncio.Task[None]]:
@@ -38,8 +39,14 @@ class RouteRunner:
         ]
         return [group.create_task(work, context=route.log_context.copy()) for work in background]
 
+    def expire_budget(self) -> None:
+        if not self.route.settings.catch_up:
+            self._has_budget = False
+            self.route.budget.grant(0)
+
     def tick(self, seconds: float) -> None:
-        settings, self._tick_at = self.route.settings, self.route.ledger.now()
+        self._has_budget = True
+        settings, self.tick_at = self.route.settings, self.route.ledger.now()
         self.route.budget.grant(settings.max_messages, refill_for=seconds if settings.catch_up else 0)
 
     async def finish_messages(self, deadline: float) -> None:
@@ -56,7 +63,7 @@ class RouteRunner:
 
     def heartbeat(self) -> Heartbeat:
         settings, intake, error = self.route.settings, self.route.intake, self.route.bus.error
-        spent = self._tick_at is not None and self.route.budget.left <= 0
+        spent = self._has_budget and self.route.budget.left <= 0
         at_ceiling = spent and self.route.consumer.backlog and intake.open and not settings.catch_up
         if at_ceiling and time.monotonic() > self._ceiling_logged_at + _CEILING_LOG_SECONDS:
             self._ceiling_logged_at = time.monotonic()
@@ -64,7 +71,7 @@ class RouteRunner:
             self.route.log_context.run(log.warning, "ceiling_reached", **ceiling, fix=_RAISE_THE_CEILING)
         return Heartbeat(
             name=self._heartbeat_name,
-            tick_at=self._tick_at,
+            tick_at=self.tick_at,
             tick_seconds=settings.tick_seconds,
             max_messages=settings.max_messages,
             catch_up=settings.catch_up,

@@ -20,7 +20,15 @@ OnFailure = Callable[[BaseException], object]
 class ReplicaThread:
     """Raises if the replica cannot start. `on_failure` is called if it ends without being stopped."""
 
-    def __init__(self, routes: Routes, on_failure: OnFailure, timings: Timings = DEFAULT_TIMINGS) -> None:
+    def __init__(
+        self,
+        routes: Routes,
+        on_failure: OnFailure,
+        timings: Timings = DEFAULT_TIMINGS,
+        *,
+        shares_beat: bool = False,
+    ) -> None:
+        self._shares_beat = shares_beat
         self._routes, self._on_failure, self._timings = routes, on_failure, timings
         self._stop = asyncio.Event()
         self._started: Future[tuple[asyncio.AbstractEventLoop, Replica]] = Future()
@@ -54,7 +62,7 @@ class ReplicaThread:
 
     async def _serve(self) -> None:
         async with open_routes(self._routes, self._timings) as routes:
-            replica, port = Replica(routes), routes[0].settings.metrics_port
+            replica, port = Replica(routes, shares_beat=self._shares_beat), routes[0].settings.metrics_port
             async with monitoring(replica, port) if port else contextlib.nullcontext(), replica.running():
                 self._started.set_result((asyncio.get_running_loop(), replica))
                 await self._stop.wait()

@@ -1,18 +1,14 @@
 import asyncio
 import base64
-import itertools
 import json
 import time
 from pathlib import Path
 
 import pytest
 from azure.servicebus import ServiceBusMessage
-from azure.servicebus.aio import ServiceBusReceiver
 from azure.servicebus.amqp import AmqpAnnotatedMessage
-from azure.servicebus.exceptions import ServiceBusServerBusyError
 
 from bridge import BridgeError
-from bridge.admin import peeking
 from bridge.admin.dead_letters import sweep
 from bridge.admin.dead_letters.selection import DeadLetterFilter
 from bridge.admin.message_summary import MessageSummary
@@ -22,6 +18,7 @@ from tests.admin.helpers import bury, dead_counts, dead_ids, numbered
 from tests.support.waiting import eventually
 
 
+@pytest.mark.bus(partitions=1)
 def test_list_groups_by_reason_and_takes_no_lock(cli, bus):
     bury(bus, "Rejected400", *numbered(range(1, 301)), description="[red]\x1b[2J")
     bury(bus, None, ServiceBusMessage(b"\xff"))
@@ -35,17 +32,9 @@ def test_list_groups_by_reason_and_takes_no_lock(cli, bus):
     assert dead_counts(bus).deliveries == 0
 
 
-def test_list_waits_while_the_namespace_is_busy(cli, bus, monkeypatch):
+def test_list_waits_while_the_namespace_is_busy(cli, bus):
     bury(bus, "Any", *numbered(range(1, 41)))
-    peek, calls = ServiceBusReceiver.peek_messages, itertools.count()
-
-    async def throttled(*arguments, **options):
-        if next(calls) == 1:
-            raise ServiceBusServerBusyError()
-        return await peek(*arguments, **options)
-
-    monkeypatch.setattr(ServiceBusReceiver, "peek_messages", throttled)
-    monkeypatch.setattr(peeking, "_BUSY_SECONDS", 0)
+    bus.throttle_next(3, "peek")
     assert cli("dlq", "list", "--json").json["selected"] == 40
 
 
@@ -80,6 +69,7 @@ def test_an_age_needs_its_unit():
             parse_duration(text)
 
 
+@pytest.mark.bus(partitions=1)
 def test_purge_backs_up_all_of_each_message_and_leaves_the_others(cli, bus):
     bury(bus, "Other", *numbered(range(1, 501)))
     text = ServiceBusMessage('{"a": 1.10}', subject="s", application_properties={"p": "é"}, message_id="t")

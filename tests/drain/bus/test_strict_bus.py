@@ -16,11 +16,6 @@ from tests.support.waiting import PATIENCE, until
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture(autouse=True)
-def _short_waits(monkeypatch):
-    monkeypatch.setattr(throttling, "_WAIT_SECONDS", 0.02)
-
-
 class Holder:
     """Receives up to `wanted` messages, and keeps them locked."""
 

@@ -32,6 +32,7 @@ def event(message_id, subject="Placed", body='{"n": 1}', **properties):
     return ServiceBusMessage(body, subject=subject, application_properties=properties, **ids)
 
 
+@pytest.mark.bus(partitions=1, duplicate_detection_seconds=0)
 def test_each_outcome_with_its_events_and_its_trace(bridge, bus, target, listener, database_url):
     rules = [EDITED, IGNORE | {"when": {"type": "Viewed"}}]
     bridge.settings |= {"rules": rules, "BRIDGE_DATABASE_URL": database_url}
@@ -50,6 +51,7 @@ def test_each_outcome_with_its_events_and_its_trace(bridge, bus, target, listene
 
 
 @pytest.mark.parametrize("rule", [EDITED, IGNORE, BILL | {"when": {"type": "x"}}, {"kind": "{payload.gone}"}])
+@pytest.mark.bus(partitions=1, duplicate_detection_seconds=0)
 def test_a_redelivery_after_an_edit_is_completed(bridge, bus, target, rule):
     bridge.settings["rules"] = [BILL]
     bus.send(event("a"), event("a", attempt=2))
@@ -65,6 +67,7 @@ def test_a_redelivery_after_an_edit_is_completed(bridge, bus, target, rule):
 
 
 @pytest.mark.parametrize("rule", [EDITED, IGNORE])
+@pytest.mark.bus(partitions=1, duplicate_detection_seconds=0)
 def test_a_routes_first_rule_gives_no_message_a_second_job(bridge, bus, target, database_url, rule):
     bridge.settings["BRIDGE_DATABASE_URL"] = database_url
     bus.send(event("a"))

@@ -22,6 +22,7 @@ from tests.support.target import Answer
 from tests.support.waiting import until
 
 
+@pytest.mark.bus(partitions=1)
 def test_each_kind_of_message_gets_its_settlement(bridge, bus, target, tmp_path):
     target.script = lambda call: Answer(422, call.body) if call.body["n"] == "private, wrong" else None
     bus.send(message("private", "a"), message("private", "a"), message("private too", "a"))

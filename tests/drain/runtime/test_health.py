@@ -1,0 +1,98 @@
+"""`/healthz` and the log when the bridge meets a bug of its own, and replicas that share a beat."""
+
+import asyncio
+import contextlib
+
+import httpx
+import pytest
+from structlog.testing import capture_logs
+
+from bridge.drain.domain.limits import Budget
+from bridge.drain.events import publisher
+from bridge.drain.runtime import shared_beat
+from bridge.drain.runtime.health import Health
+from bridge.drain.runtime.replica import Replica
+from bridge.drain.runtime.route import open_route
+from tests.support.bridge import message
+from tests.support.processes import free_port
+from tests.support.waiting import eventually, until
+
+
+def broken(*_):
+    raise KeyError("private")
+
+
+@pytest.mark.parametrize("place", [(Budget, "spend"), (publisher, "message_for")], ids=["callback", "loop"])
+def test_a_bug_is_logged_once_and_fails_health(bridge, bus, monkeypatch, place):
+    monkeypatch.setattr(*place, broken)
+    url = f"http://127.0.0.1:{(port := free_port())}/healthz"
+    with capture_logs() as logs:
+        replica = bridge.start(BRIDGE_METRICS_PORT=port, SERVICEBUS_RESPONSE_QUEUE="responses")
+        assert httpx.get(url, trust_env=False).status_code == 200
+        bus.send(message(1), message(2))
+        until(lambda: httpx.get(url, trust_env=False).status_code == 503)
+        answer = httpx.get(url, trust_env=False).text
+        monkeypatch.undo()
+        replica.stop()
+    assert "bug (KeyError)" in answer and "private" not in answer
+    assert [type(entry["exc_info"]) for entry in logs if entry["event"] == "bug"] == [KeyError]
+    assert "bus_lost" not in [entry["event"] for entry in logs]
+
+
+def test_a_bug_fails_a_single_tick(bridge, bus, monkeypatch):
+    monkeypatch.setattr(Budget, "spend", broken)
+    bus.send(message(1))
+    assert "bug (KeyError)" in str(bridge.tick().error)
+
+
+def test_a_loop_that_dies_ends_the_replica_with_its_error(bridge, monkeypatch):
+    monkeypatch.setattr("bridge.drain.ledger.retention.prune", broken)
+    with pytest.raises(ExceptionGroup) as raised:
+        bridge.tick()
+    assert raised.group_contains(KeyError)
+
+
+def test_an_outage_of_the_bus_is_no_bug(bridge, bus):
+    replica = bridge.start()
+    until(lambda: replica.route.intake.synced)
+    bus.stop_listening()
+    until(lambda: replica.route.bus.error)
+    assert replica._thread._replica.health.problem is None
+
+
+@contextlib.asynccontextmanager
+async def worker(bridge, clock, *, shares_beat=True, **settings):
+    async with open_route(bridge.load(**settings), bridge.timings) as route:
+        replica = Replica([route], shares_beat=shares_beat)
+        replica.health = Health(route.settings.tick_seconds, clock)
+        async with replica.running():
+            yield replica
+
+
+@pytest.mark.anyio
+async def test_a_tick_at_one_worker_keeps_those_on_its_beat_healthy(bridge, monkeypatch):
+    monkeypatch.setattr(shared_beat, "HEARTBEAT_SECONDS", 0.02)
+    now = 0
+    async with contextlib.AsyncExitStack() as stack:
+        *workers, apart = [
+            await stack.enter_async_context(worker(bridge, lambda: now, shares_beat=shares))
+            for shares in (True, True, True, False)
+        ]
+        now = 1000
+        assert all(each.health.problem for each in workers)
+        workers[0].tick(30)
+        await eventually(lambda: not any(each.health.problem for each in workers))
+        assert apart.health.problem == "ticks have stopped"
+
+
+@pytest.mark.anyio
+async def test_unspent_budgets_do_not_add_up_across_workers(bridge, bus):
+    settings = {"SERVICEBUS_DRAIN_MAX_MESSAGES": 5}
+    brief = settings | {"CELERY_BEAT_SERVICEBUS_DRAIN_SECONDS": 0.1}
+    async with worker(bridge, float, **brief) as first, worker(bridge, float, **settings) as second:
+        first.tick(0.1)
+        await eventually(lambda: first.routes[0].budget.left == 0)
+        await asyncio.to_thread(bus.send, *map(message, range(20)))
+        second.tick(30)
+        await eventually(lambda: bus.counts().completed == 5)
+        assert (first.routes[0].budget.spent, second.routes[0].budget.left) == (0, 0)
