@@ -223,9 +223,8 @@ def _show_dry_run(selected: "Selected", as_json: bool, would_be: str) -> None:
 
 
 def _print_replayed(result: "Replayed") -> None:
-    output.print_fields(
-        {name: getattr(result, name) for name in ("selected", "accepted", "duplicates", "removed")}
-    )
+    names = ["selected", "accepted", "duplicates", *(["ignored"] if result.ignored else []), "removed"]
+    output.print_fields({name: getattr(result, name) for name in names})
     if result.kept:
         output.print_line("")
         rows = ([reason, count, _brief(result.examples[reason])] for reason, count in result.kept.items())

@@ -32,6 +32,7 @@ class Replayed:
     selected: int
     accepted: int = 0
     duplicates: int = 0
+    ignored: int = 0  # by a rule
     removed: int = 0
     kept: dict[str, int] = field(default_factory=Counter)  # by what went wrong this time
     examples: dict[str, str] = field(default_factory=dict)  # a description for each of those
@@ -77,6 +78,7 @@ class Replay:
         result = self._result
         result.accepted += verdict.outcome is Outcome.ACCEPTED
         result.duplicates += verdict.outcome is Outcome.DUPLICATE
+        result.ignored += verdict.outcome is Outcome.IGNORED
         if not verdict.completes and verdict is not WITHHELD:
             result.kept[verdict.reason] += 1
             result.examples.setdefault(verdict.reason, verdict.description)
