@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.bridge import bridge  # noqa: F401 (fixture)
 from tests.support.bus import bus, start_bus  # noqa: F401 (fixtures)
-from tests.support.postgres import Postgres
+from tests.support.postgres import PgBouncer, Postgres, Relay
 from tests.support.processes import Launcher, is_setting
 from tests.support.target import target  # noqa: F401 (fixture)
 
@@ -34,6 +34,20 @@ def postgres():
 def own_postgres():
     with closing(Postgres()) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    with closing(PgBouncer(postgres)) as pooler:
+        yield pooler
+
+
+@pytest.fixture
+def relay(postgres, monkeypatch):
+    """Its connections can go silent. The deadlines that notice this are scaled down."""
+    monkeypatch.setattr("bridge.db.postgresql.STATEMENT_SECONDS", 1)
+    with closing(Relay(postgres)) as relay:
+        yield relay
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -1,14 +1,15 @@
 """A database as asyncio code uses it: one writer thread with group commit, and a few readers."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine, event
-from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import DBAPIError
 
 from bridge.db.engine import open_engine
+from bridge.db.outages import is_outage
 from bridge.db.sqlite_files import SqliteFiles
 from bridge.errors import BridgeError
 
@@ -18,7 +19,6 @@ GroupWork = Callable[[Connection, list[Any]], Sequence[Any]]
 
 _TRIES = 8
 _LOST_A_RACE = ("40001", "40P01")  # serialization failure, deadlock
-_SESSION_ENDED = ("25P03", "25006")  # idle in a transaction too long, read-only after a failover
 
 
 class DatabaseUnavailable(BridgeError):
@@ -33,8 +33,15 @@ def cause_of(error: Exception) -> str:
 class Database:
     """Work is a function of a connection, run in one transaction. It is run again after a deadlock."""
 
-    def __init__(self, url: str, *, readers: int = 4, largest_group: int = 1000) -> None:
-        self.engine = open_engine(url)
+    def __init__(
+        self,
+        url: str,
+        *,
+        readers: int = 4,
+        largest_group: int = 1000,
+        postgresql_settings: Mapping[str, str] | None = None,
+    ) -> None:
+        self.engine = open_engine(url, postgresql_settings)
         self._files = SqliteFiles(str(self.engine.url.database)) if self.engine.name == "sqlite" else None
         if self._files:
             event.listen(self.engine, "connect", self._files.note_opened)
@@ -96,6 +103,7 @@ class Database:
         items = [item for item, _ in group]
         try:
             results = await self.write(lambda connection: work(connection, items))
+            answered = list(zip(group, results, strict=True))
         except Exception as error:
             if len(group) > 1 and not isinstance(error, DatabaseUnavailable):
                 for member in group:  # one caller's fault must not fail its neighbours
@@ -105,7 +113,7 @@ class Database:
                 if not answer.done():
                     answer.set_exception(error)
             return
-        for (_, answer), result in zip(group, results, strict=True):
+        for (_, answer), result in answered:
             if not answer.done():
                 answer.set_result(result)
 
@@ -126,6 +134,6 @@ def _transact(engine: Engine, work: Callable[[Connection], T]) -> T:
             stale = error.connection_invalidated and tries == 1 and not committing
             if stale or (state in _LOST_A_RACE and tries < _TRIES):
                 continue
-            if isinstance(error, OperationalError | InterfaceError) or state in _SESSION_ENDED:
+            if is_outage(error):
                 raise DatabaseUnavailable(f"the database is unavailable: {cause_of(error)}") from None
             raise

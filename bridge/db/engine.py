@@ -2,8 +2,9 @@
 
 import sqlite3
 import time
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
@@ -48,13 +49,13 @@ def _checked(text: str) -> str:
 DatabaseUrl = Annotated[str, AfterValidator(_checked)]
 
 
-def open_engine(text: str) -> Engine:
+def open_engine(text: str, postgresql_settings: Mapping[str, str] | None = None) -> Engine:
     """Connects lazily. On SQLite, the execution option `writes=True` takes the write lock at BEGIN."""
     url = parse_url(text)
     if url.drivername != "sqlite":
-        engine = create_engine(url, hide_parameters=True)
-        event.listen(engine, "connect", _prepare_postgresql)
-        return engine
+        from bridge.db.postgresql import open_postgresql  # slow to import, and SQLite does without it
+
+        return open_postgresql(url, postgresql_settings or {})
     Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
     options = {"timeout": _SQLITE_WAIT_SECONDS, "isolation_level": None, "check_same_thread": False}
     engine = create_engine(url, hide_parameters=True, connect_args=options)
@@ -62,12 +63,6 @@ def open_engine(text: str) -> Engine:
     event.listen(engine, "connect", _prepare_sqlite)
     event.listen(engine, "begin", _begin_sqlite)
     return engine
-
-
-def _prepare_postgresql(connection: Any, _record: object) -> None:
-    # A frozen process must not keep its row locks.
-    connection.execute("SET idle_in_transaction_session_timeout = '10s'")
-    connection.commit()
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, text
 from bridge.errors import BridgeError
 
 _MIGRATION_LOCK = 0x5B_B1D6E
+_LONGEST_STEP = 3600  # seconds
 _ALEMBIC_OP = threading.Lock()  # revisions call `alembic.op`, which all threads of a process share
 
 
@@ -26,11 +27,16 @@ def current_revision(connection: Connection, revisions: Path, version_table: str
 
 def migrate(connection: Connection, revisions: Path, version_table: str) -> None:
     """Run it as a write. Replicas that start together take turns, and the later ones find nothing to do."""
+    scripts = ScriptDirectory(revisions, version_locations=[revisions])
+    if current_revision(connection, revisions, version_table) == scripts.get_current_head():
+        return
     if connection.dialect.name == "postgresql":
+        from bridge.db.postgresql import extend_deadline  # slow to import, and SQLite does without it
+
+        extend_deadline(connection, _LONGEST_STEP)
         connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
     current = current_revision(connection, revisions, version_table)
     context = MigrationContext.configure(connection, opts={"version_table": version_table})
-    scripts = ScriptDirectory(revisions, version_locations=[revisions])
     for script in reversed(list(scripts.iterate_revisions("head", current))):
         with _ALEMBIC_OP, Operations.context(context):
             script.module.upgrade()

@@ -1,13 +1,6 @@
-"""The errors that callers are told of, and the logging of unexpected ones."""
-
-import traceback
-from typing import Any
-
-import structlog
+"""The errors that callers are told of."""
 
 from bridge.errors import BridgeError
-
-log = structlog.get_logger()
 
 
 class ApiError(BridgeError):
@@ -17,9 +10,3 @@ class ApiError(BridgeError):
         super().__init__(detail)
         self.code = code
         self.headers = headers
-
-
-def log_unexpected(event: str, error: Exception, **details: Any) -> None:
-    """Leaves out the error's own text, because a database's error may quote a job's arguments."""
-    where = "".join(traceback.format_tb(error.__traceback__))
-    log.error(event, error=type(error).__name__, where=where, **details)

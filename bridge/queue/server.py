@@ -18,6 +18,7 @@ from starlette.types import ASGIApp
 from bridge.errors import BridgeError
 from bridge.queue.api.access import is_loopback
 from bridge.queue.api.app import App, unavailable
+from bridge.queue.api.connections import HttpConnection
 from bridge.queue.domain.validation import Definitions
 from bridge.queue.service import QueueService, open_queue
 from bridge.queue.settings import QueueSettings
@@ -101,6 +102,7 @@ async def _answering(app: ASGIApp, listener: socket.socket) -> AsyncIterator[Non
     config = uvicorn.Config(
         app,
         interface="asgi3",
+        http=HttpConnection,
         lifespan="off",
         ws="none",
         log_config=None,

@@ -19,7 +19,9 @@ from bridge.queue.domain.submit import Answer, submit
 from bridge.queue.domain.validation import Definitions, PreparedCall
 from bridge.queue.domain.work import WorkAnswer, WorkCall, work
 from bridge.queue.errors import ApiError
+from bridge.queue.faults import TIMER_FAILED, Faults
 from bridge.queue.settings import QueueSettings
+from bridge.queue.storage import queries
 from bridge.queue.storage.opening import open_database
 from bridge.queue.storage.reading import JobFilter, args_of, find_jobs
 from bridge.queue.storage.store import Store
@@ -30,11 +32,12 @@ _SMALL_SUBMIT = (100, MAX_REQUEST_BYTES // 256)  # jobs and bytes; only these sh
 
 
 class QueueService:
-    def __init__(self, store: Store, timer: Timer, definitions: Definitions) -> None:
-        self.store, self.timer, self.definitions = store, timer, definitions
-        self.undelivered = UndeliveredClaims(store)
+    def __init__(self, store: Store, timer: Timer, definitions: Definitions, faults: Faults) -> None:
+        self.store, self.timer, self.definitions, self.faults = store, timer, definitions, faults
+        self.undelivered = UndeliveredClaims(store, faults)
         self._submit = store.grouped(_submit_lists)
         self._work = store.grouped(work)
+        self.prove_writable = store.grouped(_prove_writable)
         self._stopping = False
 
     def stop_waiting(self) -> None:
@@ -125,6 +128,11 @@ class QueueService:
             pass
 
 
+def _prove_writable(tx: Transaction, callers: Sequence[None]) -> Sequence[None]:
+    queries.write_nothing(tx.sql)
+    return callers
+
+
 def _submit_lists(tx: Transaction, lists: Sequence[list[PreparedCall]]) -> list[list[Answer | ApiError]]:
     answers = iter(submit(tx, [call for calls in lists for call in calls]))
     return [list(islice(answers, len(calls))) for calls in lists]
@@ -135,20 +143,20 @@ async def open_queue(
     settings: QueueSettings, definitions: Definitions, clock: Clock | None = None
 ) -> AsyncIterator[QueueService]:
     """With a `clock`, the timer's loops are not started, and the caller runs the due work itself."""
-    schedules = recurring.declared(definitions)
+    schedules, faults = recurring.declared(definitions), Faults()
     async with open_database(settings.database_url) as database:
         store = Store(database, clock, before_commit=apply_consequences)
         due = DueWork(store, schedules, settings.retention_days * 86_400)
-        timer = Timer(store, ClockWatch(store, schedules), due)
+        timer = Timer(store, ClockWatch(store, schedules), due, faults)
         await store.write(recurring.register, schedules, definitions)
         await store.write(extend_leases)
-        queue = QueueService(store, timer, definitions)
-        loops = [queue.undelivered.keep_undoing()]
+        queue = QueueService(store, timer, definitions, faults)
+        loops = [("undo_failed", queue.undelivered.keep_undoing)]
         if not clock:
-            loops += [timer.keep_ticking(), timer.keep_cleaning_up()]
+            loops += [(TIMER_FAILED, timer.keep_ticking), ("cleanup_failed", timer.keep_cleaning_up)]
         if store.postgresql:
-            loops += [store.wakeups.announce(), store.wakeups.listen()]
-        tasks = [asyncio.create_task(loop) for loop in loops]
+            loops += [("wakeups_failed", store.wakeups.announce), ("wakeups_failed", store.wakeups.listen)]
+        tasks = [asyncio.create_task(faults.keep_running(*loop)) for loop in loops]
         try:
             yield queue
         finally:

@@ -15,9 +15,9 @@ from bridge.errors import explain
 from bridge.jobs import wire
 from bridge.queue.api import batches, health, jobs, submitting, work
 from bridge.queue.api.access import AccessRules
-from bridge.queue.api.bodies import reply
+from bridge.queue.api.bodies import queue_of, reply
 from bridge.queue.api.request_limit import LIMITED_CALLS, RequestLimit
-from bridge.queue.errors import ApiError, log_unexpected
+from bridge.queue.errors import ApiError
 from bridge.queue.service import QueueService
 from bridge.queue.settings import QueueSettings
 
@@ -93,5 +93,5 @@ async def _error_reply(request: Request, error: Exception) -> Response:
             return unavailable()
         case ClientDisconnect():
             return reply({"detail": "body: cut short"}, 400)
-    log_unexpected("request_failed", error, path=request.scope["path"])
+    (await queue_of(request)).faults.record("request_failed", error, path=request.scope["path"])
     return reply({"detail": "internal error; see the service's log"}, 500)

@@ -10,17 +10,26 @@ from prometheus_client.registry import Collector
 
 from bridge.jobs import wire
 from bridge.queue.api.bodies import Service, reply
-from bridge.queue.storage import queries, reading
-from bridge.queue.storage.sql import Row, Sql
+from bridge.queue.faults import TIMER_FAILED
+from bridge.queue.storage import reading
+from bridge.queue.storage.sql import Row
 
 router = APIRouter(tags=["Health"])
 
+_TIMER_RETRIES_WITHIN = 5  # seconds
+
 
 @router.get("/v1/ready")
-async def ready(service: Service) -> dict[str, bool]:
-    """200 while the database answers, and 503 while it does not. It needs no token."""
-    await service.store.read(Sql.value, queries.PING)
-    return {"ready": True}
+async def ready(service: Service) -> Response:
+    """200 while a write can commit and due jobs are started, and 503 otherwise. It needs no token.
+
+    `faults` names the log events of unexpected errors in the last five minutes.
+    """
+    faults = {"faults": recent} if (recent := service.faults.recent()) else {}
+    if service.faults.seconds_since(TIMER_FAILED) < _TIMER_RETRIES_WITHIN:
+        return reply({"detail": "internal error in the timer; see the service's log", **faults}, 503)
+    await service.prove_writable(None)
+    return reply({"ready": True, **faults})
 
 
 @router.get("/v1/stats", response_model=wire.Stats)

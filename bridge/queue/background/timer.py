@@ -9,7 +9,7 @@ from contextlib import suppress
 from bridge.db.database import DatabaseUnavailable
 from bridge.queue.background.clock_watch import ClockReading, ClockWatch
 from bridge.queue.background.due_work import DueWork
-from bridge.queue.errors import log_unexpected
+from bridge.queue.faults import TIMER_FAILED, Faults
 from bridge.queue.storage.store import Store
 from bridge.queue.storage.transaction import Transaction
 
@@ -20,8 +20,8 @@ _SWEEP_EVERY = 60
 
 
 class Timer:
-    def __init__(self, store: Store, clock_watch: ClockWatch, due: DueWork) -> None:
-        self._store, self.clock_watch, self.due = store, clock_watch, due
+    def __init__(self, store: Store, clock_watch: ClockWatch, due: DueWork, faults: Faults) -> None:
+        self._store, self.clock_watch, self.due, self._faults = store, clock_watch, due, faults
         self._alarm, self._alarm_at = asyncio.Event(), math.inf
         self.workers_seen: set[str] = set()
         store.on_scheduled = self._wake_within
@@ -30,7 +30,7 @@ class Timer:
         while True:
             self._alarm.clear()
             self._alarm_at = math.inf
-            sleep = await _survive(self.tick())
+            sleep = await self._survive(TIMER_FAILED, self.tick())
             if sleep is None:
                 self.clock_watch.checked_at = -math.inf  # a failed tick counts as downtime
             sleep = _LOOK_EVERY if sleep is None else min(max(sleep, _SHORTEST_SLEEP), _LOOK_EVERY)
@@ -51,9 +51,9 @@ class Timer:
         sweep_every, swept_at = min(_SWEEP_EVERY, self.due.kept_seconds), time.monotonic()
         while True:
             await asyncio.sleep(max(1, min(_NOTE_WORKERS_EVERY, sweep_every)))
-            await _survive(self.note_workers())
+            await self._survive("cleanup_failed", self.note_workers())
             if time.monotonic() - swept_at >= sweep_every:
-                await _survive(self.due.sweep(self.clock_watch.trusted_now))
+                await self._survive("cleanup_failed", self.due.sweep(self.clock_watch.trusted_now))
                 swept_at = time.monotonic()
 
     async def note_workers(self) -> None:
@@ -65,12 +65,11 @@ class Timer:
         if time.monotonic() + seconds < self._alarm_at:
             self._alarm.set()
 
-
-async def _survive(step: Awaitable[float | None]) -> float | None:
-    """Returns None if the step fails. The loop goes on, and tries it again on its next turn."""
-    try:
-        return await step
-    except Exception as error:
-        if not isinstance(error, DatabaseUnavailable):
-            log_unexpected("timer_failed", error)
-        return None
+    async def _survive(self, event: str, step: Awaitable[float | None]) -> float | None:
+        """Returns None if the step fails. The loop goes on, and tries it again on its next turn."""
+        try:
+            return await step
+        except Exception as error:
+            if not isinstance(error, DatabaseUnavailable):
+                self._faults.record(event, error)
+            return None

@@ -5,7 +5,7 @@ import asyncio
 from bridge.db.database import DatabaseUnavailable
 from bridge.queue.domain import attempts
 from bridge.queue.domain.claims import Claimed
-from bridge.queue.errors import log_unexpected
+from bridge.queue.faults import Faults
 from bridge.queue.storage.store import Store
 
 _RETRY_SECONDS = 0.5
@@ -14,8 +14,8 @@ _RETRY_SECONDS = 0.5
 class UndeliveredClaims:
     """A call that failed for its caller may still commit later, such as when the database stalls."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, faults: Faults) -> None:
+        self._store, self._faults = store, faults
         self._waiting: list[Claimed] = []
         self._added = asyncio.Event()
 
@@ -34,7 +34,7 @@ class UndeliveredClaims:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             except Exception as error:
-                log_unexpected("undo_failed", error)
+                self._faults.record("undo_failed", error)
             del self._waiting[:count]
             if not self._waiting:
                 self._added.clear()

@@ -1,6 +1,7 @@
 """Opens the queue's database: claims a SQLite file, tunes the sessions and brings the tables up to date."""
 
 import fcntl
+import sqlite3
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
@@ -22,10 +23,12 @@ _MIGRATIONS = Path(__file__).parent / "migrations"
 
 # A queue can grow faster than PostgreSQL updates its statistics. Every query is written for an index,
 # so these settings make the planner use that index, and plan each query only once.
-_POSTGRESQL_SESSION = """
-    SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
-    SET enable_mergejoin = off; SET enable_material = off; SET jit = off;
-    SET max_parallel_workers_per_gather = 0; SET plan_cache_mode = force_generic_plan"""
+_POSTGRESQL_SETTINGS = {
+    **{f"enable_{step}": "off" for step in ("seqscan", "bitmapscan", "hashjoin", "mergejoin", "material")},
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+    "plan_cache_mode": "force_generic_plan",
+}
 _SQLITE_SESSION = "PRAGMA cache_size = -16000; PRAGMA wal_autocheckpoint = 8000"
 
 
@@ -56,8 +59,9 @@ async def open_database(url: str) -> AsyncIterator[Database]:
     with ExitStack() as stack:
         if location.drivername == "sqlite":
             stack.enter_context(_only_service(str(location.database)))
-        database = stack.enter_context(closing(Database(url)))
-        event.listen(database.engine, "connect", _tune_session)
+        database = stack.enter_context(closing(Database(url, postgresql_settings=_POSTGRESQL_SETTINGS)))
+        if location.drivername == "sqlite":
+            event.listen(database.engine, "connect", _tune_sqlite)
         try:
             await database.write(lambda connection: migrate(connection, _MIGRATIONS, "queue_version"))
         except (DBAPIError, DatabaseUnavailable) as error:
@@ -85,9 +89,5 @@ def _only_service(path: str) -> Iterator[None]:
         yield
 
 
-def _tune_session(connection: Any, _record: object) -> None:
-    if isinstance(connection, psycopg.Connection):
-        connection.execute(_POSTGRESQL_SESSION)
-        connection.commit()
-    else:
-        connection.executescript(_SQLITE_SESSION)
+def _tune_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    connection.executescript(_SQLITE_SESSION)

@@ -96,7 +96,12 @@ MOVE_JOBS_BACK = """UPDATE queue_jobs SET due_at = due_at - :back,
 DEBOUNCED = '%"debounce":%'
 MOVE_OFFERS_BACK = "UPDATE queue_rates SET offer_at = :now WHERE offer_at > :now AND offer_at - per > :now"
 NEWEST_JOB_TIME = "SELECT created_at FROM queue_jobs WHERE seq = (SELECT max(seq) FROM queue_jobs)"
-PING = "SELECT 1"
+
+
+def write_nothing(sql: Sql) -> None:
+    """Makes the commit write to the disk, and leaves no trace. No queue has an empty name."""
+    pause_queue(sql, "")
+    sql.run(RESUME_QUEUE, queue="")
 
 
 def add_batch_details(sql: Sql, batch_id: str, metadata: str, callbacks: str) -> None:

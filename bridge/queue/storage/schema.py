@@ -15,6 +15,7 @@ LISTED = "seq > 0"  # always true: it keeps every query but a listing off that i
 
 metadata = sa.MetaData()
 sa.Sequence("queue_job_seq", metadata=metadata)
+sa.Sequence("queue_wakeups", metadata=metadata)
 
 
 def _needed(kind: Any, *names: str) -> list[Column[Any]]:

@@ -10,3 +10,6 @@ down_revision = "1"
 def upgrade() -> None:
     op.add_column("queue_jobs", sa.Column("error_type", sa.Text()))
     op.add_column("queue_receipts", sa.Column("exact_fingerprint", sa.Text()))
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute("CREATE SEQUENCE queue_wakeups MINVALUE 0")  # for services behind a pooler
+        op.execute("SELECT nextval('queue_wakeups')")  # the first call leaves `last_value` as it is

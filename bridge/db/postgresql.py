@@ -1,0 +1,85 @@
+"""PostgreSQL connections: each call has a deadline, and nothing is left behind in a pooler's sessions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import psycopg
+from psycopg.abc import RV, PQGen
+from psycopg.errors import _WaitTimeout
+from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy.engine import ExceptionContext
+
+STATEMENT_SECONDS = 10.0  # the server gives up first, so only a silent connection reaches our own deadline
+_DEADLINE_FACTOR = 1.2
+_READ_ONLY = "25006"
+
+
+class _Session(psycopg.Connection[Any]):
+    """TCP keep-alives are not enough: a proxy or a frozen server acknowledges them and answers nothing."""
+
+    statement_seconds: float
+    pooled = False
+
+    def wait(self, gen: PQGen[RV], interval: float = 0.1, timeout: float | None = None) -> RV:
+        deadline = self.statement_seconds * _DEADLINE_FACTOR
+        try:
+            return super().wait(gen, interval, deadline)
+        except _WaitTimeout:
+            self.pgconn.finish()  # SQLAlchemy then replaces every connection of the pool
+            raise psycopg.OperationalError(f"no answer within {deadline:g} seconds") from None
+
+
+def is_pooled(connection: psycopg.BaseConnection[Any], backend_pid: int) -> bool:
+    """A pooler such as PgBouncer announces an invented process id, and not that of `pg_backend_pid()`."""
+    return connection.info.backend_pid != backend_pid
+
+
+def open_postgresql(url: URL, settings: Mapping[str, str]) -> Engine:
+    """Behind a pooler, `settings` are repeated in each transaction, and no statement is prepared."""
+    engine, seconds = create_engine(url, hide_parameters=True), STATEMENT_SECONDS
+    limit = f"{seconds * 1000:.0f}"
+    # With the second limit, a frozen process does not keep its row locks.
+    settings = {"statement_timeout": limit, "idle_in_transaction_session_timeout": limit, **settings}
+    for_session, for_transaction = (
+        "; ".join(f"SET {scope} {name} = {value}" for name, value in settings.items())
+        for scope in ("SESSION", "LOCAL")
+    )
+
+    @event.listens_for(engine, "do_connect")
+    def connect(_dialect: object, _record: object, _arguments: object, options: dict[str, Any]) -> _Session:
+        session = _Session.connect(**options, autocommit=True)
+        session.statement_seconds = seconds
+        [(backend_pid,)] = session.execute("SELECT pg_backend_pid()")
+        if is_pooled(session, backend_pid):
+            session.pooled, session.prepare_threshold = True, None
+        else:
+            session.execute(for_session)
+        session.autocommit = False
+        return session
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        session = _session_of(connection)
+        session.statement_seconds = seconds
+        if session.pooled:
+            connection.exec_driver_sql(for_transaction)
+
+    event.listen(engine, "handle_error", _leave_a_demoted_server)
+    return engine
+
+
+def extend_deadline(connection: Connection, seconds: float) -> None:
+    """Gives each further statement of this transaction more time."""
+    connection.exec_driver_sql(f"SET LOCAL statement_timeout = {seconds * 1000:.0f}")
+    _session_of(connection).statement_seconds = seconds
+
+
+def _session_of(connection: Connection) -> _Session:
+    session = connection.connection.driver_connection
+    assert isinstance(session, _Session)
+    return session
+
+
+def _leave_a_demoted_server(context: ExceptionContext) -> None:
+    if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
+        context.is_disconnect = True

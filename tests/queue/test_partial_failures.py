@@ -1,0 +1,143 @@
+"""The service goes on through silent connections, a pooler, its own bugs and idle clients."""
+
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import httpx
+import psycopg
+import pytest
+from structlog.testing import capture_logs
+
+from bridge.queue.background.due_work import DueWork
+from bridge.queue.background.timer import Timer
+from tests.queue.test_command import address
+from tests.support.postgres import left_in_sessions
+from tests.support.processes import BIN
+from tests.support.queue import Clock
+from tests.support.waiting import PATIENCE, until
+
+HALF_SENT = [
+    b"",
+    b"POST /v1/jobs HTTP/1.1\r\nHo",
+    b"POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{",
+]
+
+
+def wakes(waiting, submitting):
+    with ThreadPoolExecutor() as pool:
+        waiting.service.timer.workers_seen.clear()
+        poll = pool.submit(waiting.take, wait=30, worker="waiting")
+        until(lambda: "waiting" in waiting.service.timer.workers_seen)
+        waiting.work()  # shares the poll's first claim, or follows it
+        return submitting.add() == poll.result(25)["job_id"]
+
+
+@pytest.fixture
+def only_wakeups(monkeypatch):
+    monkeypatch.setattr("bridge.queue.service._POLL_EVERY", 600)
+
+
+def test_submits_and_wakeups_recover_from_silent_connections(start, relay, monkeypatch, only_wakeups):
+    monkeypatch.setattr("bridge.queue.storage.wakeups._ANSWER_SECONDS", 0.5)
+    queue, other = start(relay.url, clock=Clock()), start(relay.direct_url, clock=Clock())
+    assert wakes(queue, other)
+    relay.go_silent()
+    assert wakes(other, queue) and wakes(queue, other)
+
+
+def test_it_works_behind_pgbouncer_and_leaves_nothing_there(start, pgbouncer, postgres, only_wakeups):
+    url = pgbouncer.new_database()
+    one, two = start(url, clock=Clock()), start(url, clock=Clock())
+    direct = start(url.replace(f":{pgbouncer.port}/", f":{postgres.port}/"), clock=Clock())
+    for _ in range(8):
+        one.add(concurrency={}, coalesce={}, rate_limit={"limit": 100})
+        two.run_next()
+    assert wakes(one, two) and wakes(one, direct) and wakes(direct, two)
+    assert one.read("/v1/ready") == {"ready": True}
+    assert left_in_sessions(url) == []
+
+
+def test_a_database_that_only_reads_is_not_ready(start, postgres):
+    url = postgres.new_database()
+    queue, name = start(url, clock=Clock()), url.rpartition("/")[2]
+    with psycopg.connect(postgres.url(), autocommit=True) as admin:
+        admin.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+        admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name])
+        assert queue.read("/v1/stats")["paused"] == []
+        queue.expect(503, "GET", "/v1/ready")
+        admin.execute(f"ALTER DATABASE {name} RESET default_transaction_read_only")
+    assert queue.read("/v1/ready") == {"ready": True}
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "CREATE UNIQUE INDEX too_strict ON queue_jobs (correlation_id)",
+        "DROP TABLE queue_correlations",
+    ],
+)
+def test_a_failing_statement_is_a_fault_and_no_outage(start, database_url, harm):
+    queue = start(database_url, clock=Clock())
+    queue.add(correlation_id="s3cret")
+    queue.run(queue.service.store._database.write(lambda connection: connection.exec_driver_sql(harm)))
+    with capture_logs() as logs:
+        queue.submit(code=500, correlation_id="s3cret")
+    [line] = logs
+    assert line["event"] == "request_failed" and "storage" in line["where"] and "s3cret" not in str(line)
+    assert queue.add()
+    assert queue.read("/v1/ready") == {"ready": True, "faults": ["request_failed"]}
+    queue.service.faults.monotonic = lambda: time.monotonic() + 300
+    assert queue.read("/v1/ready") == {"ready": True}
+
+
+@pytest.mark.parametrize(("owner", "step"), [(DueWork, "look"), (Timer, "keep_ticking")])
+def test_a_timer_that_fails_or_dies_is_not_ready_until_it_runs_again(start, monkeypatch, owner, step):
+    works, broken = getattr(owner, step), [True]
+    monkeypatch.setattr(owner, step, lambda *given: 1 / 0 if broken else works(*given))
+    with capture_logs() as logs:
+        queue = start()
+        until(lambda: queue.request("GET", "/v1/ready").status_code == 503)
+    answer = queue.expect(503, "GET", "/v1/ready")
+    assert "database" not in answer["detail"] and answer["faults"] == ["timer_failed"]
+    assert logs[0]["error"] == "ZeroDivisionError" and "test_partial_failures" in logs[0]["where"]
+    job_id = queue.add(delay=0.01)
+    broken.clear()
+    assert queue.take(wait=30)["job_id"] == job_id
+    queue.service.faults.monotonic = lambda: time.monotonic() + 5
+    assert queue.read("/v1/ready")["ready"]
+
+
+def connect(stack, url, sent):
+    client = stack.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(url).port), PATIENCE))
+    client.sendall(sent)
+    return client
+
+
+def test_stalled_connections_are_closed_and_a_long_poll_is_not(start, monkeypatch):
+    monkeypatch.setattr("bridge.queue.api.connections.STALL_SECONDS", 0.3)
+    queue = start(clock=Clock())
+    with ExitStack() as stack, ThreadPoolExecutor() as pool:
+        poll = pool.submit(queue.take, wait=30)
+        until(lambda: queue.service.timer.workers_seen)
+        assert [client.recv(1) for client in [connect(stack, queue.url, s) for s in HALF_SENT]] == [b""] * 3
+        assert queue.add() == poll.result()["job_id"]
+    assert queue.read("/v1/ready") == {"ready": True}
+
+
+def test_submits_go_on_beside_more_idle_connections_than_the_process_has_files(sbridge):
+    process = sbridge.spawn("sh", "-c", f"ulimit -n 256; exec {BIN}/sbridge queue --port 0")
+    url = address(process)
+
+    def post(path, **body):
+        return httpx.post(url + path, json=body, timeout=PATIENCE, trust_env=False, verify=False).json()
+
+    with ExitStack() as stack, ThreadPoolExecutor() as pool:
+        poll = pool.submit(post, "/v1/work", worker="test", claim=1, wait=30, kinds=["last"])
+        for _ in range(4):
+            for sent in HALF_SENT * 30:
+                connect(stack, url, sent)
+            assert post("/v1/jobs", kind="task")["outcome"] == "created"
+        assert post("/v1/jobs", kind="last")["job_id"] == poll.result()["jobs"][0]["job_id"]
+    assert "too_many_connections" in process.stderr and "Traceback" not in process.stderr
