@@ -17,7 +17,8 @@ _SQLITE_OUTAGES = {
     sqlite3.SQLITE_PROTOCOL,
     sqlite3.SQLITE_READONLY,
 }
-_SESSION_ENDED = ("25P03", "25006")  # idle in a transaction too long, read-only after a failover
+# Idle in a transaction too long, read-only after a failover, and a privilege that was taken away.
+_REFUSED = ("25P03", "25006", "42501")
 _PAST_A_LIMIT = "54"  # such as a value that is too long for its index
 
 
@@ -26,4 +27,4 @@ def is_outage(error: DBAPIError) -> bool:
         return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF in _SQLITE_OUTAGES
     state = getattr(error.orig, "sqlstate", None) or ""
     operational = isinstance(error, OperationalError) and not state.startswith(_PAST_A_LIMIT)
-    return operational or error.connection_invalidated or state in _SESSION_ENDED
+    return operational or error.connection_invalidated or state in _REFUSED

@@ -5,9 +5,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
-from sqlalchemy import Connection, event, text
+from sqlalchemy import Connection, text
 from sqlalchemy.exc import DBAPIError
 
 from bridge.db.database import Database, DatabaseUnavailable, cause_of
@@ -20,6 +20,16 @@ Item = TypeVar("Item")
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _VERSION_TABLE = "bridge_version"
+# A plan made while the ledger is small would go on scanning it whole until statistics catch up.
+_POSTGRESQL_SETTINGS = {
+    "plan_cache_mode": "force_custom_plan",
+    "jit": "off",
+    **{f"enable_{step}": "off" for step in ("seqscan", "hashjoin", "mergejoin")},
+}
+
+
+class LedgerFault(Exception):
+    """A bug, such as a broken constraint. It replaces the driver's error, which may quote a row."""
 
 
 @dataclass
@@ -29,7 +39,7 @@ class _DatabaseState:
 
 
 class Ledger:
-    """Every failure of the database comes out as DatabaseUnavailable.
+    """An outage comes out as DatabaseUnavailable, and so does a database without the ledger's tables.
 
     It migrates on first use. With `migrates=False` the tables may be at any released revision, so queries
     must name only the columns that all of those have.
@@ -45,11 +55,9 @@ class Ledger:
         timings: Timings = DEFAULT_TIMINGS,
     ) -> None:
         try:
-            self._database = Database(url, readers=2)
+            self._database = Database(url, readers=2, postgresql_settings=_POSTGRESQL_SETTINGS)
         except OSError as error:
             raise SettingsError(f"BRIDGE_DATABASE_URL: cannot make its folder: {error.strerror}") from None
-        if self._database.engine.name == "postgresql":
-            event.listen(self._database.engine, "connect", _plan_for_growth)
         self.scope, self.timings = scope, timings
         self._clock, self._migrates, self._state = clock, migrates, _DatabaseState()
 
@@ -74,8 +82,7 @@ class Ledger:
 
     async def exists(self) -> bool:
         """Whether the ledger has been created. Raises if a newer version has migrated it."""
-        revision = await self.read(lambda each: current_revision(each, _MIGRATIONS, _VERSION_TABLE))
-        return revision is not None
+        return await self.read(_revision) is not None
 
     def set_clock(self, connection: Connection) -> None:
         if connection.dialect.name == "postgresql":
@@ -97,6 +104,8 @@ class Ledger:
             self._state.prepared = False  # it may come back empty
             raise
         except DBAPIError as error:
+            if self._state.prepared and await self._database.read(_revision) is not None:
+                raise LedgerFault(cause_of(error)).with_traceback(error.__traceback__) from None
             self._state.prepared = False
             raise DatabaseUnavailable(f"the database is unusable: {cause_of(error)}") from None
 
@@ -112,8 +121,5 @@ class Ledger:
         return callers
 
 
-def _plan_for_growth(connection: Any, _record: object) -> None:
-    # A plan made while the ledger is small would go on scanning it whole until statistics catch up.
-    connection.execute("SET plan_cache_mode = force_custom_plan; SET enable_seqscan = off; SET jit = off")
-    connection.execute("SET enable_hashjoin = off; SET enable_mergejoin = off")
-    connection.commit()
+def _revision(connection: Connection) -> str | None:
+    return current_revision(connection, _MIGRATIONS, _VERSION_TABLE)
