@@ -1,1 +1,1 @@
-"""Engines, the single writer and the migration runner, shared by the ledger and the queue."""
+"""Engines, group commit and the migration runner, shared by the ledger and the queue."""

@@ -1,8 +1,9 @@
-"""A database as asyncio code uses it: one writer thread with group commit, and a few readers."""
+"""A database as asyncio code uses it: writer threads with group commit, and a few readers."""
 
 import asyncio
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine, event
@@ -25,19 +26,24 @@ class DatabaseUnavailable(BridgeError):
     """An outage. The work was rolled back, unless the connection broke during the commit itself."""
 
 
+class LostRace(Exception):
+    """Work raises it to be rolled back and run again, because another transaction got there first."""
+
+
 def cause_of(error: Exception) -> str:
     """The first line of the driver's error. The rest, and SQLAlchemy's own text, may quote a statement."""
     return str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
 
 
 class Database:
-    """Work is a function of a connection, run in one transaction. It is run again after a deadlock."""
+    """Work is a function of a connection, run in one transaction. It is run again if it loses a race."""
 
     def __init__(
         self,
         url: str,
         *,
         readers: int = 4,
+        writers: int = 1,
         largest_group: int = 1000,
         postgresql_settings: Mapping[str, str] | None = None,
     ) -> None:
@@ -46,25 +52,35 @@ class Database:
         if self._files:
             event.listen(self.engine, "connect", self._files.note_opened)
         self._write_engine = self.engine.execution_options(writes=True)
-        self._writer = ThreadPoolExecutor(1, "db-writer")
+        self._writer, self._writers = ThreadPoolExecutor(writers, "db-writer"), writers
+        self._writing: set[Future[Any]] = set()
         self._readers = ThreadPoolExecutor(readers, "db-reader")
         self._largest_group = largest_group
-        self._waiting: dict[GroupWork, list[tuple[Any, asyncio.Future[Any]]]] = {}
+        self._waiting: dict[GroupWork, list[tuple[Any, asyncio.Future[Any]]]] = defaultdict(list)
+        self._flushing: Counter[GroupWork] = Counter()
         self._flushes: set[asyncio.Task[None]] = set()
 
     async def read(self, work: Callable[[Connection], T]) -> T:
         return await asyncio.wrap_future(self._readers.submit(self._run, self.engine, work))
 
     async def write(self, work: Callable[[Connection], T]) -> T:
-        return await asyncio.wrap_future(self._writer.submit(self._run, self._write_engine, work))
+        writing = self._writer.submit(self._run, self._write_engine, work)
+        self._writing.add(writing)
+        writing.add_done_callback(self._writing.discard)
+        return await asyncio.wrap_future(writing)
+
+    async def finish_writes(self) -> None:
+        """Returns once every write that has begun so far has committed or failed."""
+        if begun := [asyncio.wrap_future(each) for each in self._writing.copy() if each.running()]:
+            await asyncio.shield(asyncio.gather(*begun, return_exceptions=True))
 
     def write_grouped(
         self, work: Callable[[Connection, list[Item]], Sequence[T]], item: Item
     ) -> asyncio.Future[T]:
         """Group commit: items that wait for the same `work` share one call, which answers each in order."""
         answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        if work not in self._waiting:
-            self._waiting[work] = []
+        if not self._waiting[work] and self._flushing[work] < self._writers:
+            self._flushing[work] += 1
             flush = asyncio.create_task(self._flush(work))
             self._flushes.add(flush)
             flush.add_done_callback(self._flushes.discard)
@@ -97,7 +113,7 @@ class Database:
                 del waiting[: self._largest_group]
                 await self._commit(work, group)
         finally:
-            del self._waiting[work]
+            self._flushing[work] -= 1
 
     async def _commit(self, work: GroupWork, group: list[tuple[Any, asyncio.Future[Any]]]) -> None:
         items = [item for item, _ in group]
@@ -128,6 +144,9 @@ def _transact(engine: Engine, work: Callable[[Connection], T]) -> T:
                 result = work(connection)
                 committing = True
             return result
+        except LostRace:
+            if tries == _TRIES:
+                raise
         except DBAPIError as error:
             state = getattr(error.orig, "sqlstate", None)
             # A pooled connection may have died with an earlier outage.

@@ -22,7 +22,7 @@ from bridge.queue.api.connections import HttpConnection
 from bridge.queue.domain.validation import Definitions
 from bridge.queue.service import QueueService, open_queue
 from bridge.queue.settings import QueueSettings
-from bridge.queue.storage.opening import outage_cause
+from bridge.queue.storage.opening import backend_of
 from bridge.queue.storage.transaction import Clock
 
 _FINISH_SECONDS = 15
@@ -88,6 +88,7 @@ async def serving(
 
 
 async def _wait_for_database(url: str, listener: socket.socket) -> None:
+    outage_cause = backend_of(url).outage_cause
     if cause := await asyncio.to_thread(outage_cause, url):
         log.error("database_unavailable", cause=cause)
         async with _answering(unavailable(), listener.dup()):

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
+from functools import partial
 from itertools import islice
 
 from bridge.jobs.arguments import InvalidJob
@@ -21,11 +22,11 @@ from bridge.queue.domain.work import WorkAnswer, WorkCall, work
 from bridge.queue.errors import ApiError
 from bridge.queue.faults import TIMER_FAILED, Faults
 from bridge.queue.settings import QueueSettings
-from bridge.queue.storage import queries
-from bridge.queue.storage.opening import open_database
+from bridge.queue.storage.opening import backend_of, open_database
 from bridge.queue.storage.reading import JobFilter, args_of, find_jobs
 from bridge.queue.storage.store import Store
 from bridge.queue.storage.transaction import Clock, Transaction
+from bridge.queue.storage.wakeups import Poll
 
 _POLL_EVERY = 1.5  # in case a wake-up was lost
 _SMALL_SUBMIT = (100, MAX_REQUEST_BYTES // 256)  # jobs and bytes; only these share a transaction
@@ -83,26 +84,27 @@ class QueueService:
     async def _long_poll(self, call: WorkCall, gone: asyncio.Future[object]) -> WorkAnswer:
         """Claims until it gets a job or time is up. A worker that has lost a job is answered at once."""
         deadline = time.monotonic() + call.request.wait
-        with self.store.wakeups.watch(call.request) as woken:
-            gone.add_done_callback(lambda _: woken.set())
+        with self.store.wakeups.watch(call.request) as poll:
+            gone.add_done_callback(lambda _: poll.woken.set())
             answer = await self._work(call)
-            if answer.lost:
-                return answer
-            while not answer.jobs and await self._wait(woken, deadline, answer) and not gone.done():
+            while (
+                not (answer.jobs or answer.lost)
+                and await self._wait(poll, deadline, answer)
+                and not gone.done()
+            ):
                 self.timer.workers_seen.add(call.request.worker)
                 answer = await self._work(WorkCall(call.request, call.claimed))
+            poll.got_jobs = bool(answer.jobs)
             return answer
 
-    async def _wait(self, woken: asyncio.Event, deadline: float, last: WorkAnswer) -> bool:
+    async def _wait(self, poll: Poll, deadline: float, last: WorkAnswer) -> bool:
         """Sleeps until it is worth claiming again. Returns False if the long poll is over."""
         left = deadline - time.monotonic()
         if left <= 0 or self._stopping:
             return False
-        with suppress(TimeoutError):
-            async with asyncio.timeout(min(left, _POLL_EVERY, max(last.next_offer_in, 0.001))):
-                await woken.wait()
-        woken.clear()
-        return not self._stopping
+        check_in = min(_POLL_EVERY, max(last.next_offer_in, 0.001)) if poll.is_first else left
+        was_woken = await poll.sleep(min(left, check_in))
+        return (was_woken or poll.is_first) and not self._stopping
 
     def unenforced(self, declared: Mapping[str, list[str]]) -> dict[str, list[str]]:
         """Returns, by kind, the options that a worker's module declares and this queue's does not."""
@@ -129,7 +131,9 @@ class QueueService:
 
 
 def _prove_writable(tx: Transaction, callers: Sequence[None]) -> Sequence[None]:
-    queries.write_nothing(tx.sql)
+    """Makes the commit write to the disk, and leaves no trace. No queue has an empty name."""
+    tx.sql.run("pause_queue", queue="")
+    tx.sql.run("resume_queue", queue="")
     return callers
 
 
@@ -144,18 +148,20 @@ async def open_queue(
 ) -> AsyncIterator[QueueService]:
     """With a `clock`, the timer's loops are not started, and the caller runs the due work itself."""
     schedules, faults = recurring.declared(definitions), Faults()
+    backend = backend_of(settings.database_url)
     async with open_database(settings.database_url) as database:
-        store = Store(database, clock, before_commit=apply_consequences)
+        store = Store(database, backend, clock, before_commit=apply_consequences)
         due = DueWork(store, schedules, settings.retention_days * 86_400)
         timer = Timer(store, ClockWatch(store, schedules), due, faults)
         await store.write(recurring.register, schedules, definitions)
         await store.write(extend_leases)
         queue = QueueService(store, timer, definitions, faults)
-        loops = [("undo_failed", queue.undelivered.keep_undoing)]
+        loops: list[tuple[str, Callable[[], Awaitable[None]]]] = [
+            ("undo_failed", queue.undelivered.keep_undoing)
+        ]
         if not clock:
             loops += [(TIMER_FAILED, timer.keep_ticking), ("cleanup_failed", timer.keep_cleaning_up)]
-        if store.postgresql:
-            loops += [("wakeups_failed", store.wakeups.announce), ("wakeups_failed", store.wakeups.listen)]
+        loops += [("wakeups_failed", partial(loop, database, store.wakeups)) for loop in backend.wakeup_loops]
         tasks = [asyncio.create_task(faults.keep_running(*loop)) for loop in loops]
         try:
             yield queue

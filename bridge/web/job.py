@@ -9,10 +9,19 @@ from bridge.queue.storage.records import seq_of
 from bridge.queue.storage.sql import Sql
 from bridge.web import waiting
 
+_MOST_ERRORS = 20
+
 
 def read(sql: Sql, job_id: str, now: float) -> View:
     seq = seq_of(job_id)
-    job = next((job for job in sql.dicts(queries.JOB, seq=seq) if job["job_id"] == job_id), None)
+    job = next(
+        (
+            job
+            for job in sql.dicts("job_details", seq=seq, length=queries.LONGEST_TEXT + 1)
+            if job["job_id"] == job_id
+        ),
+        None,
+    )
     if job is None:
         raise ApiError(404, "no such job")
     return {
@@ -22,8 +31,11 @@ def read(sql: Sql, job_id: str, now: float) -> View:
         "result": _excerpt(job["result"]),
         "policies": _excerpt(job["policies"]),
         "callback_of": job["callback_of"] and json.loads(job["callback_of"])["batch_id"],
-        "correlation_ids": sql.column(queries.CORRELATION_IDS, seq=seq),
-        "errors": [{**row, "error": json.loads(row["error"])} for row in sql.dicts(queries.ERRORS, seq=seq)],
+        "correlation_ids": sql.column("correlation_ids_of_job", seq=seq, limit=queries.PAGE_SIZE),
+        "errors": [
+            {**row, "error": json.loads(row["error"])}
+            for row in sql.dicts("errors_of_job", seq=seq, limit=_MOST_ERRORS)
+        ],
         "waiting": waiting.causes(sql, job, now),
     }
 

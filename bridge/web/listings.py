@@ -9,7 +9,7 @@ _MOST_HOLDERS = 3
 
 
 def keys(sql: Sql) -> View:
-    busiest = sql.dicts(queries.BUSIEST_SLOTS)
+    busiest = sql.dicts("busiest_slots", limit=queries.PAGE_SIZE)
     held_by = holders(sql, [key["id"] for key in busiest], _MOST_HOLDERS)
     return {"keys": [{**key, "holders": held_by[key["id"]]} for key in busiest]}
 
@@ -24,4 +24,4 @@ def batches(sql: Sql, status: str | None, cursor: str | None) -> View:
 
 
 def recurring(sql: Sql) -> View:
-    return {"recurring": sql.dicts(queries.SCHEDULES)}
+    return {"recurring": sql.dicts("schedules")}

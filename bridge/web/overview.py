@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 
 from bridge.jobs.wire import PENDING
-from bridge.queue.storage import page_queries as queries
 from bridge.queue.storage import reading
 from bridge.queue.storage.reading import View
 from bridge.queue.storage.sql import Sql
@@ -42,7 +41,7 @@ def _urgency(queue: View) -> tuple[bool, int]:
 def _oldest_waiting(sql: Sql) -> dict[str, View]:
     """By queue, oldest first. A scheduled job is not late, so it does not count."""
     oldest: dict[str, View] = {}
-    for queue, job_id, created_at in sql.rows(queries.OLDEST_IN_EACH_LANE, statuses=["blocked", "ready"]):
+    for queue, job_id, created_at in sql.rows("oldest_waiting_in_each_lane"):
         oldest.setdefault(queue, {"job_id": job_id, "created_at": created_at})
     return oldest
 
@@ -50,19 +49,15 @@ def _oldest_waiting(sql: Sql) -> dict[str, View]:
 def _last_hour(sql: Sql, now: float) -> list[View]:
     minutes = range(int(now // 60) - 59, int(now // 60) + 1)
     outcomes: dict[int, View] = defaultdict(dict)
-    for minute, outcome, count in sql.rows(queries.OUTCOMES_BY_MINUTE, first=minutes[0]):
+    for minute, outcome, count in sql.rows("outcomes_by_minute", first=minutes[0]):
         outcomes[minute][outcome] = int(count)
     return [{"at": minute * 60, **outcomes[minute]} for minute in minutes]
 
 
 def _workers(sql: Sql, now: float, counted: bool) -> list[View]:
     """Lists the workers that called in the last minute or that hold a lease."""
-    running = (
-        {row[0]: row[1] for row in sql.rows(queries.RUNNING_BY_WORKER, statuses=["running"])}
-        if counted
-        else {}
-    )
-    seen = {row[0]: row[1] for row in sql.rows(queries.WORKERS)}
+    running = {row[0]: row[1] for row in sql.rows("running_by_worker")} if counted else {}
+    seen = {row[0]: row[1] for row in sql.rows("workers_seen")}
     live = {name for name, at in seen.items() if at > now - _LIVE_SECONDS}
     return [
         {"name": name, "seen_at": seen.get(name), "running": running.get(name, 0) if counted else None}

@@ -8,17 +8,17 @@ from bridge.queue.storage.sql import Sql
 
 def read(sql: Sql, wanted: JobFilter, text: str, cursor: int | None) -> View:
     if text:
-        seqs, reached = queries.search(sql, queries.BY_CORRELATION_ID, text, wanted, cursor)
-        if statuses_of(sql, [text]):  # a job's id may also be the correlation id of the jobs it submitted
-            itself, _ = queries.search(sql, queries.BY_SEQ, seq_of(text), wanted, cursor)
-            seqs = sorted({*seqs, *itself}, reverse=True)
+        seqs, reached = queries.search(sql, "seqs_by_correlation_id", text, wanted, cursor)
+        # A job's id may also be the correlation id of the jobs it submitted.
+        if statuses_of(sql, [text]) and (cursor is None or seq_of(text) < cursor):
+            seqs = sorted({*seqs, *queries.matching(sql, [seq_of(text)], wanted)}, reverse=True)
     elif wanted.batch_id:
-        seqs, reached = queries.search(sql, queries.BY_BATCH, wanted.batch_id, wanted, cursor)
+        seqs, reached = queries.search(sql, "seqs_by_batch", wanted.batch_id, wanted, cursor)
     else:
         seqs, reached = [seq for seq, _ in find_jobs(sql, wanted, queries.PAGE_SIZE + 1, cursor)], None
-    lanes = sql.rows(queries.LANES_IN_USE)
+    lanes = sql.rows("lanes_in_use")
     return {
-        "jobs": sql.dicts(queries.JOB_SUMMARIES, seqs=seqs[: queries.PAGE_SIZE]),
+        "jobs": queries.summaries(sql, seqs[: queries.PAGE_SIZE]),
         "next_cursor": seqs[queries.PAGE_SIZE - 1] if len(seqs) > queries.PAGE_SIZE else reached,
         "queues": sorted({queue for queue, _ in lanes}),
         "kinds": sorted({kind for _, kind in lanes}),

@@ -25,8 +25,8 @@ def causes(sql: Sql, job: View, now: float) -> list[View]:
 def holders(sql: Sql, slots: list[str], most: int) -> dict[str, list[View]]:
     """The jobs that hold each of these concurrency keys, running ones first."""
     found: dict[str, list[View]] = {slot: [] for slot in slots}
-    for status in ("running", "ready"):
-        for job in sql.dicts(queries.SLOT_HOLDERS, slots=slots, status=status, most=most):
+    for query in ("running_slot_holders", "ready_slot_holders"):
+        for job in sql.dicts(query, slots=slots, most=most):
             found[job.pop("slot")].append(job)
     return {slot: jobs[:most] for slot, jobs in found.items()}
 
@@ -40,13 +40,13 @@ def _delay_cause(job: View, now: float) -> str:
 
 def _concurrency(sql: Sql, job: View) -> list[View]:
     [held_by] = holders(sql, [job["slot"]], _MOST_HOLDERS).values()
-    line = {"holders": held_by, **queries.place_in_line(sql, job, queries.IN_ITS_SLOT)}
-    return [{"cause": "concurrency", **slot, **line} for slot in sql.dicts(queries.SLOT, slot=job["slot"])]
+    line = {"holders": held_by, **queries.place_in_line(sql, job, "ahead_in_slot")}
+    return [{"cause": "concurrency", **slot, **line} for slot in sql.dicts("slot_details", slot=job["slot"])]
 
 
 def _rate_limit(sql: Sql, job: View, now: float) -> list[View]:
-    for rate in sql.dicts(queries.RATE, id=job["rate_key"]):
-        place = queries.place_in_line(sql, job, queries.IN_ITS_LANE)
+    for rate in sql.dicts("rate_details", id=job["rate_key"]):
+        place = queries.place_in_line(sql, job, "ahead_in_rate")
         until = _earliest_start(orjson.loads(rate.pop("starts")), rate, place["ahead"], now)
         if until > now:
             return [{"cause": "rate_limit", "until": until, **rate, **place}]

@@ -49,7 +49,8 @@ async def _fill(stage, service, status, policy):
         await service.call("/v1/jobs", second)
     await stage.stop(service.process)
     [(last,)] = sql.rows(url, "SELECT max(seq) FROM queue_jobs")
-    sql.multiply(url, "queue_jobs", f"seq = {last}", rows, seq="seq + n", id=sql.random_id(url))
+    for table in ("queue_requests", "queue_pending", "queue_ended"):
+        sql.multiply(url, table, f"seq = {last}", rows, seq="seq + n", id=sql.random_id(url))
     with sql.connect(url) as connection:
         connection.execute(f"INSERT INTO queue_counts VALUES ('{status}', 'default', 'noop', -1, {rows})")
         connection.execute(f"UPDATE queue_slots SET blocked = blocked + {rows}")

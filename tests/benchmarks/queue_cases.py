@@ -38,7 +38,7 @@ def drain(stage):
     return _beside_peers(
         stage,
         "drain",
-        1,
+        1.25,
         lambda service, count: _drain(service, noops(count)),
         lambda peer, count: peer.drain_rate(count),
         worker=True,
@@ -49,7 +49,7 @@ def keyed_drain(stage):
     return _beside_peers(
         stage,
         f"drain, {KEYS} keys with limit 1",
-        1,
+        1.25,
         lambda service, count: _drain(service, noops(count, keyed)),
         lambda peer, count: peer.drain_rate(count, keyed=True),
         worker=True,
@@ -77,7 +77,7 @@ def bulk_submits(stage):
     return _beside_peers(
         stage,
         "bulk submit",
-        0.5,
+        0.8,
         lambda service, count: service.bulk_rate(noops(count)),
         lambda peer, count: peer.bulk_rate(count),
         worker=False,

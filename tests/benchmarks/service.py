@@ -94,7 +94,7 @@ class Service:
         return count / seconds
 
     def _last_seq(self):
-        return sql.rows(self.database_url, "SELECT coalesce(max(seq), 0) FROM queue_jobs")
+        return sql.rows(self.database_url, "SELECT coalesce(max(seq), 0) FROM queue_requests")
 
     async def _is_ready(self):
         try:

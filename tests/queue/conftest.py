@@ -7,11 +7,11 @@ from tests.support.queue import Clock, RunningQueue
 
 
 def empty(queue):
-    def delete_all(tx):
+    def delete_all(connection):
         for table in metadata.tables:
-            tx.sql.run(f"DELETE FROM {table}")
+            connection.exec_driver_sql(f"DELETE FROM {table}")
 
-    queue.run(queue.service.store.write(delete_all))
+    queue.run(queue.service.store._database.write(delete_all))
 
 
 @pytest.fixture(scope="session")

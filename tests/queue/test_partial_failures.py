@@ -40,7 +40,7 @@ def only_wakeups(monkeypatch):
 
 
 def test_submits_and_wakeups_recover_from_silent_connections(start, relay, monkeypatch, only_wakeups):
-    monkeypatch.setattr("bridge.queue.storage.wakeups._ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr("bridge.queue.storage.postgresql.wakeups._ANSWER_SECONDS", 0.5)
     queue, other = start(relay.url, clock=Clock()), start(relay.direct_url, clock=Clock())
     assert wakes(queue, other)
     relay.go_silent()
@@ -74,14 +74,14 @@ def test_a_database_that_only_reads_is_not_ready(start, postgres):
 @pytest.mark.parametrize(
     "harm",
     [
-        "CREATE UNIQUE INDEX too_strict ON queue_jobs (correlation_id)",
+        "CREATE UNIQUE INDEX too_strict ON queue_requests (correlation_id)",
         "DROP TABLE queue_correlations",
     ],
 )
 def test_a_failing_statement_is_a_fault_and_no_outage(start, database_url, harm):
     queue = start(database_url, clock=Clock())
     queue.add(correlation_id="s3cret")
-    queue.run(queue.service.store._database.write(lambda connection: connection.exec_driver_sql(harm)))
+    queue.sql(harm)
     with capture_logs() as logs:
         queue.submit(code=500, correlation_id="s3cret")
     [line] = logs

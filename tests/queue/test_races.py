@@ -164,6 +164,6 @@ def test_a_rate_limited_job_that_is_locked_during_its_offer_is_offered_again(sta
     queue = start(url, clock=Clock())
     job_id = queue.add(rate_limit={"limit": 1})
     with psycopg.connect(url) as other:  # as another service does, for a stale report that changes nothing
-        other.execute("SELECT FROM queue_jobs FOR UPDATE")
+        other.execute("SELECT FROM queue_pending FOR UPDATE")
         assert queue.claim() == []
     assert ids(queue.claim()) == [job_id]

@@ -12,6 +12,7 @@ import threading
 from contextlib import AsyncExitStack
 
 import httpx
+from sqlalchemy import text
 
 from bridge.queue.domain.validation import Definitions
 from bridge.queue.server import serving
@@ -87,8 +88,13 @@ class RunningQueue:
         self.run(self.service.timer.due.sweep(self.clock.now))
 
     def sql(self, statement, **parameters):
-        rows = self.run(self.service.store.read(lambda sql: sql.rows(statement, **parameters)))
-        return [tuple(row) for row in rows]
+        """Runs and commits a statement of the test's own, and gives its rows."""
+
+        def run(connection):
+            result = connection.execute(text(statement), parameters)
+            return [tuple(row) for row in result] if result.returns_rows else None
+
+        return self.run(self.service.store._database.write(run))
 
     def request(self, method, path, body=None, headers=None):
         """`body` is JSON data or bytes."""

@@ -20,7 +20,7 @@ def restore(engine, revision_file, version_table, rows_by_table):
 
 def tables(connection):
     metadata = MetaData()
-    metadata.reflect(connection)
+    metadata.reflect(connection, views=True)
     return metadata.tables
 
 

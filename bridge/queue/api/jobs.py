@@ -10,7 +10,7 @@ from bridge.jobs.policies import Model
 from bridge.queue.api.access import Role
 from bridge.queue.api.bodies import Service, read_json, reply, takes
 from bridge.queue.domain import operations, validation
-from bridge.queue.storage import queries, reading
+from bridge.queue.storage import reading
 
 router = APIRouter(prefix="/v1", tags=["Jobs"])
 
@@ -78,7 +78,7 @@ async def delete_job(service: Service, job_id: str) -> Response:
 @router.post("/queues/{name:path}/pause", tags=["Queues"])
 async def pause_queue(service: Service, name: wire.Name) -> wire.QueueReply:
     """A paused queue still takes submits."""
-    await service.store.write(lambda tx: queries.pause_queue(tx.sql, name))
+    await service.store.write(operations.pause, name)
     return wire.QueueReply(queue=name, paused=True)
 
 

@@ -5,7 +5,6 @@ import time
 from dataclasses import dataclass
 
 from bridge.queue.domain import recurring
-from bridge.queue.storage import queries
 from bridge.queue.storage.store import Store
 from bridge.queue.storage.transaction import Clock, Transaction
 
@@ -62,7 +61,7 @@ class ClockWatch:
         tx.log("clock_stepped", seconds=round(step))
         if step > 0:
             until = tx.now + min(step, _USUAL_LEASE)
-            tx.sql.run(queries.MOVE_LEASES_FORWARD, now=tx.now, step=step, until=until)
+            tx.sql.run("move_leases_forward", now=tx.now, step=step, until=until)
         else:
             recurring.rewind(tx, self._schedules)
             _rewind(tx, -step)
@@ -71,18 +70,20 @@ class ClockWatch:
     def _rewind_at_start(self, tx: Transaction) -> None:
         """The newest job shows whether the clock was set back while no service was running."""
         recurring.rewind(tx, self._schedules)
-        _rewind(tx, (tx.sql.value(queries.NEWEST_JOB_TIME) or 0) - tx.now)
+        _rewind(tx, (tx.sql.value("newest_job_time") or 0) - tx.now)
         extend_leases(tx)
 
 
 def extend_leases(tx: Transaction) -> None:
-    tx.sql.run(queries.EXTEND_LEASES, until=tx.now + GRACE_SECONDS)
+    tx.sql.run("extend_leases", until=tx.now + GRACE_SECONDS)
 
 
 def _rewind(tx: Transaction, back: float) -> None:
     """Moves back the leases and waits that were counted from a clock that was `back` seconds ahead."""
     if back >= _WORTH_REWINDING:
-        span = {"earliest": tx.now + back / 2, "latest": tx.now + back * 2}
-        tx.sql.run(queries.MOVE_JOBS_BACK, back=back, now=tx.now, debounced=queries.DEBOUNCED, **span)
+        span = {"earliest": tx.now + back / 2, "latest": tx.now + back * 2, "back": back, "now": tx.now}
+        moved = tx.sql.column("move_leases_back", **span)
+        moved += tx.sql.column("move_waits_back", **span, debounced='%"debounce":%')
+        tx.sql.run("move_creation_back", seqs=moved, back=back, now=tx.now)
     tx.lock_rates(())
-    tx.sql.run(queries.MOVE_OFFERS_BACK, now=tx.now)
+    tx.sql.run("move_offers_back", now=tx.now)

@@ -3,9 +3,8 @@
 import math
 
 from bridge.jobs.wire import MAX_JOBS, Status
-from bridge.queue.domain import attempts, batches, lifecycle, recurring
-from bridge.queue.domain.policies import rate_limit
-from bridge.queue.storage import queries, retention
+from bridge.queue.domain import attempts, batches, lifecycle, rates, recurring
+from bridge.queue.storage import retention
 from bridge.queue.storage.sql import Sql
 from bridge.queue.storage.store import Store
 from bridge.queue.storage.transaction import Transaction, current_time
@@ -20,8 +19,9 @@ class DueWork:
     def look(self, sql: Sql) -> tuple[float, list[float]]:
         """Returns the time, and the seconds until the next job, recurring job and offer are due."""
         now = current_time(sql, self._store.clock)
-        [times] = sql.rows(queries.NEXT_DUE_TIMES, kinds=list(self._schedules))
-        return now, [math.inf if at is None else at - now for at in times]
+        [times] = sql.rows("next_due_times", kinds=list(self._schedules))
+        scheduled, lease, *others = (math.inf if at is None else at - now for at in times)
+        return now, [min(scheduled, lease), *others]
 
     async def run(self, now: float, waits: list[float]) -> float:
         """Does some of what `look` found due. Returns the seconds until more is due."""
@@ -30,7 +30,7 @@ class DueWork:
             await self._store.write(_advance_jobs, now)
         if schedules <= 0:
             await self._store.write(recurring.submit_due, self._schedules)
-        if offers <= -_OFFER_OVERDUE and await self._store.write(rate_limit.offer):
+        if offers <= -_OFFER_OVERDUE and await self._store.write(rates.offer):
             return 0
         return min(jobs, schedules)
 
@@ -39,11 +39,12 @@ class DueWork:
             pass
         while await self._store.write(retention.prune, self.kept_seconds, now):
             pass
+        await self._store.write(retention.trim_lanes)
 
 
 def _advance_jobs(tx: Transaction, now: float) -> None:
     """Uses the `now` that was checked for a clock step, since the clock may have stepped since then."""
-    jobs = tx.lock_jobs(tx.sql.column(queries.DUE_JOBS, now=now, limit=MAX_JOBS))
+    jobs = tx.lock_jobs(tx.sql.column("due_jobs", now=now, limit=MAX_JOBS))
     for job in sorted(jobs, key=lambda job: (job.due_at or 0, job.priority, job.seq)):
         if job.due_at is None or job.due_at > now:
             continue  # it changed while we waited for its lock

@@ -28,7 +28,7 @@ class UndeliveredClaims:
         while await self._added.wait():
             count = len(self._waiting)
             try:
-                # Writes run in order, so this one sees all that the abandoned calls have claimed.
+                await self._store.finish_writes()  # an abandoned call may still be claiming
                 await self._store.write(attempts.undo_claims, self._waiting[:count])
             except DatabaseUnavailable:
                 await asyncio.sleep(_RETRY_SECONDS)

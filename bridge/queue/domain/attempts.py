@@ -9,10 +9,9 @@ import orjson
 
 from bridge.jobs.policies import MAX_SECONDS
 from bridge.jobs.wire import Crashed, Finished, Status, WorkRequest
-from bridge.queue.domain import lifecycle, payloads
+from bridge.queue.domain import lifecycle, payloads, rates
 from bridge.queue.domain.claims import Claimed
-from bridge.queue.domain.policies import rate_limit
-from bridge.queue.storage.records import JobRow, seq_of
+from bridge.queue.storage.records import AttemptError, JobRow, seq_of
 from bridge.queue.storage.transaction import Transaction
 
 _MAX_LAPSES = 3  # after its first lapse or crash a job is a suspect, and runs alone in its process
@@ -66,7 +65,8 @@ def _error_of(field: str, entry: Finished | Crashed) -> str:
 
 def record(tx: Transaction, calls: Sequence[Sequence[AttemptReport]]) -> list[list[str]]:
     """Applies the reports. Returns, for each call, the ids of the jobs that its worker has lost."""
-    jobs = {job.id: job for job in tx.lock_jobs([seq_of(r.job_id) for reports in calls for r in reports])}
+    seqs = [seq_of(report.job_id) for reports in calls for report in reports]
+    jobs = {job.id: job for job in tx.lock_jobs(seqs, mostly_running=True)}
     return [
         list(dict.fromkeys(r.job_id for r in reports if not _record(tx, jobs.get(r.job_id), r)))
         for reports in calls
@@ -88,7 +88,7 @@ def undo_claims(tx: Transaction, calls: Sequence[Claimed]) -> None:
 
 
 def _undo_claim(tx: Transaction, job: JobRow) -> None:
-    rate_limit.forget_start(tx, job)
+    rates.forget_start(tx, job)
     job.attempt -= 1
     job.worker = job.started_at = None
     if not _end_if_cancelled(tx, job):
@@ -110,7 +110,7 @@ def _record(tx: Transaction, job: JobRow | None, report: AttemptReport) -> bool:
         return False
     match report.event:
         case "succeeded":
-            job.result, job.error = report.text, "null" if job.attempt > 1 else None
+            job.result, job.error, job.error_type = report.text, None, None
             job.size += len(report.text or "")
             lifecycle.end(tx, job, Status.SUCCEEDED)
         case "released":
@@ -167,4 +167,4 @@ def _end_if_cancelled(tx: Transaction, job: JobRow) -> bool:
 
 def _note_error(tx: Transaction, job: JobRow, error: str, error_type: str | None = None) -> None:
     job.error, job.error_type = error, error_type
-    tx.errors.append((job.seq, job.attempt, job.worker, error, job.started_at, tx.now))
+    tx.errors.append(AttemptError(job.seq, job.attempt, job.worker, error, job.started_at, tx.now))

@@ -14,7 +14,6 @@ from bridge.queue.domain import idempotency, payloads, submit, validation
 from bridge.queue.domain.idempotency import RequestKey
 from bridge.queue.domain.validation import Definitions, PreparedCall
 from bridge.queue.errors import ApiError
-from bridge.queue.storage import queries
 from bridge.queue.storage.reading import batch_view
 from bridge.queue.storage.records import BatchRow, digest
 from bridge.queue.storage.transaction import Transaction
@@ -68,13 +67,13 @@ def _prepare_job(field: str, job: JobRequest, definitions: Definitions, batch_id
 
 def create(tx: Transaction, new: NewBatch) -> str:
     """Creates the batch with all its jobs, or raises. Returns the batch's id."""
-    tx.lock({new.key.receipt_id, *submit.names_to_lock(new.members)})
+    tx.lock(submit.names_to_lock(new.members))
     tx.receipts.load([new.key.receipt_id])
     if receipt := idempotency.recall(tx, new.key):
         return receipt.subject
     idempotency.remember(tx, new.key, new.id, None, None)
     tx.batches.save(BatchRow(new.id, "open" if new.open else "running", tx.now, tx.now))
-    queries.add_batch_details(tx.sql, new.id, new.metadata, new.callbacks)
+    tx.sql.run("insert_batch_details", id=new.id, metadata=new.metadata, callbacks=new.callbacks)
     for number, answer in enumerate(submit.submit(tx, new.members)):
         if isinstance(answer, ApiError):
             raise ApiError(answer.code, f"jobs.{number}.{answer}")
@@ -97,7 +96,7 @@ def begin_cancelling(tx: Transaction, batch_id: str) -> None:
 
 def expire_idle(tx: Transaction, now: float) -> bool:
     """Fails open batches that have had no pending job for a day. Returns True if there may be more."""
-    ids = tx.sql.column(queries.IDLE_BATCHES, since=now - _IDLE_SECONDS, limit=MAX_JOBS)
+    ids = tx.sql.column("idle_batches", since=now - _IDLE_SECONDS, limit=MAX_JOBS)
     tx.lock(ids)
     tx.batches.load(ids)
     for batch in map(tx.batches.get, ids):
@@ -112,7 +111,7 @@ def finish_those_done(tx: Transaction) -> None:
     if not done:
         return
     due: list[tuple[PreparedCall, str]] = []
-    for batch_id, metadata, callbacks in tx.sql.rows(queries.BATCH_DETAILS, ids=list(done)):
+    for batch_id, metadata, callbacks in tx.sql.rows("batch_details", ids=list(done)):
         batch = done[batch_id]
         batch.status, batch.ended_at = "failed" if batch.failed or batch.reason else "succeeded", tx.now
         for event, (request, args) in orjson.loads(callbacks).items():

@@ -1,16 +1,16 @@
 """Hands ready jobs to a worker: lower `priority` first, then older."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from bridge.jobs.wire import MAX_JOBS, MAX_REQUEST_BYTES, Status, WorkRequest
-from bridge.queue.domain.policies.rate_limit import RateAllowance
-from bridge.queue.storage import queries
+from bridge.queue.domain.rates import RateAllowance
 from bridge.queue.storage.reading import View, job_view
-from bridge.queue.storage.records import seq_of
 from bridge.queue.storage.sql import Row
 from bridge.queue.storage.transaction import Transaction
+
+_TRIM_EVERY = 997  # jobs; a prime, so that lanes whose jobs take turns all get trimmed
 
 
 @dataclass(slots=True)
@@ -23,7 +23,7 @@ class Claimed:
 
 
 class JobClaimer:
-    """Reads candidates page by page, since another service or a rate limit may rule some of them out."""
+    """Reads candidates page by page, since a rate limit or being a suspect may rule some of them out."""
 
     def __init__(self, tx: Transaction, request: WorkRequest, claimed: Claimed) -> None:
         self._tx, self._request, self._claimed = tx, request, claimed
@@ -50,34 +50,37 @@ class JobClaimer:
         wanted = {"any_queue": queues is None, "any_kind": kinds is None, "suspects": self.suspects_left > 0}
         page = {"priority": self._after[0], "seq": self._after[1], "limit": limit}
         names = {"queues": queues or [], "kinds": kinds or []}
-        return self._tx.sql.rows(queries.CLAIM_CANDIDATES, **wanted, **names, **page)
+        also = [job.seq for job in self._tx.jobs.offers()]  # their lanes may not show them yet
+        return self._tx.sql.lock_candidates(**wanted, **names, **page, also=also)
 
     def _start(self, page: Sequence[Row]) -> None:
         tx, request = self._tx, self._request
-        allowance = RateAllowance(tx, {rate_key: seq for _, seq, rate_key, *_ in page if rate_key})
-        chosen = self._choose(page, allowance)
-        lease: dict[str, Any] = {"worker": request.worker, "now": tx.now, "until": tx.now + request.lease}
-        rows = tx.sql.rows(queries.START_JOBS, seqs=list(chosen), **lease) if chosen else ()
-        started = {seq_of(row[0]): job_view(row) for row in rows}
-        allowance.spend([key for seq, key in chosen.items() if key and seq in started])
-        for job in (started[seq] for seq in chosen if seq in started):
-            tx.counts[Status.READY, job["queue"], job["kind"]] -= 1
-            tx.counts[Status.RUNNING, job["queue"], job["kind"]] += 1
-            self.jobs.append(job)
-            self._claimed.jobs.append((job["job_id"], lease["now"]))
+        allowance = RateAllowance(tx, {row[2]: row[1] for row in page if row[2]})
+        chosen, now = self._choose(page, allowance), tx.now
+        started = list(map(job_view, tx.jobs.start(list(chosen), request.worker, now, now + request.lease)))
+        allowance.spend(filter(None, chosen.values()))
+        for (queue, kind), count in Counter((job["queue"], job["kind"]) for job in started).items():
+            tx.counts[Status.READY, queue, kind] -= count
+            tx.counts[Status.RUNNING, queue, kind] += count
+        self.jobs += started
+        self._claimed.jobs += [(job["job_id"], now) for job in started]
+        tx.queues_to_trim.update(row[5] for row in page if row[1] % _TRIM_EVERY == 0)
 
     def _choose(self, page: Sequence[Row], allowance: RateAllowance) -> dict[int, str | None]:
         """Returns the jobs to start, as a map from `seq` to rate limit key."""
         chosen: dict[int, str | None] = {}
         wanted = self._request.claim - len(self.jobs)
-        for priority, seq, rate_key, size, lapses in page:
+        for priority, seq, rate_key, size, suspect, queue, kind in page:
             if len(chosen) == wanted or self._size >= MAX_REQUEST_BYTES:
-                break
-            self._after = (priority, seq)
-            if lapses and not self.suspects_left:
+                self._tx.after_commit.ready.add(
+                    (queue, kind)
+                )  # another claim may have skipped the locked job
                 continue
-            if rate_key is None or allowance.admits(seq, rate_key):
+            self._after = (priority, seq)
+            if suspect and not self.suspects_left:
+                self._tx.after_commit.ready.add((queue, kind))
+            elif rate_key is None or allowance.admits(seq, rate_key):
                 chosen[seq] = rate_key
-                self.suspects_left -= lapses > 0
+                self.suspects_left -= suspect
                 self._size += size
         return chosen

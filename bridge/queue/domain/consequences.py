@@ -1,12 +1,14 @@
 """The steps that follow every change to jobs, in the same transaction, so that no job is left stuck."""
 
-from bridge.queue.domain import batches, lifecycle
-from bridge.queue.domain.policies import concurrency, rate_limit
+from bridge.queue.domain import batches, lifecycle, rates, slots
 from bridge.queue.storage.transaction import Transaction
 
 
-def apply_consequences(tx: Transaction) -> None:
+def apply_consequences(tx: Transaction, *, before_claims: bool = False) -> None:
+    """Before claims, every pending job is written except those unblocked here, which may start at once."""
     batches.finish_those_done(tx)
+    if before_claims:
+        tx.jobs.flush_pending()
     lifecycle.unblock(tx)
-    concurrency.forget_unused(tx)
-    rate_limit.plan_offers(tx)
+    slots.forget_unused(tx)
+    rates.plan_offers(tx)

@@ -1,4 +1,7 @@
-"""A repeated idempotency key gets its first answer and has no second effect."""
+"""A repeated idempotency key gets its first answer and has no second effect.
+
+Keys are not locked. If two transactions store the same key, its unique index makes the later one run again.
+"""
 
 from typing import NamedTuple
 

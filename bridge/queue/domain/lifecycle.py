@@ -1,7 +1,8 @@
 """How a job moves from status to status, and what follows from each move."""
 
 from bridge.jobs.wire import ENDED, Outcome, Status
-from bridge.queue.domain.policies import concurrency, rate_limit
+from bridge.queue.domain import rates, slots
+from bridge.queue.domain.policies import concurrency
 from bridge.queue.storage.records import JobRow
 from bridge.queue.storage.transaction import Transaction
 
@@ -21,9 +22,9 @@ def start_at(tx: Transaction, job: JobRow, run_at: float) -> Outcome:
 
 
 def fall_due(tx: Transaction, job: JobRow) -> Outcome:
-    if job.slot and job.sheddable and concurrency.can_unblock(tx, job):
+    if job.slot and job.sheddable and concurrency.room_to_unblock(slots.slot_of(tx, job)):
         unblock(tx)  # jobs that are already blocked get the free slots first
-    placement = concurrency.place(tx, job) if job.slot else "ready"
+    placement = concurrency.place(slots.slot_of(tx, job), job) if job.slot else "ready"
     job.sheddable = False
     if placement == "ready" or placement == "blocked":
         _move(tx, job, placement)
@@ -58,7 +59,7 @@ def cancel(tx: Transaction, job: JobRow) -> None:
 
 
 def unblock(tx: Transaction) -> None:
-    for job in concurrency.next_in_line(tx):
+    for job in slots.next_in_line(tx):
         _move(tx, job, Status.READY)
 
 
@@ -70,14 +71,12 @@ def _move(tx: Transaction, job: JobRow, status: str, due_at: float | None = None
         job.coalesce_key = None
     if before:
         tx.counts[before, job.queue, job.kind] -= 1
-        tx.jobs.save(job)
-    else:
-        tx.jobs.add(job)
+    tx.jobs.save(job)
     tx.counts[status, job.queue, job.kind] += 1
     if job.slot:
-        concurrency.recount(tx, job, before)
+        slots.recount(tx, job, before, status)
     if job.rate_key and Status.READY in (before, status):
-        rate_limit.job_changed(tx, job)
+        rates.job_changed(tx, job)
     if job.batch_id and (ended or not before or before in ENDED):
         _recount_batch(tx, job.batch_id, before, status)
 

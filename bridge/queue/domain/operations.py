@@ -3,7 +3,7 @@
 from bridge.jobs.wire import ENDED, MAX_JOBS, PENDING, Status
 from bridge.queue.domain import lifecycle
 from bridge.queue.errors import ApiError
-from bridge.queue.storage import queries, retention
+from bridge.queue.storage import retention
 from bridge.queue.storage.reading import JobFilter, View, find_jobs, get_job
 from bridge.queue.storage.records import JobRow, seq_of
 from bridge.queue.storage.transaction import Transaction
@@ -28,9 +28,13 @@ def delete(tx: Transaction, job_id: str) -> View:
     return as_it_was
 
 
+def pause(tx: Transaction, queue: str) -> None:
+    tx.sql.run("pause_queue", queue=queue)
+
+
 def resume(tx: Transaction, queue: str) -> None:
-    tx.sql.run(queries.RESUME_QUEUE, queue=queue)
-    kinds = tx.sql.column(queries.READY_KINDS, queue=queue)
+    tx.sql.run("resume_queue", queue=queue)
+    kinds = tx.sql.column("ready_kinds", queue=queue)
     tx.after_commit.ready.update((queue, kind) for kind in kinds)
 
 

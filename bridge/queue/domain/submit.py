@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bridge.jobs.wire import Outcome
-from bridge.queue.domain import idempotency, lifecycle
-from bridge.queue.domain.policies import coalescing, concurrency, rate_limit
+from bridge.queue.domain import idempotency, lifecycle, rates, slots
+from bridge.queue.domain.policies import coalescing
 from bridge.queue.domain.validation import PreparedCall
 from bridge.queue.errors import ApiError
-from bridge.queue.storage import queries
 from bridge.queue.storage.reading import statuses_of
-from bridge.queue.storage.records import JobRow, dump_policies, new_job_id, seq_of
+from bridge.queue.storage.records import Correlation, JobRow, dump_policies, new_job_id, seq_of
 from bridge.queue.storage.transaction import Transaction
 
 
@@ -21,7 +20,7 @@ class Answer(NamedTuple):
 
 
 def names_to_lock(calls: Sequence[PreparedCall]) -> set[str | None]:
-    return {name for c in calls for name in (c.key.receipt_id, c.request.batch_id, c.coalesce_key, c.slot)}
+    return {name for c in calls for name in (c.request.batch_id, c.coalesce_key, c.slot)}
 
 
 def submit(tx: Transaction, calls: Sequence[PreparedCall]) -> list[Answer | ApiError]:
@@ -44,10 +43,8 @@ class _Intake:
         tx.lock(names_to_lock(calls))
         tx.receipts.load(call.key.receipt_id for call in calls)
         tx.batches.load(call.request.batch_id for call in calls)
-        self._holders = coalescing.lock_holders(tx, [c.coalesce_key for c in calls if c.coalesce_key])
-        slots = {call.slot for call in calls} | {holder.slot for holder in self._holders.values()}
-        tx.lock(slots)
-        tx.slots.load(slots)
+        self._holders = _lock_holders(tx, [call.coalesce_key for call in calls if call.coalesce_key])
+        tx.slots.load(call.slot for call in calls)
         tx.jobs.reserve(len(calls))
         repeated = [r.subject for c in calls if (key := c.key.receipt_id) and (r := tx.receipts.get(key))]
         self._statuses = {job["job_id"]: job["status"] for job in statuses_of(tx.sql, repeated)}
@@ -86,7 +83,7 @@ class _Intake:
         tx.jobs.save(holder)
         tx.after_commit.ready.add((holder.queue, holder.kind))  # a claim may have skipped the locked job
         if holder.rate_key:
-            rate_limit.job_changed(tx, holder)
+            rates.job_changed(tx, holder)
         same_keys = call.slot in (None, holder.slot) and call.rate_key in (None, holder.rate_key)
         if not coalescing.takes(holder, policy, call.args, same_keys):
             return None
@@ -100,6 +97,12 @@ class _Intake:
             lifecycle.start_at(tx, holder, run_at)
         tx.outcomes[holder.kind, "coalesced"] += 1
         return holder
+
+
+def _lock_holders(tx: Transaction, keys: list[str]) -> dict[str | None, JobRow]:
+    """A claim skips a locked job, so no call is added to a job that has started."""
+    jobs = tx.lock_jobs(tx.sql.column("coalescing_jobs", keys=keys)) if keys else []
+    return {job.coalesce_key: job for job in jobs if job.coalesce_key}
 
 
 def create(tx: Transaction, call: PreparedCall, callback_of: str | None = None) -> tuple[JobRow, Outcome]:
@@ -136,20 +139,19 @@ def create(tx: Transaction, call: PreparedCall, callback_of: str | None = None) 
 def _record_call(tx: Transaction, call: PreparedCall, job: JobRow) -> None:
     """Stores a call's limits and correlation id, whether it made this job or was coalesced into it."""
     if call.slot and call.concurrency:
-        concurrency.set_limit(tx, call.slot, call.concurrency)
+        slots.set_limit(tx, call.slot, call.concurrency)
     if call.rate_key and call.rate_limit:
-        rate_limit.set_limit(tx, call.rate_key, call.rate_limit)
+        rates.set_limit(tx, call.rate_key, call.rate_limit)
     if call.correlation_id:
-        tx.correlations.add((job.seq, call.correlation_id))
+        tx.correlations.add(Correlation(job.seq, call.correlation_id))
 
 
 def _take_keys(tx: Transaction, job: JobRow, call: PreparedCall) -> None:
     """Moves the job to this call's concurrency and rate limit keys, and leaves it scheduled."""
     lifecycle.start_at(tx, job, tx.now + 1)  # so it leaves its place in line under the old keys
     old = job.policy
-    slots, rate = call.concurrency or old.concurrency, call.rate_limit or old.rate_limit
-    job.policies = dump_policies(slots, old.coalesce, rate)
+    concurrency, rate = call.concurrency or old.concurrency, call.rate_limit or old.rate_limit
+    job.policies = dump_policies(concurrency, old.coalesce, rate)
     job.rate_key = call.rate_key or job.rate_key
     if call.slot:
-        concurrency.move_scheduled(tx, job, call.slot)
-    tx.sql.run(queries.SET_POLICIES, policies=job.policies, slot=job.slot, rate_key=job.rate_key, seq=job.seq)
+        slots.move(tx, job, call.slot)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from bridge.jobs.wire import Status, WorkRequest
-from bridge.queue.domain import attempts
+from bridge.jobs.wire import WorkRequest
+from bridge.queue.domain import attempts, rates
 from bridge.queue.domain.claims import Claimed, JobClaimer
 from bridge.queue.domain.consequences import apply_consequences
-from bridge.queue.domain.policies import rate_limit
 from bridge.queue.storage.reading import View
+from bridge.queue.storage.records import Wanted
 from bridge.queue.storage.transaction import Transaction
 
 
@@ -36,21 +36,19 @@ def work(tx: Transaction, calls: Sequence[WorkCall]) -> list[WorkAnswer]:
     ]
     if not claims:
         return answers
-    apply_consequences(tx)
-    tx.before_reading(Status.READY)
-    tx.rates.flush()
-    rate_limit.offer(tx)
-    exhausted = []  # filters that found no more jobs; idle workers wake together with the same ones
+    apply_consequences(tx, before_claims=True)
+    rates.offer(tx)
+    exhausted = set()  # idle workers arrive together, and want the same jobs
     for call, answer in claims:
-        request = call.request
-        if (request.queues, request.kinds, request.suspects) not in exhausted:
-            claim = JobClaimer(tx, request, call.claimed)
+        wanted = Wanted.of(call.request.queues, call.request.kinds, call.request.suspects)
+        if wanted not in exhausted:
+            claim = JobClaimer(tx, call.request, call.claimed)
             claim.fill()
             answer.jobs = claim.jobs
             if not claim.full:
-                exhausted.append((request.queues, request.kinds, claim.suspects_left))
+                exhausted.add(wanted._replace(suspects=claim.suspects_left))
     if waiting := [answer for call, answer in claims if call.request.wait and not answer.jobs]:
-        next_offer_in = rate_limit.next_offer_in(tx)
+        next_offer_in = rates.next_offer_in(tx)
         for answer in waiting:
             answer.next_offer_in = next_offer_in
     return answers

@@ -1,1 +1,1 @@
-"""The queue's tables, all its SQL, and how a transaction locks, reads and writes rows."""
+"""All of the queue's SQL. `backend.py` and `sql.py` say what each database's folder must provide."""

@@ -12,19 +12,11 @@ from orjson import Fragment
 from bridge.jobs.wire import MAX_REQUEST_BYTES, Status
 from bridge.queue.errors import ApiError
 from bridge.queue.storage.records import BatchRow, parse_policies, seq_of
-from bridge.queue.storage.schema import LISTED
 from bridge.queue.storage.sql import Row, Sql
-from bridge.queue.storage.tables import columns_of
 
 View = dict[str, Any]  # for orjson: stored JSON stays a `Fragment` and is never parsed
 
-JOB_VIEW = """id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type,
-    reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot,
-    rate_key, lapses, created_at, run_at, started_at, ended_at"""
-_BATCH_VIEW = f"""
-    SELECT {", ".join(columns_of(BatchRow))}, (SELECT metadata FROM queue_batch_details WHERE id = batch.id)
-    FROM queue_batches batch"""
-_AFTER_EVERY_JOB = 2**62
+AFTER_EVERY_JOB = 2**62
 
 
 @lru_cache(maxsize=256)  # jobs that came or started together share their times
@@ -66,8 +58,7 @@ def job_view(row: Row) -> View:
 
 def get_job(sql: Sql, job_id: str, *, for_submitter: bool = False) -> View:
     """A coalescing job holds other callers' arguments, so a submitter is not shown them."""
-    select = f"SELECT policies, {JOB_VIEW} FROM queue_jobs WHERE seq = :seq"
-    for policies, *row in sql.rows(select, seq=seq_of(job_id)):
+    for policies, *row in sql.rows("job_view", seq=seq_of(job_id)):
         if row[0] == job_id:
             hidden = for_submitter and parse_policies(policies).coalesce
             return job_view(row) | ({"args": {}, "calls": ()} if hidden else {})
@@ -76,15 +67,12 @@ def get_job(sql: Sql, job_id: str, *, for_submitter: bool = False) -> View:
 
 def args_of(sql: Sql, job_ids: Sequence[str]) -> Sequence[Row]:
     """The id, the kind and the `args`, as JSON, of each of these jobs."""
-    select = "SELECT id, kind, args FROM queue_jobs WHERE seq IN numbers(:seqs)"
-    return sql.rows(select, seqs=[seq_of(job_id) for job_id in job_ids])
+    return sql.rows("job_args", seqs=[seq_of(job_id) for job_id in job_ids])
 
 
 def statuses_of(sql: Sql, job_ids: Sequence[str]) -> list[View]:
     """Returns them in the order asked for, and leaves out unknown ids."""
-    select = """SELECT id AS job_id, status, error, error_type, reason FROM queue_jobs
-        WHERE seq IN numbers(:seqs)"""
-    jobs = sql.dicts(select, seqs=[seq_of(job_id) for job_id in job_ids]) if job_ids else ()
+    jobs = sql.dicts("job_statuses", seqs=[seq_of(job_id) for job_id in job_ids]) if job_ids else ()
     found = {job["job_id"]: job | {"error": job["error"] and orjson.loads(job["error"])} for job in jobs}
     return [found[job_id] for job_id in dict.fromkeys(job_ids) if job_id in found]
 
@@ -100,34 +88,13 @@ class JobFilter:
 
 def find_jobs(sql: Sql, wanted: JobFilter, limit: int, before: int | None = None) -> Sequence[Row]:
     """The `seq` and `size` of matching jobs, newest first."""
-    given = {name: value for name, value in vars(wanted).items() if value is not None}
-    matches = " AND ".join(["true", *(f"{n} = :{n}" for n in ("status", "kind", "queue") if n in given)])
-    if "correlation_id" in given:
-        matches += " AND batch_id = :batch_id" if "batch_id" in given else ""
-        source = f"""queue_jobs job WHERE {matches} AND seq IN each[
-            SELECT seq FROM queue_correlations WHERE correlation_id = :correlation_id AND seq < :before]"""
-    elif "batch_id" in given:
-        source = f"queue_jobs job WHERE seq IN each[{_newest(sql, 'batch_id', ':batch_id', matches)}]"
-    elif given:  # the counts say where to look, so a rare status or kind costs no scan
-        in_lane = _newest(
-            sql, "kind", "lane.kind", f"{LISTED} AND status = lane.status AND queue = lane.queue"
-        )
-        source = f"""(
-                SELECT status, queue, kind FROM queue_counts WHERE {matches}
-                GROUP BY status, queue, kind HAVING sum(count) > 0
-            ) AS lane CROSS JOIN queue_jobs job WHERE job.seq IN each[{in_lane}]"""
+    if wanted.correlation_id is not None:
+        query = "newest_jobs_by_correlation_id"
+    elif wanted.batch_id is not None:
+        query = "newest_jobs_by_batch"
     else:
-        source = "queue_jobs job WHERE seq < :before"
-    select = f"SELECT job.seq, job.size FROM {source} ORDER BY job.seq DESC LIMIT :limit"
-    return sql.rows(select, **given, limit=limit, before=before or _AFTER_EVERY_JOB)
-
-
-def _newest(sql: Sql, column: str, value: str, condition: str) -> str:
-    equal = f"{column} = {value} AND seq < :before"
-    if sql.postgresql:  # given the equality, it may filter the whole primary key instead
-        equal = f"{column} >= {value} AND ({column}, seq) < ({value}, :before)"
-    order = f"ORDER BY {column} DESC, seq DESC LIMIT :limit"
-    return f"SELECT seq FROM queue_jobs WHERE {condition} AND {equal} {order}"
+        query = "newest_jobs" if wanted == JobFilter() else "newest_jobs_by_lane"
+    return sql.rows(query, **vars(wanted), limit=limit, before=before or AFTER_EVERY_JOB)
 
 
 def list_jobs(sql: Sql, wanted: JobFilter, limit: int, cursor: int | None) -> View:
@@ -138,8 +105,7 @@ def list_jobs(sql: Sql, wanted: JobFilter, limit: int, cursor: int | None) -> Vi
         seqs.append(seq)
         if (total := total + size) >= MAX_REQUEST_BYTES:
             break
-    select = f"SELECT {JOB_VIEW} FROM queue_jobs WHERE seq IN numbers(:seqs) ORDER BY seq DESC"
-    jobs = map(job_view, sql.rows(select, seqs=seqs))
+    jobs = map(job_view, sql.rows("job_views", seqs=seqs))
     return {
         "jobs": [job for job in jobs if wanted.status in (None, job["status"])],  # it may just have moved on
         "next_cursor": str(seqs[-1]) if len(found) > len(seqs) else None,
@@ -165,7 +131,7 @@ def batch_view(batch: BatchRow, metadata: str) -> View:
 
 
 def get_batch(sql: Sql, batch_id: str) -> View:
-    for *batch, metadata in sql.rows(f"{_BATCH_VIEW} WHERE id = :id", id=batch_id):
+    for *batch, metadata in sql.rows("batch_view", id=batch_id):
         return batch_view(BatchRow(*batch), metadata)
     raise ApiError(404, "no such batch")
 
@@ -174,11 +140,8 @@ def find_batches(
     sql: Sql, status: str | None, limit: int, cursor: str | None
 ) -> tuple[list[tuple[BatchRow, str]], str | None]:
     """Batches with their metadata, newest first, and the next cursor."""
-    newest = "id < :before ORDER BY id DESC"
-    if status:  # a range, not `=`, keeps PostgreSQL on the index by status
-        newest = "status >= :status AND (status, id) < (:status, :before) ORDER BY status DESC, id DESC"
-    select = f"{_BATCH_VIEW} WHERE {newest} LIMIT :limit"
-    rows = sql.rows(select, status=status, before=cursor or "g", limit=limit + 1)  # ids are hexadecimal
+    query = "newest_batches_by_status" if status else "newest_batches"
+    rows = sql.rows(query, status=status, before=cursor or "g", limit=limit + 1)  # ids are hexadecimal
     found = [(BatchRow(*batch), metadata) for *batch, metadata in rows[:limit]]
     return found, rows[limit - 1][0] if len(rows) > limit else None
 
@@ -189,15 +152,14 @@ def list_batches(sql: Sql, status: str | None, limit: int, cursor: str | None) -
 
 
 def paused_queues(sql: Sql) -> list[str]:
-    return sql.column("SELECT queue FROM queue_paused ORDER BY queue")
+    return sql.column("paused_queues")
 
 
 def stats(sql: Sql) -> View:
     nothing = {status.value: 0 for status in Status}
     paused = paused_queues(sql)
     jobs, queues = dict(nothing), {queue: dict(nothing) for queue in paused}
-    select = "SELECT queue, status, sum(count) FROM queue_counts GROUP BY queue, status HAVING sum(count) > 0"
-    for queue, status, count in sql.rows(select):
+    for queue, status, count in sql.rows("counts_by_queue"):
         queues.setdefault(queue, dict(nothing))[status] = int(count)
         jobs[status] += int(count)
     return {"jobs": jobs, "queues": queues, "paused": paused}
@@ -205,5 +167,4 @@ def stats(sql: Sql) -> View:
 
 def outcomes(sql: Sql) -> Sequence[Row]:
     """Kind, outcome and how many there have ever been."""
-    select = "SELECT kind, outcome, sum(count) FROM queue_outcomes WHERE minute = 0 GROUP BY kind, outcome"
-    return sql.rows(select)
+    return sql.rows("outcomes_ever")

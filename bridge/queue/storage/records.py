@@ -5,10 +5,13 @@ import os
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from bridge.jobs.policies import Coalesce, Concurrency, RateLimit
+
+Lane = tuple[str, str]  # a queue and a kind
 
 _JOB_ID = re.compile(r"[0-9a-f]{32}")
 
@@ -59,21 +62,23 @@ class JobRow:
     policies: str | None
     slot: str | None = None  # the id of its concurrency key
     rate_key: str | None = None
+    job_order: str | None = None
+    size: int = 0  # characters of its arguments, collected calls and result
     status: str = ""  # empty until `lifecycle` gives it one
     due_at: float | None = None  # when a scheduled job falls due, or a running one's lease lapses
     attempt: int = 0
     failures: int = 0
-    lapses: int = 0  # attempts that ended in a crash or a lapse; above 0, the job is a suspect
+    lapses: int = 0  # attempts that ended in a crash or a lapse
     worker: str | None = None  # of the last attempt, unless its lease lapsed
     started_at: float | None = None
     ended_at: float | None = None
     reason: str | None = None
+    error: str | None = None
+    error_type: str | None = None
+    collected: int = 0  # how many calls it has collected
     sheddable: bool = True  # its concurrency policy may discard it only when it first falls due
     parked: bool = False  # ready, but kept from claims by its rate limit
     coalesce_key: str | None = None  # set while it takes further calls
-    collected: int = 0  # how many calls it has collected
-    job_order: str | None = None
-    size: int = 0  # characters of its arguments, collected calls and result
     # These may be large or are seldom needed, so they are never loaded. One that is set gets written.
     timeout: float | None = None
     correlation_id: str | None = None
@@ -81,8 +86,10 @@ class JobRow:
     args: str | None = None
     later_calls: str | None = None  # added to those stored; each starts with a comma
     result: str | None = None
-    error: str | None = None
-    error_type: str | None = None  # written whenever `error` is
+
+    @property
+    def suspect(self) -> bool:
+        return self.lapses > 0
 
     @property
     def policy(self) -> Policies:
@@ -154,3 +161,73 @@ class Recurring:
 class Worker:
     id: str  # its name
     seen_at: float
+
+
+class Wanted(NamedTuple):
+    """Which jobs a claim takes. None stands for every queue or kind."""
+
+    queues: frozenset[str] | None
+    kinds: frozenset[str] | None
+    suspects: int
+
+    @classmethod
+    def of(cls, queues: list[str] | None, kinds: list[str] | None, suspects: int) -> "Wanted":
+        return cls(
+            None if queues is None else frozenset(queues),
+            None if kinds is None else frozenset(kinds),
+            suspects,
+        )
+
+    def covers(self, queue: str, kind: str) -> bool:
+        return (self.queues is None or queue in self.queues) and (self.kinds is None or kind in self.kinds)
+
+
+class Offer(NamedTuple):
+    """A claimable job's lane, and its place there."""
+
+    queue: str
+    kind: str
+    suspect: bool
+    priority: int
+    seq: int
+
+
+class LaneStart(NamedTuple):
+    queue: str
+    kind: str
+    suspect: bool
+    shard: int
+    priority: int = 0
+    seq: int = 0
+
+
+class Correlation(NamedTuple):
+    seq: int
+    correlation_id: str
+
+
+class AttemptError(NamedTuple):
+    seq: int
+    attempt: int
+    worker: str | None
+    error: str
+    started_at: float | None
+    ended_at: float
+
+
+@dataclass(order=True, slots=True)
+class Count:
+    status: str
+    queue: str
+    kind: str
+    shard: int
+    count: int
+
+
+@dataclass(order=True, slots=True)
+class OutcomeCount:
+    minute: int
+    kind: str
+    outcome: str
+    shard: int
+    count: int

@@ -1,17 +1,15 @@
-"""The tables. Times are seconds since the epoch, and callers' JSON is kept as text."""
+"""The tables. Times are seconds since the epoch, and callers' JSON is kept as text.
+
+A job is one row of `queue_requests`, and one narrow row in `queue_pending`, `queue_running` or `queue_ended`.
+The view `queue_jobs`, which the migrations define, joins them for reading.
+"""
 
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, CheckConstraint, Column, Double, Index, Integer, Table, Text, text
 
-# A query must repeat a partial index's condition word for word to use it.
-OFFERED = "status = 'ready' AND NOT parked"
-RATE_LIMITED = "status = 'ready' AND rate_key IS NOT NULL"
-IN_A_SLOT = "slot IS NOT NULL AND ended_at IS NULL"
-PRUNABLE = "ended_at IS NOT NULL AND status <> 'failed'"
-CONTENDED = "blocked > 0"
-LISTED = "seq > 0"  # always true: it keeps every query but a listing off that index
+_LISTED = "seq > 0"  # always true: a listing repeats it, and every other query stays off that index
 
 metadata = sa.MetaData()
 sa.Sequence("queue_job_seq", metadata=metadata)
@@ -34,38 +32,102 @@ def _partial(name: str, where: str, *columns: str, unique: bool = False) -> Inde
     return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
 
 
+def _seq() -> list[Column[Any]]:
+    return _primary(BigInteger().with_variant(Integer, "sqlite"), "seq")
+
+
+def _progress() -> list[Column[Any]]:
+    """What a job carries along from table to table."""
+    return [
+        *_needed(Double, "run_at"),
+        *_optional(Double, "started_at"),
+        *_needed(Integer, "size", "attempt", "failures", "lapses", "collected"),
+        *_optional(Text, "worker", "reason", "error", "error_type"),
+    ]
+
+
+# It is written once, unless a coalesced call replaces the arguments.
 Table(
-    "queue_jobs",
+    "queue_requests",
     metadata,
-    *_primary(BigInteger().with_variant(Integer, "sqlite"), "seq"),
-    *_needed(Text, "id", "kind", "queue", "status"),
-    *_needed(Integer, "priority", "attempt", "max_attempts", "failures", "lapses", "collected", "size"),
-    *_needed(Boolean, "sheddable", "parked"),
-    *_needed(Double, "retry_delay", "created_at", "run_at"),
-    *_optional(Double, "timeout", "due_at", "started_at", "ended_at"),
-    *_optional(Text, "batch_id", "slot", "coalesce_key", "rate_key", "job_order", "worker", "reason"),
-    *_optional(Text, "policies", "correlation_id", "callback_of", "error", "result", "later_calls"),
+    *_seq(),
+    *_needed(Double, "retry_delay", "created_at"),
+    *_optional(Double, "timeout"),
+    *_needed(Integer, "priority", "max_attempts"),
+    *_needed(Text, "id", "kind", "queue"),
+    *_optional(
+        Text, "batch_id", "slot", "rate_key", "job_order", "policies", "correlation_id", "callback_of"
+    ),
     *_needed(Text, "args"),
-    *_optional(Text, "error_type"),
+    _partial("queue_requests_in_a_batch", "batch_id IS NOT NULL", "batch_id", "seq"),
+)
+
+_IN_LINE = ("queue", "kind", "suspect", "priority", "seq")
+Table(
+    "queue_pending",
+    metadata,
+    *_seq(),
+    *_optional(Double, "due_at"),
+    *_needed(Integer, "priority"),
+    *_needed(Boolean, "sheddable", "parked", "suspect"),
+    *_needed(Text, "status", "queue", "kind"),
+    *_optional(Text, "slot", "rate_key", "coalesce_key"),
+    *_progress(),
     CheckConstraint(
-        "CASE WHEN status IN ('scheduled', 'running') THEN due_at IS NOT NULL AND ended_at IS NULL"
-        " WHEN status IN ('blocked', 'ready') THEN due_at IS NULL AND ended_at IS NULL"
-        " WHEN status IN ('succeeded', 'failed', 'discarded', 'cancelled')"
-        " THEN due_at IS NULL AND ended_at IS NOT NULL ELSE false END",
-        "queue_jobs_times_fit_status",
+        "CASE status WHEN 'ready' THEN due_at IS NULL WHEN 'scheduled' THEN due_at IS NOT NULL"
+        " WHEN 'blocked' THEN due_at IS NULL AND slot IS NOT NULL ELSE false END",
+        "queue_pending_fits_status",
     ),
-    CheckConstraint("status <> 'blocked' OR slot IS NOT NULL", "queue_jobs_blocked_on_a_slot"),
-    CheckConstraint(
-        "coalesce_key IS NULL OR (attempt = 0 AND ended_at IS NULL)", "queue_jobs_key_until_start"
+    CheckConstraint("coalesce_key IS NULL OR attempt = 0", "queue_pending_key_until_start"),
+    _partial("queue_pending_offered", "status = 'ready' AND NOT parked", *_IN_LINE),
+    _partial(
+        "queue_pending_rate_limited", "status = 'ready' AND rate_key IS NOT NULL", "rate_key", *_IN_LINE
     ),
-    _partial("queue_jobs_offered", OFFERED, "queue", "kind", "priority", "seq"),
-    _partial("queue_jobs_rate_limited", RATE_LIMITED, "rate_key", "queue", "kind", "priority", "seq"),
-    _partial("queue_jobs_in_a_slot", IN_A_SLOT, "slot", "status", "priority", "seq"),
-    _partial("queue_jobs_coalescing", "coalesce_key IS NOT NULL", "coalesce_key", unique=True),
-    _partial("queue_jobs_due", "due_at IS NOT NULL", "due_at", "seq"),
-    _partial("queue_jobs_in_a_batch", "batch_id IS NOT NULL", "batch_id", "seq"),
-    _partial("queue_jobs_prunable", PRUNABLE, "ended_at"),
-    _partial("queue_jobs_listed", LISTED, "status", "queue", "kind", "seq"),
+    _partial("queue_pending_in_a_slot", "slot IS NOT NULL", "slot", "status", "priority", "seq"),
+    _partial("queue_pending_coalescing", "coalesce_key IS NOT NULL", "coalesce_key", unique=True),
+    _partial("queue_pending_due", "due_at IS NOT NULL", "due_at", "seq"),
+    _partial("queue_pending_listed", _LISTED, "status", "queue", "kind", "seq"),
+)
+
+Table(
+    "queue_running",
+    metadata,
+    *_seq(),
+    *_needed(Double, "due_at"),
+    *_progress(),
+    Index("queue_running_due", "due_at", "seq"),
+)
+
+Table(
+    "queue_ended",
+    metadata,
+    *_seq(),
+    *_needed(Double, "ended_at"),
+    *_needed(Text, "status", "queue", "kind"),
+    *_progress(),
+    *_optional(Text, "result"),
+    _partial("queue_ended_prunable", "status <> 'failed'", "ended_at"),
+    _partial("queue_ended_listed", _LISTED, "status", "queue", "kind", "seq"),
+)
+
+# The calls that one transaction added to a collecting job, which then had `collected` of them in all.
+Table(
+    "queue_calls",
+    metadata,
+    *_primary(BigInteger, "seq"),
+    *_primary(Integer, "collected"),
+    *_needed(Text, "later_calls"),
+)
+
+# See `lanes.py`. No job that this `shard` has offered in the lane comes before (`priority`, `seq`).
+Table(
+    "queue_lanes",
+    metadata,
+    *_primary(Text, "queue", "kind"),
+    *_primary(Boolean, "suspect"),
+    *_primary(Integer, "shard"),
+    *_needed(Integer, "priority"),
+    *_needed(BigInteger, "seq"),
 )
 
 # Every attempt that failed or lapsed.
@@ -105,7 +167,7 @@ Table(
     *_needed(Integer, "limit", "held", "blocked", "scheduled"),
     CheckConstraint("held >= 0 AND blocked >= 0 AND scheduled >= 0", "queue_slots_counts"),
     CheckConstraint('blocked = 0 OR held >= "limit"', "queue_slots_none_blocked_in_vain"),
-    _partial("queue_slots_busiest", CONTENDED, "blocked", "id"),
+    _partial("queue_slots_busiest", "blocked > 0", "blocked", "id"),
 )
 
 Table(
@@ -154,7 +216,7 @@ Table(
     *_needed(Double, "next_at"),
 )
 
-# In these two, each service adds to rows of its own `shard`, and readers sum over the shards.
+# In these two, each writer adds to rows of its own `shard`, and readers sum over the shards.
 Table(
     "queue_counts",
     metadata,

@@ -1,129 +1,80 @@
-"""One spelling of SQL for both databases.
-
-Statements take `:name` parameters, and these additions:
-
-    x IN numbers(:list), x IN texts(:list)    a list is one parameter, so the text never varies
-    FROM texts(:list) AS t                    a table with the column `value`
-    x IN each[SELECT ...]                     a subquery to run once for each row of the tables before it
-    FOR UPDATE ...                            at the end; SQLite has one writer and needs no row locks
-"""
+"""The interface between the queue and a database: named queries, locks, the time and new job numbers."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cache
+from pathlib import Path
 from typing import Any
 
-import orjson
 from sqlalchemy import Connection, CursorResult
 
 Row = Sequence[Any]
 
-_POSTGRESQL = (
-    (r"IN numbers\((:\w+)\)", r"= ANY(ARRAY(SELECT json_array_elements_text(\1)::bigint))"),
-    (r"IN texts\((:\w+)\)", r"= ANY(ARRAY(SELECT json_array_elements_text(\1)))"),
-    (r"texts\(", "json_array_elements_text("),
-    (r"IN each\[([^]]*)]", r"= ANY(ARRAY(\1))"),
-    (r"(?<!:):(\w+)", r"%(\1)s"),
-)
-_SQLITE = (
-    (r"IN (?:numbers|texts)\((:\w+)\)", r"IN (SELECT value FROM json_each(\1))"),
-    (r"texts\(", "json_each("),
-    (r"IN each\[([^]]*)]", r"IN (\1)"),
-    (r"FOR UPDATE( OF \w+)?( SKIP LOCKED)?", ""),
-)
+
+def read_queries(folder: Path) -> dict[str, str]:
+    """Reads `standard.sql` and a database's own files. Each query follows a line `-- name: NAME`."""
+    queries = {}
+    for file in (Path(__file__).with_name("standard.sql"), *sorted(folder.glob("*.sql"))):
+        for part in file.read_text().split("-- name: ")[1:]:
+            name, _, statement = part.partition("\n")
+            queries[name] = re.sub(r"(?m)^\s*--.*\n", "", statement).strip()
+    return queries
 
 
-@cache
-def _translate(statement: str, postgresql: bool) -> str:
-    for pattern, replacement in _POSTGRESQL if postgresql else _SQLITE:
-        statement = re.sub(pattern, replacement, statement)
-    return statement
-
-
-def next_lane(condition: str) -> str:
-    """The `seq` of a job in the queue and kind that follow those of `lanes`, in two seeks at most.
-
-    Given `(queue, kind) > (...)`, SQLite would walk through all the jobs that are equal.
-    """
-    jobs = f"SELECT seq FROM queue_jobs WHERE {condition}"
-    return f"""coalesce(
-        ({jobs} AND queue = lanes.queue AND kind > lanes.kind ORDER BY kind LIMIT 1),
-        ({jobs} AND queue > lanes.queue ORDER BY queue, kind LIMIT 1))"""
-
-
-def quoted(columns: Sequence[str]) -> str:
-    return ", ".join(f'"{column}"' for column in columns)
-
-
-class Sql:
-    """On PostgreSQL, `insert` and `update` wait for the next statement or `send`, and share a round trip."""
+class Sql(ABC):
+    """One transaction's connection. Every `name` is that of a query, and a parameter may be a list."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self.postgresql = connection.dialect.name == "postgresql"
-        self._unsent: dict[str, tuple[str, list[dict[str, Any]]]] = {}  # by table
 
-    def run(self, statement: str, /, **parameters: Any) -> CursorResult[Any]:
-        self.send()
-        for name, value in parameters.items():
-            if isinstance(value, list):
-                parameters[name] = orjson.dumps(value).decode()
-        return self._connection.exec_driver_sql(_translate(statement, self.postgresql), parameters)
+    @abstractmethod
+    def run(self, name: str, /, **parameters: Any) -> CursorResult[Any]: ...
 
-    def rows(self, statement: str, /, **parameters: Any) -> Sequence[Row]:
-        return self.run(statement, **parameters).all()
+    @abstractmethod
+    def write(self, name: str, records: Sequence[object]) -> None:
+        """Stores records whose attributes are a table's columns. It may wait for the next query or `send`."""
 
-    def dicts(self, statement: str, /, **parameters: Any) -> list[dict[str, Any]]:
-        names = tuple((result := self.run(statement, **parameters)).keys())
+    @abstractmethod
+    def delete(self, name: str, keys: Sequence[int | str]) -> None:
+        """Like `write`, for a query whose only parameter is the list `keys`."""
+
+    @abstractmethod
+    def send(self) -> None: ...
+
+    @abstractmethod
+    def write_unique(self, name: str, records: Sequence[object], /, **parameters: Any) -> None:
+        """Raises `LostRace` if another transaction has stored one of these keys since it was read."""
+
+    @abstractmethod
+    def now(self) -> float:
+        """The time at the first call, or at the last lock. Services that share a database share its clock."""
+
+    @abstractmethod
+    def new_seqs(self, count: int) -> Sequence[int]: ...
+
+    @abstractmethod
+    def lock_names(self, names: list[str]) -> None: ...
+
+    @abstractmethod
+    def lock_rates(self) -> None: ...
+
+    @abstractmethod
+    def lock_jobs(self, seqs: list[int], *, mostly_running: bool) -> Sequence[Row]:
+        """Locks the jobs with their concurrency keys and batches, and returns their rows of `load_jobs`."""
+
+    @abstractmethod
+    def lock_candidates(self, **parameters: Any) -> Sequence[Row]:
+        """Runs `claim_candidates`, and passes over the jobs that other transactions have locked."""
+
+    def rows(self, name: str, /, **parameters: Any) -> Sequence[Row]:
+        return self.run(name, **parameters).all()
+
+    def dicts(self, name: str, /, **parameters: Any) -> list[dict[str, Any]]:
+        names = tuple((result := self.run(name, **parameters)).keys())
         return [dict(zip(names, row, strict=True)) for row in result.all()]
 
-    def column(self, statement: str, /, **parameters: Any) -> list[Any]:
-        return [row[0] for row in self.rows(statement, **parameters)]
+    def column(self, name: str, /, **parameters: Any) -> list[Any]:
+        return [row[0] for row in self.rows(name, **parameters)]
 
-    def value(self, statement: str, /, **parameters: Any) -> Any:
-        return self.run(statement, **parameters).scalar()
-
-    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> None:
-        if not rows:
-            return
-        names = quoted(columns)
-        if self.postgresql:
-            source = f"SELECT {names} FROM json_populate_recordset(NULL::{table}, :{table})"
-            self._defer(table, f"INSERT INTO {table} ({names}) {source} {on_conflict}", columns, rows)
-        else:
-            marks = ", ".join("?" * len(columns))
-            self._many(f"INSERT INTO {table} ({names}) VALUES ({marks}) {on_conflict}", rows)
-
-    def update(self, table: str, columns: Sequence[str], rows: Sequence[Row], assignments: str) -> None:
-        """The first column is the key. In `assignments`, `new.x` is a row's value and `old.x` the stored."""
-        if not rows:
-            return
-        statement = f"UPDATE {table} AS old SET {assignments}"
-        where = f"WHERE old.{columns[0]} = new.{columns[0]}"
-        if self.postgresql:
-            source = f"FROM json_populate_recordset(NULL::{table}, :{table}) AS new"
-            self._defer(table, f"{statement} {source} {where}", columns, rows)
-        else:
-            self._many(_numbered(f"{statement} {where}", tuple(columns)), rows)
-
-    def send(self) -> None:
-        if self._unsent:
-            unsent, self._unsent = self._unsent, {}
-            writes = ", ".join(f"to_{table} AS ({statement})" for table, (statement, _) in unsent.items())
-            self.run(f"WITH {writes} SELECT", **{table: rows for table, (_, rows) in unsent.items()})
-
-    def _defer(self, table: str, statement: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        if table in self._unsent:
-            self.send()  # the parts of one statement run in no set order
-        objects = [
-            {c: value for c, value in zip(columns, row, strict=True) if value is not None} for row in rows
-        ]
-        self._unsent[table] = statement, objects
-
-    def _many(self, statement: str, rows: Sequence[Row]) -> None:
-        self._connection.exec_driver_sql(statement, list(rows))
-
-
-@cache
-def _numbered(statement: str, columns: tuple[str, ...]) -> str:
-    return re.sub(r"new\.(\w+)", lambda found: f"?{columns.index(found[1]) + 1}", statement)
+    def value(self, name: str, /, **parameters: Any) -> Any:
+        return self.run(name, **parameters).scalar()

@@ -2,13 +2,17 @@
 
 import asyncio
 import random
+import threading
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import cycle, islice
 from typing import Concatenate, ParamSpec, TypeVar
 
 import structlog
 from sqlalchemy import Connection
 
 from bridge.db.database import Database, DatabaseUnavailable
+from bridge.queue.storage.backend import Backend
 from bridge.queue.storage.sql import Sql
 from bridge.queue.storage.transaction import AfterCommit, Clock, Transaction
 from bridge.queue.storage.wakeups import Wakeups
@@ -19,23 +23,24 @@ Item = TypeVar("Item")
 Step = Callable[[Transaction], None]
 
 _PATIENCE = 20  # seconds, before a database that hangs counts as an outage
-_SHARDS = 64
 
 log = structlog.get_logger()
 
 
 class Store:
-    def __init__(self, database: Database, clock: Clock | None, before_commit: Step) -> None:
-        self._database, self._before_commit = database, before_commit
+    def __init__(
+        self, database: Database, backend: Backend, clock: Clock | None, before_commit: Step
+    ) -> None:
+        self._database, self._sql, self._before_commit = database, backend.sql, before_commit
         self._available = True
         self.clock = clock
-        self.postgresql = database.engine.dialect.name == "postgresql"
-        self._shard = random.SystemRandom().randrange(_SHARDS) if self.postgresql else 0
-        self.wakeups = Wakeups(database)
+        shards = islice(cycle(range(backend.shards)), random.SystemRandom().randrange(backend.shards), None)
+        self._shard_of_thread: dict[int, int] = defaultdict(shards.__next__)
+        self.wakeups = Wakeups()
         self.on_scheduled: Callable[[float], None] = lambda seconds: None
 
     async def read(self, query: Callable[Concatenate[Sql, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        reading = self._database.read(lambda connection: query(Sql(connection), *args, **kwargs))
+        reading = self._database.read(lambda connection: query(self._sql(connection), *args, **kwargs))
         return await self._in_time(reading)
 
     async def write(
@@ -60,8 +65,12 @@ class Store:
 
         return write
 
+    async def finish_writes(self) -> None:
+        """Waits for the writes that have begun, including those whose callers have given up."""
+        await self._in_time(self._database.finish_writes())
+
     def _transact(self, connection: Connection, change: Callable[[Transaction], T]) -> tuple[T, AfterCommit]:
-        tx = Transaction(Sql(connection), self.clock, self._shard)
+        tx = Transaction(self._sql(connection), self.clock, self._shard_of_thread[threading.get_ident()])
         result = change(tx)
         self._before_commit(tx)
         tx.flush()

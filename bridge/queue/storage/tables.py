@@ -1,22 +1,24 @@
-"""What one transaction has loaded and changed in a table. `flush` writes it in one or two statements."""
+"""What one transaction has loaded and changed in a table. `flush` writes it in a few statements."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
-from operator import attrgetter
 from typing import Generic, TypeVar
 
-from bridge.queue.storage.records import BatchRow, JobRow, Rate, Receipt, Recurring, Slot, Worker
-from bridge.queue.storage.sql import Row, Sql, quoted
+from bridge.jobs.wire import ENDED, PENDING, Status
+from bridge.queue.storage.records import BatchRow, JobRow, Offer, Rate, Receipt, Recurring, Slot, Worker
+from bridge.queue.storage.sql import Row, Sql
 
 R = TypeVar("R", Slot, Rate, BatchRow, Receipt, Recurring, Worker)
 
-
-def columns_of(record: type) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(record))
+_STAGES = ("pending", "running", "ended")  # each has a table
+_STAGE_OF: dict[str, str] = {
+    **dict.fromkeys(PENDING, "pending"),
+    Status.RUNNING: "running",
+    **dict.fromkeys(ENDED, "ended"),
+}
 
 
 class Table(Generic[R]):
-    """Records by id. The caller holds the lock that guards them."""
+    """Records by id, through the queries `load_NAME`, `save_NAME` and `delete_NAME`."""
 
     def __init__(self, sql: Sql, name: str, record: type[R]) -> None:
         self._sql, self._name = sql, name
@@ -27,8 +29,7 @@ class Table(Generic[R]):
     def load(self, ids: Iterable[str | None]) -> None:
         if wanted := {key for key in ids if key and key not in self._known}:
             self._known.update(dict.fromkeys(wanted))
-            select = f"SELECT {quoted(columns_of(self._record))} FROM {self._name} WHERE id IN texts(:ids)"
-            for row in self._sql.rows(select, ids=list(wanted)):
+            for row in self._sql.rows(f"load_{self._name}", ids=list(wanted)):
                 self._known[row[0]] = self._record(*row)
 
     def get(self, key: str) -> R | None:
@@ -39,34 +40,18 @@ class Table(Generic[R]):
         self._known[record.id] = self.changed[record.id] = record
 
     def delete(self, ids: list[str]) -> None:
-        if ids:
-            self._sql.run(f"DELETE FROM {self._name} WHERE id IN texts(:ids)", ids=ids)
+        self._sql.delete(f"delete_{self._name}", ids)
         for key in ids:
             self._known[key] = None
             self.changed.pop(key, None)
 
+    def take_changed(self) -> list[R]:
+        """They are sorted, so that two transactions lock their rows in the same order."""
+        return [self.changed.pop(key) for key in sorted(self.changed)]
+
     def flush(self) -> None:
         if self.changed:
-            columns = columns_of(self._record)
-            assignments = ", ".join(f'"{name}" = excluded."{name}"' for name in columns[1:])
-            rows = sorted(map(attrgetter(*columns), self.changed.values()))
-            self._sql.insert(self._name, columns, rows, f"ON CONFLICT (id) DO UPDATE SET {assignments}")
-            self.changed.clear()
-
-
-_ALL = columns_of(JobRow)
-_LOADED = _ALL[: _ALL.index("timeout")]
-_STATE = ("run_at", *_LOADED[_LOADED.index("status") :])
-_UPDATED = ("seq", *_STATE, "args", "later_calls", "result", "error", "error_type")
-_ASSIGNMENTS = ", ".join(
-    [
-        *(f"{name} = new.{name}" for name in _STATE),
-        *(f"{name} = coalesce(new.{name}, old.{name})" for name in ("args", "result", "error")),
-        "error_type = CASE WHEN new.error IS NULL THEN old.error_type ELSE new.error_type END",
-        "later_calls = coalesce(old.later_calls || new.later_calls, old.later_calls, new.later_calls)",
-    ]
-)
-JOB_COLUMNS = ", ".join(f"job.{name}" for name in _LOADED)
+            self._sql.write(f"save_{self._name}", self.take_changed())
 
 
 class JobTable:
@@ -75,48 +60,88 @@ class JobTable:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
         self._known: dict[int, JobRow] = {}
+        self._stored_in: dict[int, str] = {}  # a new job has no stage here yet
         self._changed: dict[int, JobRow] = {}
-        self._new: dict[int, JobRow] = {}
+        self._offers: dict[int, JobRow | Offer] = {}  # written, and not yet noted in their lanes
         self._free_seqs: Iterator[int] = iter(())
-        self._last_seq = 0
-
-    def select(self, statement: str, /, **parameters: object) -> list[JobRow]:
-        """The statement selects `JOB_COLUMNS`."""
-        return self.adopt(self._sql.rows(statement, **parameters))
 
     def adopt(self, rows: Iterable[Row]) -> list[JobRow]:
-        return [self._known.setdefault(row[0], JobRow(*row)) for row in rows]
+        """The rows have the columns of the query `load_jobs`."""
+        jobs = [JobRow(*row) for row in rows]
+        for number, job in enumerate(jobs):
+            if known := self._known.get(job.seq):
+                jobs[number] = known
+            else:
+                self._known[job.seq], self._stored_in[job.seq] = job, _STAGE_OF[job.status]
+        return jobs
 
     def get(self, seq: int) -> JobRow | None:
         return self._known.get(seq)
 
     def reserve(self, count: int) -> None:
         """Numbers for the next `count` new jobs, in one round trip."""
-        if self._sql.postgresql:
-            take = "SELECT array_agg(nextval('queue_job_seq')) FROM generate_series(1, :count::integer)"
-            seqs = self._sql.value(take, count=count) or ()
-        else:
-            last = self._last_seq or self._sql.value("SELECT coalesce(max(seq), 0) FROM queue_jobs")
-            self._last_seq = last + count
-            seqs = range(last + 1, last + count + 1)
-        self._free_seqs = iter(seqs)
+        self._free_seqs = iter(self._sql.new_seqs(count))
 
     def next_seq(self) -> int:
         return next(self._free_seqs)
 
-    def add(self, job: JobRow) -> None:
-        self._known[job.seq] = self._new[job.seq] = job
-
     def save(self, job: JobRow) -> None:
-        if job.seq not in self._new:
-            self._changed[job.seq] = job
+        self._known[job.seq] = self._changed[job.seq] = job
+
+    def set_parked(self, seqs: list[int], parked: bool) -> set[int]:
+        """Returns the jobs that it changed. It skips any that another transaction has locked."""
+        offers = (
+            [Offer(*row) for row in self._sql.rows("set_parked", seqs=seqs, parked=parked)] if seqs else []
+        )
+        if not parked:
+            self._offers.update((offer.seq, offer) for offer in offers)
+        return {offer.seq for offer in offers}
+
+    def offers(self) -> list[JobRow | Offer]:
+        """The jobs that this transaction has made claimable, whether it has written them yet or not."""
+        unwritten = [job for job in self._changed.values() if job.status == Status.READY and not job.parked]
+        return [*self._offers.values(), *unwritten]
+
+    def start(self, seqs: list[int], worker: str, now: float, until: float) -> Iterable[Row]:
+        """Moves locked, pending jobs to running. One that was just unblocked is never written as ready."""
+        for seq in self._known.keys() & seqs:
+            del self._known[seq], self._stored_in[seq]
+            self._changed.pop(seq, None)
+        for seq in self._offers.keys() & seqs:
+            del self._offers[seq]
+        return self._sql.rows("start_jobs", seqs=seqs, worker=worker, now=now, until=until) if seqs else ()
+
+    def flush_pending(self) -> None:
+        """Writes the changes now if any concerns a pending job, so that the next query sees them."""
+        if any(
+            job.status in PENDING or self._stored_in.get(seq) == "pending"
+            for seq, job in self._changed.items()
+        ):
+            self.flush()
 
     def flush(self) -> None:
-        # Updates go first: one may free the coalescing key that a new job takes.
-        changed, new = list(self._changed.values()), list(self._new.values())
-        self._sql.update("queue_jobs", _UPDATED, list(map(attrgetter(*_UPDATED), changed)), _ASSIGNMENTS)
-        self._sql.insert("queue_jobs", _ALL, list(map(attrgetter(*_ALL), new)))
-        for job in changed + new:
-            job.args = job.later_calls = job.result = job.error = None
+        """Replaces each changed job's narrow row, in the same table or another."""
+        leaving: dict[str, list[int]] = {stage: [] for stage in _STAGES}
+        entering: dict[str, list[JobRow]] = {stage: [] for stage in _STAGES}
+        new: list[JobRow] = []
+        replaced: list[JobRow] = []
+        for seq, job in self._changed.items():
+            if old_stage := self._stored_in.get(seq):
+                leaving[old_stage].append(seq)
+            if job.args is not None:
+                (replaced if old_stage else new).append(job)
+            stage = self._stored_in[seq] = _STAGE_OF[job.status]
+            entering[stage].append(job)
+            if job.status == Status.READY and not job.parked:
+                self._offers[seq] = job
+        collecting = [job for job in entering["pending"] + entering["ended"] if job.later_calls]
+        for stage in _STAGES:
+            self._sql.delete(f"delete_{stage}", leaving[stage])
+        self._sql.write("insert_requests", new)
+        self._sql.write("replace_requests", replaced)
+        self._sql.write("insert_calls", collecting)
+        for stage in _STAGES:
+            self._sql.write(f"insert_{stage}", entering[stage])
+        for job in new + replaced + collecting:
+            job.args = job.later_calls = None
         self._changed.clear()
-        self._new.clear()

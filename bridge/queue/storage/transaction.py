@@ -1,52 +1,47 @@
 """One write: it locks what it needs, works on plain values, and writes back in a few statements.
 
-SQLite has one writer, so there the locks do nothing. PostgreSQL's are taken in this order:
+Where a database has several writers, locks are taken in this order:
 
-1. names (batches, concurrency keys, coalescing keys, idempotency keys), sorted, in one statement;
+1. names (batches, concurrency keys, coalescing keys), sorted, in one statement;
 2. the rows of jobs, sorted;
 3. the one lock of all rate limits, whose holder skips locked jobs and never waits for them;
-4. the counters.
+4. new receipts, sorted; if another transaction stored one first, this one is run again;
+5. the lanes and the counters.
 
 A name that only turns up later, such as a callback's concurrency key, is locked out of order.
-If that deadlocks, PostgreSQL ends one of the transactions, and it is run again.
+If that deadlocks, the database ends one of the transactions, and it is run again.
 """
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from bridge.jobs.policies import RateLimit
-from bridge.queue.storage.records import BatchRow, JobRow, Rate, Receipt, Recurring, Slot, Worker
-from bridge.queue.storage.sql import Row, Sql
-from bridge.queue.storage.tables import JOB_COLUMNS, JobTable, Table
+from bridge.queue.storage import lanes
+from bridge.queue.storage.records import (
+    AttemptError,
+    BatchRow,
+    Correlation,
+    Count,
+    JobRow,
+    Lane,
+    OutcomeCount,
+    Rate,
+    Receipt,
+    Recurring,
+    Slot,
+    Worker,
+)
+from bridge.queue.storage.sql import Sql
+from bridge.queue.storage.tables import JobTable, Table
 
 Clock = Callable[[], float]
-Lane = tuple[str, str]  # a queue and a kind
-
-_LOCK_SPACE = 0x5B_0E0E
-_DATABASE_TIME = "extract(epoch FROM clock_timestamp())::float8"
-# Names share 512 locks, because the server's lock table is small.
-_TAKE_LOCKS = f"""count(pg_advisory_xact_lock({_LOCK_SPACE}, stripe)) FROM (
-    SELECT DISTINCT hashtext(name) & 511 AS stripe FROM ({{}}) AS names (name)
-    WHERE name IS NOT NULL ORDER BY stripe) AS stripes"""
-_LOCK_NAMES = f"SELECT {_DATABASE_TIME}, {_TAKE_LOCKS.format('SELECT value FROM texts(:names)')}"
-_LOCK_RATES = f"SELECT {_DATABASE_TIME} FROM pg_advisory_xact_lock({_LOCK_SPACE}, -1)"
-_JOBS = "FROM queue_jobs job WHERE seq IN numbers(:seqs)"
-# The subquery runs before the first row is read, and FOR UPDATE then gives each row's latest version.
-_LOCK_JOBS = f"""
-    SELECT {_DATABASE_TIME}, {JOB_COLUMNS} {_JOBS}
-    AND (SELECT {_TAKE_LOCKS.format(f"SELECT unnest(ARRAY[slot, batch_id]) {_JOBS}")}) >= 0
-    ORDER BY seq FOR UPDATE"""
 
 
 def current_time(sql: Sql, clock: Clock | None) -> float:
-    """Services that share a database share its clock."""
-    if clock:
-        return clock()
-    return float(sql.value(f"SELECT {_DATABASE_TIME}")) if sql.postgresql else time.time()
+    return clock() if clock else sql.now()
 
 
 @dataclass(slots=True)
@@ -65,17 +60,18 @@ class Transaction:
         self._locked: set[str | None] = {None}
         self._rates_locked = False
         self.jobs = JobTable(sql)
-        self.slots = Table(sql, "queue_slots", Slot)
-        self.rates = Table(sql, "queue_rates", Rate)
-        self.batches = Table(sql, "queue_batches", BatchRow)
-        self.receipts = Table(sql, "queue_receipts", Receipt)
-        self.recurring = Table(sql, "queue_recurring", Recurring)
-        self._workers = Table(sql, "queue_workers", Worker)
+        self.slots = Table(sql, "slots", Slot)
+        self.rates = Table(sql, "rates", Rate)
+        self.batches = Table(sql, "batches", BatchRow)
+        self.receipts = Table(sql, "receipts", Receipt)
+        self.recurring = Table(sql, "recurring", Recurring)
+        self._workers = Table(sql, "workers", Worker)
         self.rate_changes: dict[str, tuple[RateLimit, bool]] = {}  # the policy, and whether a submit gave it
-        self.correlations: set[tuple[int, str]] = set()
-        self.errors: list[Row] = []
+        self.correlations: set[Correlation] = set()
+        self.errors: list[AttemptError] = []
         self.counts: Counter[tuple[str, str, str]] = Counter()  # by status, queue and kind
         self.outcomes: Counter[tuple[str, str]] = Counter()  # by kind and outcome
+        self.queues_to_trim: set[str] = set()
         self.after_commit = AfterCommit()
 
     @property
@@ -86,31 +82,27 @@ class Transaction:
         return self._now
 
     def lock(self, names: Iterable[str | None]) -> None:
-        if wanted := set(names) - self._locked:
-            self._wait(_LOCK_NAMES, names=list(wanted))
+        if wanted := {name for name in names if name and name not in self._locked}:
+            self.sql.lock_names(list(wanted))
             self._locked |= wanted
+            self._now = None
 
-    def lock_jobs(self, seqs: list[int]) -> list[JobRow]:
+    def lock_jobs(self, seqs: list[int], *, mostly_running: bool = False) -> list[JobRow]:
         """Locks and loads those of the jobs that exist, with their concurrency slots and batches."""
         if not seqs:
             return []
-        if not self.sql.postgresql:
-            jobs = self.jobs.select(f"SELECT {JOB_COLUMNS} {_JOBS}", seqs=seqs)
-        elif rows := self.sql.rows(_LOCK_JOBS, seqs=seqs):
-            jobs = self.jobs.adopt(row[1:] for row in rows)
-            self._waited_until(rows[-1][0])
-        else:
-            return []
+        jobs = self.jobs.adopt(self.sql.lock_jobs(seqs, mostly_running=mostly_running))
         slots, batches = {job.slot for job in jobs}, {job.batch_id for job in jobs}
         self._locked |= slots | batches
+        self._now = None
         self.slots.load(slots)
         self.batches.load(batches)
         return jobs
 
     def lock_rates(self, ids: Iterable[str]) -> None:
         if not self._rates_locked:
-            self._wait(_LOCK_RATES)
-            self._rates_locked = True
+            self.sql.lock_rates()
+            self._rates_locked, self._now = True, None
         self.rates.load(ids)
 
     def note_workers(self, names: Iterable[str]) -> None:
@@ -120,38 +112,23 @@ class Transaction:
     def log(self, event: str, **details: Any) -> None:
         self.after_commit.events.append((event, details))
 
-    def before_reading(self, status: str) -> None:
-        """Writes the changed jobs now if any has gained or lost this status, so that a query sees them."""
-        if any(key[0] == status for key in self.counts):
-            self.jobs.flush()
-
     def flush(self) -> None:
         """The last step before the commit."""
+        sql, shard = self.sql, self._shard
+        if receipts := self.receipts.take_changed():
+            sql.write_unique("save_receipts", receipts, now=self.now)
         self.jobs.flush()
-        for table in (self.slots, self.rates, self.batches, self.receipts, self.recurring, self._workers):
+        for table in (self.slots, self.rates, self.batches, self.recurring, self._workers):
             table.flush()
-        pairs = list(self.correlations)
-        self.sql.insert("queue_correlations", ("seq", "correlation_id"), pairs, "ON CONFLICT DO NOTHING")
-        columns = ("seq", "attempt", "worker", "error", "started_at", "ended_at")
-        self.sql.insert("queue_errors", columns, self.errors)
-        self._add_up("queue_counts", ("status", "queue", "kind"), self.counts.items())
+        sql.write("insert_correlations", list(self.correlations))
+        sql.write("insert_errors", self.errors)
+        self.after_commit.ready |= lanes.note_offers(sql, self.jobs.offers(), shard)
+        counts = sorted(Count(*key, shard, count) for key, count in self.counts.items() if count)
+        self.after_commit.ready |= {(c.queue, c.kind) for c in counts if c.status == "ready" and c.count > 0}
+        sql.write("add_to_counts", counts)
         if self.outcomes:
             minutes = (0, int(self.now // 60))
-            totals = [((minute, *key), count) for key, count in self.outcomes.items() for minute in minutes]
-            self._add_up("queue_outcomes", ("minute", "kind", "outcome"), totals)
-        self.sql.send()
-        self.after_commit.ready |= {
-            key[1:] for key, count in self.counts.items() if key[0] == "ready" and count > 0
-        }
-
-    def _add_up(self, table: str, key: tuple[str, ...], amounts: Iterable[tuple[Row, int]]) -> None:
-        rows = sorted((*values, self._shard, amount) for values, amount in amounts if amount)
-        add = f"ON CONFLICT ({', '.join(key)}, shard) DO UPDATE SET count = {table}.count + excluded.count"
-        self.sql.insert(table, (*key, "shard", "count"), rows, add)
-
-    def _wait(self, lock: str, **parameters: Any) -> None:
-        if self.sql.postgresql:
-            self._waited_until(self.sql.value(lock, **parameters))
-
-    def _waited_until(self, database_time: float) -> None:
-        self._now = self._clock() if self._clock else database_time
+            totals = (OutcomeCount(at, *key, shard, n) for key, n in self.outcomes.items() for at in minutes)
+            sql.write("add_to_outcomes", sorted(totals))
+        sql.send()
+        lanes.trim(sql, self.queues_to_trim)

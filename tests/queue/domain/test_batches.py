@@ -161,4 +161,4 @@ def test_batches_are_listed_newest_first(queue):
 def test_the_schema_itself_refuses_a_stranded_batch(queue):
     new_batch(queue, [JOB])
     with pytest.raises(IntegrityError):
-        queue.run(queue.service.store.write(lambda tx: tx.sql.run("UPDATE queue_batches SET pending = 0")))
+        queue.sql("UPDATE queue_batches SET pending = 0")

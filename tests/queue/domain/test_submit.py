@@ -237,7 +237,7 @@ def test_a_receipt_stored_by_the_first_release_still_matches(any_queue, path, st
     body, key = paying(path, "12345678901234567.89"), {"Idempotency-Key": "k"}
     first = any_queue.expect(202, "POST", path, body, key)
     update = "UPDATE queue_receipts SET fingerprint = :stored, exact_fingerprint = NULL"
-    any_queue.run(any_queue.service.store.write(lambda tx: tx.sql.run(update, stored=stored).close()))
+    any_queue.sql(update, stored=stored)
     assert any_queue.expect(202, "POST", path, body, key) == first
     any_queue.expect(422, "POST", path, paying(path, "1.5"), key)
 

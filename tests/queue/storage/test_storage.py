@@ -43,6 +43,7 @@ def test_the_migrations_give_the_schema(start, database_url, connection):
     context = MigrationContext.configure(connection, opts={"version_table": "queue_version"})
     assert compare_metadata(context, metadata) == []
     migrated = rules(connection)
+    connection.execute(text("DROP VIEW queue_jobs"))
     metadata.drop_all(connection)
     metadata.create_all(connection)
     assert rules(connection) == migrated

@@ -4,6 +4,7 @@ The fixture holds the rows that the released code wrote, and what its API answer
 """
 
 import json
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -38,12 +39,20 @@ def narrowed(found, like):
     return [{key: each[key] for key in like[0]} for each in found]
 
 
+def comparable(rows):
+    """A job that has ended cannot be shed, so it no longer stores that flag."""
+    return Counter(
+        frozenset((row | {"sheddable": False} if row.get("ended_at") else row).items()) for row in rows
+    )
+
+
 def test_every_row_is_kept_and_reads_as_it_did(upgraded, engine):
     migrated = contents(engine)
     assert migrated.pop("queue_version") != [{"version_num": "1"}]
-    assert migrated.keys() == RELEASED["tables"].keys()
+    stages = [row["seq"] for stage in ("pending", "running", "ended") for row in migrated[f"queue_{stage}"]]
+    assert sorted(stages) == sorted(job["seq"] for job in RELEASED["tables"]["queue_jobs"])
     for name, rows in RELEASED["tables"].items():
-        assert sorted(map(str, narrowed(migrated[name], rows))) == sorted(map(str, rows))
+        assert comparable(narrowed(migrated[name], rows)) == comparable(rows)
     assert narrowed(upgraded.jobs(), RELEASED["jobs"]) == RELEASED["jobs"]
     assert {path: upgraded.read(path) for path in RELEASED["answers"]} == RELEASED["answers"]
 

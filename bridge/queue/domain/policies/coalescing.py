@@ -8,21 +8,13 @@ import math
 
 from bridge.jobs.policies import Coalesce
 from bridge.jobs.wire import MAX_REQUEST_BYTES, JobRequest
-from bridge.queue.storage import queries
 from bridge.queue.storage.records import JobRow, digest
-from bridge.queue.storage.transaction import Transaction
 
 
 def key_id(request: JobRequest) -> str | None:
     if request.coalesce is None:
         return None
     return digest("coalesce", request.kind, request.batch_id or "", str(request.coalesce.key))
-
-
-def lock_holders(tx: Transaction, keys: list[str]) -> dict[str | None, JobRow]:
-    """A claim skips a locked job, so no call is added to a job that has started."""
-    jobs = tx.jobs.select(queries.LOCK_COALESCING_JOBS, keys=keys) if keys else []
-    return {job.coalesce_key: job for job in jobs if job.coalesce_key}
 
 
 def begin(job: JobRow, policy: Coalesce, key: str | None) -> None:

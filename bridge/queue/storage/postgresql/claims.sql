@@ -1,0 +1,95 @@
+-- Offering jobs to workers, and starting them.
+
+-- name: claim_candidates
+-- It merges the first jobs of each wanted lane with the jobs in `also`, and locks the first `limit` of them.
+-- A last row of nulls says that other claims hold too many of the first `reach`.
+WITH lanes AS (
+    SELECT queue, kind, suspect,
+        greatest(min(ARRAY[priority, seq - 1]), CAST(ARRAY[:priority, :seq] AS bigint[])) AS after
+    FROM (
+        SELECT * FROM queue_lanes WHERE :any_queue UNION ALL SELECT * FROM queue_lanes WHERE queue = ANY(:queues)
+    ) AS lane
+    WHERE (:any_kind OR kind = ANY(:kinds)) AND (:suspects OR NOT suspect)
+    AND queue NOT IN (SELECT queue FROM queue_paused)
+    GROUP BY queue, kind, suspect
+), near AS (
+    SELECT job.* FROM lanes, LATERAL (
+        SELECT priority, seq FROM queue_pending WHERE status = 'ready' AND NOT parked
+        AND queue = lanes.queue AND kind = lanes.kind AND suspect = lanes.suspect
+        AND (priority, seq) > (after[1], after[2]) ORDER BY priority, seq LIMIT :reach) AS job
+    UNION
+    SELECT priority, seq FROM queue_pending WHERE seq = ANY(:also) AND NOT parked
+    AND (:any_queue OR queue = ANY(:queues)) AND (:any_kind OR kind = ANY(:kinds)) AND (:suspects OR NOT suspect)
+    AND queue NOT IN (SELECT queue FROM queue_paused) AND (priority, seq) > (:priority, :seq)
+    ORDER BY priority, seq LIMIT :reach
+), locked AS (
+    SELECT near.*, job.* FROM (SELECT * FROM near ORDER BY priority, seq) AS near, LATERAL (
+        SELECT rate_key, size, suspect, queue, kind FROM queue_pending WHERE seq = near.seq AND NOT parked
+        FOR UPDATE SKIP LOCKED) AS job
+    ORDER BY priority, seq LIMIT :limit)
+TABLE locked
+UNION ALL
+SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL
+WHERE (SELECT count(*) FROM locked) < :limit AND (SELECT count(*) FROM near) = :reach
+ORDER BY 1, 2
+
+-- name: start_jobs
+WITH taken AS (DELETE FROM queue_pending WHERE seq = ANY(:seqs) RETURNING *),
+job AS (
+    INSERT INTO queue_running (seq, run_at, started_at, size, attempt, failures, lapses, collected, worker, reason,
+        error, error_type, due_at)
+    SELECT seq, run_at, :now, size, attempt + 1, failures, lapses, collected, :worker, reason, error, error_type, :until
+    FROM taken RETURNING *)
+SELECT id, kind, queue, 'running', attempt, args, collected,
+    CASE WHEN collected > 1 THEN (
+        SELECT string_agg(later_calls, '' ORDER BY collected) FROM queue_calls WHERE seq = job.seq) END,
+    NULL, error, error_type, reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot,
+    rate_key, lapses, created_at, run_at, started_at, NULL
+FROM job, LATERAL (SELECT * FROM queue_requests WHERE seq = job.seq OFFSET 0) AS request
+ORDER BY priority, job.seq
+
+-- name: lower_lanes
+-- The row is locked even if it is low enough, so `trim_lanes` cannot raise it past jobs that it does not see yet.
+INSERT INTO queue_lanes AS lane SELECT * FROM json_populate_recordset(NULL::queue_lanes, :rows)
+ON CONFLICT (queue, kind, suspect, shard) DO UPDATE SET priority = excluded.priority, seq = excluded.seq
+WHERE (excluded.priority, excluded.seq) < (lane.priority, lane.seq)
+
+-- name: lock_lanes
+SELECT queue, kind, suspect, shard FROM queue_lanes WHERE queue = ANY(:queues) FOR UPDATE SKIP LOCKED
+
+-- name: trim_lanes
+-- Raises each lane's start to its first job, or deletes the lane if it has none.
+WITH first AS (
+    SELECT queue, kind, suspect, shard, job.*
+    FROM json_populate_recordset(NULL::queue_lanes, :rows) AS locked
+    JOIN queue_lanes lane USING (queue, kind, suspect, shard) LEFT JOIN LATERAL (
+        SELECT priority, seq FROM queue_pending WHERE status = 'ready' AND NOT parked
+        AND queue = lane.queue AND kind = lane.kind AND suspect = lane.suspect
+        AND (priority, seq) >= (lane.priority, lane.seq) ORDER BY priority, seq LIMIT 1) AS job ON true
+), emptied AS (
+    DELETE FROM queue_lanes
+    WHERE (queue, kind, suspect, shard) IN (SELECT queue, kind, suspect, shard FROM first WHERE seq IS NULL))
+UPDATE queue_lanes lane SET priority = first.priority, seq = first.seq FROM first
+WHERE (lane.queue, lane.kind, lane.suspect, lane.shard) = (first.queue, first.kind, first.suspect, first.shard)
+AND first.seq <> lane.seq
+
+-- name: jobs_to_offer
+-- Each lane gets an offer of its own, since one that is paused or has no worker must not hold up the rest.
+WITH RECURSIVE lanes AS (
+    SELECT job.* FROM unnest(CAST(:keys AS text[])) AS wanted, LATERAL (
+        SELECT rate_key, queue, kind, suspect FROM queue_pending WHERE status = 'ready' AND rate_key = wanted
+        ORDER BY queue, kind, suspect LIMIT 1) AS job
+    UNION ALL
+    SELECT job.* FROM lanes, LATERAL (
+        SELECT rate_key, queue, kind, suspect FROM queue_pending WHERE status = 'ready' AND rate_key = lanes.rate_key
+        AND (queue, kind, suspect) > (lanes.queue, lanes.kind, lanes.suspect)
+        ORDER BY queue, kind, suspect LIMIT 1) AS job)
+SELECT job.* FROM lanes, LATERAL (
+    SELECT seq, rate_key, parked FROM queue_pending WHERE status = 'ready' AND rate_key = lanes.rate_key
+    AND queue = lanes.queue AND kind = lanes.kind AND suspect = lanes.suspect
+    ORDER BY priority, seq LIMIT :room) AS job
+
+-- name: set_parked
+UPDATE queue_pending SET parked = :parked WHERE seq = ANY(ARRAY(
+    SELECT seq FROM queue_pending WHERE seq = ANY(:seqs) AND status = 'ready' FOR UPDATE SKIP LOCKED))
+RETURNING queue, kind, suspect, priority, seq

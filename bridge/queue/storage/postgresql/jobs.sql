@@ -1,0 +1,74 @@
+-- Loading and storing jobs. `rows` is the JSON of a list of records.
+
+-- name: new_seqs
+SELECT date_part('epoch', clock_timestamp()), array_agg(nextval('queue_job_seq'))
+FROM generate_series(1, CAST(:count AS integer))
+
+-- name: load_jobs
+SELECT seq, id, kind, queue, priority, max_attempts, retry_delay, created_at, run_at, batch_id, policies, slot,
+    rate_key, job_order, size, status, due_at, attempt, failures, lapses, worker, started_at, ended_at, reason,
+    error, error_type, collected, sheddable, parked, coalesce_key
+FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq
+
+-- name: first_blocked
+-- A blocked job changes only under the lock of its concurrency key, which the caller holds.
+SELECT seq, id, job.kind, job.queue, job.priority, max_attempts, retry_delay, created_at, run_at,
+    batch_id, policies, job.slot, job.rate_key, job_order, size, status, due_at, attempt, failures,
+    lapses, worker, started_at, NULL, reason, error, error_type, collected, sheddable, parked, coalesce_key
+FROM unnest(CAST(:slots AS text[])) AS wanted, LATERAL (
+    SELECT * FROM queue_pending WHERE slot = wanted AND status = 'blocked' ORDER BY priority, seq LIMIT :room
+) AS job, LATERAL (
+    SELECT id, max_attempts, retry_delay, created_at, batch_id, policies, job_order
+    FROM queue_requests WHERE seq = job.seq OFFSET 0) AS request
+
+-- name: coalescing_jobs
+SELECT seq FROM queue_pending WHERE coalesce_key = ANY(:keys)
+
+-- name: insert_requests
+INSERT INTO queue_requests SELECT * FROM json_populate_recordset(NULL::queue_requests, :rows)
+
+-- name: replace_requests
+UPDATE queue_requests AS request
+SET args = new.args, job_order = new.job_order, policies = new.policies, slot = new.slot, rate_key = new.rate_key
+FROM json_populate_recordset(NULL::queue_requests, :rows) AS new WHERE request.seq = new.seq
+
+-- name: move_creation_back
+UPDATE queue_requests SET created_at = created_at - :back WHERE seq = ANY(:seqs) AND created_at > :now
+
+-- name: insert_calls
+INSERT INTO queue_calls SELECT * FROM json_populate_recordset(NULL::queue_calls, :rows)
+
+-- name: insert_pending
+INSERT INTO queue_pending SELECT * FROM json_populate_recordset(NULL::queue_pending, :rows)
+
+-- name: insert_running
+INSERT INTO queue_running SELECT * FROM json_populate_recordset(NULL::queue_running, :rows)
+
+-- name: insert_ended
+INSERT INTO queue_ended SELECT * FROM json_populate_recordset(NULL::queue_ended, :rows)
+
+-- name: delete_pending
+DELETE FROM queue_pending WHERE seq = ANY(:keys)
+
+-- name: delete_running
+DELETE FROM queue_running WHERE seq = ANY(:keys)
+
+-- name: delete_ended
+DELETE FROM queue_ended WHERE seq = ANY(:keys)
+
+-- name: insert_errors
+INSERT INTO queue_errors SELECT * FROM json_populate_recordset(NULL::queue_errors, :rows)
+
+-- name: insert_correlations
+INSERT INTO queue_correlations SELECT * FROM json_populate_recordset(NULL::queue_correlations, :rows)
+ON CONFLICT DO NOTHING
+
+-- name: extend_leases
+UPDATE queue_running SET due_at = :until
+WHERE seq = ANY(ARRAY(SELECT seq FROM queue_running WHERE due_at < :until FOR UPDATE SKIP LOCKED))
+
+-- name: next_due_times
+SELECT (SELECT min(due_at) FROM queue_pending WHERE due_at IS NOT NULL),
+    (SELECT min(due_at) FROM queue_running),
+    (SELECT min(next_at) FROM queue_recurring WHERE id = ANY(:kinds)),
+    (SELECT min(offer_at) FROM queue_rates WHERE offer_at IS NOT NULL)

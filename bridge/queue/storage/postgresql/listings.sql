@@ -1,0 +1,77 @@
+-- Finding and reading many jobs. A filter that is null matches every job.
+-- Some conditions are ranges in place of `=`. Where a value is common, PostgreSQL would walk the primary key.
+
+-- name: job_views
+SELECT id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type,
+    reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, rate_key, lapses,
+    created_at, run_at, started_at, ended_at
+FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq DESC
+
+-- name: job_args
+SELECT id, kind, args FROM queue_requests WHERE seq = ANY(:seqs)
+
+-- name: job_statuses
+SELECT id AS job_id, status, error, error_type, reason FROM queue_jobs WHERE seq = ANY(:seqs)
+
+-- name: job_summaries
+SELECT id AS job_id, kind, queue, status, attempt, created_at, size, substr(error, 1, :length) AS error,
+    CASE WHEN size <= :largest THEN substr(args, 1, :length) END AS args
+FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq DESC
+
+-- name: matching_jobs
+SELECT seq FROM queue_jobs WHERE seq = ANY(:seqs)
+AND status = coalesce(:status, status) AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue)
+AND (CAST(:batch_id AS text) IS NULL OR batch_id = :batch_id)
+ORDER BY seq DESC LIMIT :limit
+
+-- name: seqs_by_correlation_id
+SELECT seq FROM queue_correlations WHERE correlation_id >= :value AND (correlation_id, seq) < (:value, :before)
+ORDER BY correlation_id DESC, seq DESC LIMIT :limit
+
+-- name: seqs_by_batch
+SELECT seq FROM queue_requests WHERE batch_id >= :value AND (batch_id, seq) < (:value, :before)
+ORDER BY batch_id DESC, seq DESC LIMIT :limit
+
+-- name: newest_jobs_by_correlation_id
+SELECT seq, size FROM queue_jobs
+WHERE seq = ANY(ARRAY(SELECT seq FROM queue_correlations WHERE correlation_id = :correlation_id AND seq < :before))
+AND status = coalesce(:status, status) AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue)
+AND (CAST(:batch_id AS text) IS NULL OR batch_id = :batch_id)
+ORDER BY seq DESC LIMIT :limit
+
+-- name: newest_jobs_by_batch
+SELECT seq, size FROM queue_jobs WHERE batch_id >= :batch_id AND (batch_id, seq) < (:batch_id, :before)
+AND status = coalesce(:status, status) AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue)
+ORDER BY batch_id DESC, seq DESC LIMIT :limit
+
+-- name: newest_jobs_by_lane
+-- The counts say where to look, so a rare status or kind costs no scan.
+WITH lanes AS (
+    SELECT status, queue, kind FROM queue_counts
+    WHERE status = coalesce(:status, status) AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue)
+    GROUP BY status, queue, kind HAVING sum(count) > 0)
+SELECT job.* FROM lanes, LATERAL (
+    SELECT seq, size FROM queue_pending WHERE seq > 0 AND status = lanes.status AND queue = lanes.queue
+    AND kind >= lanes.kind AND (kind, seq) < (lanes.kind, :before) ORDER BY kind DESC, seq DESC LIMIT :limit) AS job
+UNION ALL
+SELECT job.* FROM lanes, LATERAL (
+    SELECT seq, size FROM queue_ended WHERE seq > 0 AND status = lanes.status AND queue = lanes.queue
+    AND kind >= lanes.kind AND (kind, seq) < (lanes.kind, :before) ORDER BY kind DESC, seq DESC LIMIT :limit) AS job
+UNION ALL (
+    SELECT seq, size FROM queue_running job
+    WHERE EXISTS (SELECT FROM lanes WHERE status = 'running') AND seq < :before
+    AND (SELECT kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue) FROM queue_requests WHERE seq = job.seq)
+    ORDER BY seq DESC LIMIT :limit)
+ORDER BY 1 DESC LIMIT :limit
+
+-- name: running_slot_holders
+SELECT slot, job_id, kind, 'running' AS status FROM (
+    SELECT seq, slot, id AS job_id, kind, row_number() OVER (PARTITION BY slot ORDER BY priority, seq) AS place
+    FROM queue_requests WHERE seq = ANY(ARRAY(SELECT seq FROM queue_running WHERE seq > 0)) AND slot = ANY(:slots)
+) AS holders WHERE place <= :most ORDER BY seq
+
+-- name: ready_slot_holders
+SELECT slot, (SELECT id FROM queue_requests WHERE seq = job.seq) AS job_id, kind, status
+FROM unnest(CAST(:slots AS text[])) AS wanted, LATERAL (
+    SELECT * FROM queue_pending WHERE slot = wanted AND status = 'ready' ORDER BY priority, seq LIMIT :most) AS job
+ORDER BY seq

@@ -1,0 +1,71 @@
+-- Offering jobs to workers, and starting them.
+
+-- name: claim_candidates
+-- It merges the first jobs of each wanted lane with the jobs in `also`.
+WITH wanted AS (
+    SELECT queue, kind, suspect FROM queue_lanes WHERE :any_queue
+    UNION ALL
+    SELECT queue, kind, suspect FROM queue_lanes WHERE queue IN (SELECT value FROM json_each(:queues)))
+SELECT job.priority, job.seq, job.rate_key, job.size, job.suspect, job.queue, job.kind
+FROM wanted lane CROSS JOIN queue_pending job
+WHERE (:any_kind OR lane.kind IN (SELECT value FROM json_each(:kinds))) AND (:suspects OR NOT lane.suspect)
+AND lane.queue NOT IN (SELECT queue FROM queue_paused) AND job.seq IN (
+    SELECT seq FROM queue_pending WHERE status = 'ready' AND NOT parked
+    AND queue = lane.queue AND kind = lane.kind AND suspect = lane.suspect
+    AND (priority, seq) > (:priority, :seq) ORDER BY priority, seq LIMIT :limit)
+UNION
+SELECT priority, seq, rate_key, size, suspect, queue, kind
+FROM json_each(:also) CROSS JOIN queue_pending ON seq = value
+WHERE NOT parked AND (:any_queue OR queue IN (SELECT value FROM json_each(:queues)))
+AND (:any_kind OR kind IN (SELECT value FROM json_each(:kinds))) AND (:suspects OR NOT suspect)
+AND queue NOT IN (SELECT queue FROM queue_paused) AND (priority, seq) > (:priority, :seq)
+ORDER BY 1, 2 LIMIT :limit
+
+-- name: start_jobs
+INSERT INTO queue_running (seq, run_at, started_at, size, attempt, failures, lapses, collected, worker, reason,
+    error, error_type, due_at)
+SELECT seq, run_at, :now, size, attempt + 1, failures, lapses, collected, :worker, reason, error, error_type, :until
+FROM queue_pending WHERE seq IN (SELECT value FROM json_each(:seqs));
+DELETE FROM queue_pending WHERE seq IN (SELECT value FROM json_each(:seqs));
+SELECT id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type,
+    reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, rate_key, lapses,
+    created_at, run_at, started_at, ended_at
+FROM queue_jobs WHERE seq IN (SELECT value FROM json_each(:seqs)) ORDER BY priority, seq
+
+-- name: lower_lanes
+-- SQLite leaves no dead rows to skip, so its claims do not read a lane's `priority` and `seq`.
+INSERT INTO queue_lanes (queue, kind, suspect, shard, priority, seq)
+VALUES (:queue, :kind, :suspect, :shard, :priority, :seq) ON CONFLICT DO NOTHING
+
+-- name: lock_lanes
+SELECT queue, kind, suspect, shard FROM queue_lanes WHERE queue IN (SELECT value FROM json_each(:queues))
+
+-- name: trim_lanes
+DELETE FROM queue_lanes AS lane WHERE queue = :queue AND kind = :kind AND suspect = :suspect AND NOT EXISTS (
+    SELECT 1 FROM queue_pending INDEXED BY queue_pending_offered WHERE status = 'ready' AND NOT parked
+    AND queue = lane.queue AND kind = lane.kind AND suspect = lane.suspect)
+
+-- name: jobs_to_offer
+-- Each lane gets an offer of its own, since one that is paused or has no worker must not hold up the rest.
+-- It skips from lane to lane in two seeks. Given `(queue, kind) > (...)`, SQLite would walk the equal rows.
+WITH RECURSIVE lanes AS (
+    SELECT job.rate_key, job.queue, job.kind FROM json_each(:keys) AS wanted CROSS JOIN queue_pending job
+    WHERE job.seq = (
+        SELECT seq FROM queue_pending WHERE status = 'ready' AND rate_key = wanted.value
+        ORDER BY queue, kind LIMIT 1)
+    UNION ALL
+    SELECT job.rate_key, job.queue, job.kind FROM lanes CROSS JOIN queue_pending job
+    WHERE job.seq = coalesce(
+        (SELECT seq FROM queue_pending WHERE status = 'ready' AND rate_key = lanes.rate_key
+        AND queue = lanes.queue AND kind > lanes.kind ORDER BY kind LIMIT 1),
+        (SELECT seq FROM queue_pending WHERE status = 'ready' AND rate_key = lanes.rate_key
+        AND queue > lanes.queue ORDER BY queue, kind LIMIT 1)))
+SELECT job.seq, job.rate_key, job.parked
+FROM lanes CROSS JOIN json_each('[0, 1]') AS flag CROSS JOIN queue_pending job
+WHERE job.seq IN (
+    SELECT seq FROM queue_pending WHERE status = 'ready' AND rate_key = lanes.rate_key
+    AND queue = lanes.queue AND kind = lanes.kind AND suspect = flag.value ORDER BY priority, seq LIMIT :room)
+
+-- name: set_parked
+UPDATE queue_pending SET parked = :parked WHERE seq IN (SELECT value FROM json_each(:seqs))
+RETURNING queue, kind, suspect, priority, seq

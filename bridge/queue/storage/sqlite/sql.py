@@ -1,0 +1,73 @@
+"""Runs the named queries on SQLite. A list is passed as JSON, and a query may have several statements."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import orjson
+from sqlalchemy import CursorResult, text
+from sqlalchemy.dialects.sqlite import dialect
+
+from bridge.queue.storage.sql import Row, Sql, read_queries
+
+QUERIES = read_queries(Path(__file__).parent)
+
+
+class SqliteSql(Sql):
+    """A write has the database to itself, so it needs no lock and loses no race."""
+
+    _now: float | None = None
+    _last_seq = 0
+
+    def run(self, name: str, /, **parameters: Any) -> CursorResult[Any]:
+        for key, value in parameters.items():
+            if isinstance(value, list):
+                parameters[key] = orjson.dumps(value).decode()
+        for statement in QUERIES[name].split(";"):
+            result = self._connection.exec_driver_sql(statement, parameters)
+        return result
+
+    def write(self, name: str, records: Sequence[object]) -> None:
+        if records:
+            statement, values_of = _positional(name)
+            self._connection.exec_driver_sql(statement, list(map(values_of, records)))
+
+    def delete(self, name: str, keys: Sequence[int | str]) -> None:
+        if keys:
+            self.run(name, keys=keys)
+
+    def send(self) -> None:
+        pass
+
+    def write_unique(self, name: str, records: Sequence[object], /, **parameters: Any) -> None:
+        self.write(name, records)
+
+    def now(self) -> float:
+        self._now = self._now or time.time()
+        return self._now
+
+    def new_seqs(self, count: int) -> Sequence[int]:
+        last = self._last_seq or self.value("last_seq")
+        self._last_seq = last + count
+        return range(last + 1, last + count + 1)
+
+    def lock_names(self, names: list[str]) -> None:
+        pass
+
+    def lock_rates(self) -> None:
+        pass
+
+    def lock_jobs(self, seqs: list[int], *, mostly_running: bool) -> Sequence[Row]:
+        return self.rows("load_jobs", seqs=seqs)
+
+    def lock_candidates(self, **parameters: Any) -> Sequence[Row]:
+        return self.rows("claim_candidates", **parameters)
+
+
+@cache
+def _positional(name: str) -> tuple[str, Callable[[object], tuple[Any, ...]]]:
+    compiled = text(QUERIES[name]).compile(dialect=dialect())
+    return compiled.string, attrgetter(*compiled.positiontup or ())
