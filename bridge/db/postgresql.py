@@ -1,6 +1,7 @@
 """PostgreSQL connections: each call has a deadline, and nothing is left behind in a pooler's sessions."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import psycopg
@@ -8,6 +9,7 @@ from psycopg.abc import RV, PQGen
 from psycopg.errors import _WaitTimeout
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import DBAPIError
 
 STATEMENT_SECONDS = 10.0  # the server gives up first, so only a silent connection reaches our own deadline
 _DEADLINE_FACTOR = 1.2
@@ -72,6 +74,20 @@ def extend_deadline(connection: Connection, seconds: float) -> None:
     """Gives each further statement of this transaction more time."""
     connection.exec_driver_sql(f"SET LOCAL statement_timeout = {seconds * 1000:.0f}")
     _session_of(connection).statement_seconds = seconds
+
+
+class Pipeline:
+    """Until `finish`, statements are sent without waiting for their answers, so none may return rows."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._stack = ExitStack()
+        self._stack.enter_context(_session_of(connection).pipeline())
+
+    def finish(self) -> None:
+        try:
+            self._stack.close()
+        except psycopg.Error as error:  # SQLAlchemy has not seen it
+            raise DBAPIError.instance(None, None, error, psycopg.Error) from None
 
 
 def _session_of(connection: Connection) -> _Session:

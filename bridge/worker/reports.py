@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from bridge.jobs.connection import encode
@@ -33,6 +34,9 @@ class Report(Struct, array_like=True, eq=False):
 
 
 def success(ticket: Ticket, result: object) -> Report:
+    if result is None:  # the usual case, which needs none of the slow encoder's abilities
+        entry = {"job_id": ticket.job_id, "attempt": ticket.attempt, "ok": True}
+        return Report(ticket, "finished", msgspec.json.encode(entry), ok=True)
     # A bad result is not retried: the job's work is done, and doing it again gives the same result.
     try:
         json = _entry(ticket, ok=True, result=result)

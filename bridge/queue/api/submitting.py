@@ -85,7 +85,8 @@ def _prepare(body: Any, fields: dict[str, str], definitions: Definitions) -> Pre
 
 
 def _submitted(answer: Answer) -> View:
-    return answer._asdict() | {"status_url": f"/v1/jobs/{answer.job_id}"}
+    url = f"/v1/jobs/{answer.job_id}"
+    return {"job_id": answer.job_id, "status": answer.status, "outcome": answer.outcome, "status_url": url}
 
 
 def _result(answer: Answer | ApiError) -> View:

@@ -2,10 +2,10 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import orjson
+from msgspec import Struct
 
 from bridge.jobs.policies import MAX_SECONDS
 from bridge.jobs.wire import Crashed, Finished, Status, WorkRequest
@@ -24,8 +24,7 @@ _Event = Literal[
 ]
 
 
-@dataclass(slots=True)
-class AttemptReport:
+class AttemptReport(Struct, gc=False):
     job_id: str
     attempt: int
     event: _Event

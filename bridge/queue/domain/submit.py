@@ -1,7 +1,8 @@
 """Stores submitted jobs. Single, bulk, batch and recurring submits all come through here."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from bridge.jobs.wire import Outcome
 from bridge.queue.domain import idempotency, lifecycle, rates, slots
@@ -9,18 +10,21 @@ from bridge.queue.domain.policies import coalescing
 from bridge.queue.domain.validation import PreparedCall
 from bridge.queue.errors import ApiError
 from bridge.queue.storage.reading import statuses_of
-from bridge.queue.storage.records import Correlation, JobRow, dump_policies, new_job_id, seq_of
+from bridge.queue.storage.records import Correlation, JobRow, dump_policies, seq_of
 from bridge.queue.storage.transaction import Transaction
 
+_WRITE_AHEAD = 125  # jobs; the database stores them while the next ones are made
 
-class Answer(NamedTuple):
+
+class Answer(Struct, gc=False):
     job_id: str
     status: str
     outcome: str
 
 
 def names_to_lock(calls: Sequence[PreparedCall]) -> set[str | None]:
-    return {name for c in calls for name in (c.request.batch_id, c.coalesce_key, c.slot)}
+    keyed = (call for call in calls if call.policies or call.request.batch_id)
+    return {name for call in keyed for name in (call.request.batch_id, call.coalesce_key, call.slot)}
 
 
 def submit(tx: Transaction, calls: Sequence[PreparedCall]) -> list[Answer | ApiError]:
@@ -28,6 +32,9 @@ def submit(tx: Transaction, calls: Sequence[PreparedCall]) -> list[Answer | ApiE
     intake = _Intake(tx, calls)
     answers: list[Answer | ApiError] = []
     for call in calls:
+        if answers and len(answers) % _WRITE_AHEAD == 0:
+            tx.jobs.flush()
+            tx.sql.send_ahead()
         try:
             answers.append(intake.take(call))
         except ApiError as refusal:
@@ -107,17 +114,18 @@ def _lock_holders(tx: Transaction, keys: list[str]) -> dict[str | None, JobRow]:
 
 def create(tx: Transaction, call: PreparedCall, callback_of: str | None = None) -> tuple[JobRow, Outcome]:
     """The caller has reserved a `seq`, and has locked the call's concurrency key and batch."""
-    request, seq = call.request, tx.jobs.next_seq()
+    request, now = call.request, tx.now
+    seq, job_id = tx.jobs.next_seq_and_id()
     job = JobRow(
         seq,
-        new_job_id(seq),
+        job_id,
         request.kind,
         request.queue,
         request.priority,
         request.max_attempts,
         request.retry_delay,
-        created_at=tx.now,
-        run_at=max(request.run_at.timestamp(), tx.now) if request.run_at else tx.now + request.delay,
+        created_at=now,
+        run_at=max(request.run_at.timestamp(), now) if request.run_at else now + request.delay,
         batch_id=request.batch_id,
         policies=call.policies,
         slot=call.slot,

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from msgspec import Struct
 from pydantic import BaseModel, ValidationError
 
 from bridge.errors import explain
@@ -35,8 +36,7 @@ class Definitions:
     any_kind: bool  # whether it also takes kinds that are not among them
 
 
-@dataclass(slots=True)
-class PreparedCall:
+class PreparedCall(Struct, gc=False):
     request: JobRequest
     args: str
     correlation_id: str | None = None

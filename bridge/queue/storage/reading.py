@@ -25,9 +25,9 @@ def _time(seconds: float | None) -> datetime | None:
 
 
 def job_view(row: Row) -> View:
-    job_id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type, *rest = row
-    reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, *rest = rest
-    rate_key, lapses, created, run, started, ended = rest
+    job_id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type = row[:11]
+    reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot = row[11:19]
+    rate_key, lapses, created, run, started, ended = row[19:]
     return {
         "job_id": job_id,
         "kind": kind,

@@ -3,10 +3,12 @@
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Struct
 from pydantic import BaseModel
 
 from bridge.jobs.policies import Coalesce, Concurrency, RateLimit
@@ -21,9 +23,10 @@ def digest(*parts: str) -> str:
     return hashlib.blake2b("\0".join(parts).encode(), digest_size=16).hexdigest()
 
 
-def new_job_id(seq: int) -> str:
-    """80 random bits, so that it cannot be guessed, and the row's `seq`, so that it needs no index."""
-    return f"{os.urandom(10).hex()}{seq:012x}"
+def new_job_ids(seqs: Sequence[int]) -> list[str]:
+    """Each has 80 random bits, so that it cannot be guessed, and its `seq`, so that it needs no index."""
+    randoms = os.urandom(10 * len(seqs)).hex(" ", 10).split()
+    return [f"{random}{seq:012x}" for random, seq in zip(randoms, seqs, strict=True)]
 
 
 def seq_of(job_id: str) -> int:
@@ -47,8 +50,7 @@ def parse_policies(stored: str | None) -> Policies:
     return Policies.model_validate_json(stored or "{}")
 
 
-@dataclass(slots=True)
-class JobRow:
+class JobRow(Struct, gc=False):
     seq: int  # the order of arrival
     id: str
     kind: str
@@ -96,8 +98,7 @@ class JobRow:
         return parse_policies(self.policies)
 
 
-@dataclass(slots=True)
-class Slot:
+class Slot(Struct, gc=False):
     """A concurrency key. It exists while it has a job that has not ended."""
 
     id: str
@@ -136,8 +137,7 @@ class BatchRow:
     reason: str | None = None  # "cancelled" or "expired"
 
 
-@dataclass(slots=True)
-class Receipt:
+class Receipt(Struct, gc=False):
     """The first answer given to an idempotency key."""
 
     id: str

@@ -83,7 +83,8 @@ Table(
     _partial(
         "queue_pending_rate_limited", "status = 'ready' AND rate_key IS NOT NULL", "rate_key", *_IN_LINE
     ),
-    _partial("queue_pending_in_a_slot", "slot IS NOT NULL", "slot", "status", "priority", "seq"),
+    _partial("queue_pending_blocked", "status = 'blocked'", "slot", "priority", "seq"),
+    _partial("queue_pending_holding", "status = 'ready' AND slot IS NOT NULL", "slot", "priority", "seq"),
     _partial("queue_pending_coalescing", "coalesce_key IS NOT NULL", "coalesce_key", unique=True),
     _partial("queue_pending_due", "due_at IS NOT NULL", "due_at", "seq"),
     _partial("queue_pending_listed", _LISTED, "status", "queue", "kind", "seq"),

@@ -42,6 +42,14 @@ class Sql(ABC):
     def send(self) -> None: ...
 
     @abstractmethod
+    def send_ahead(self) -> None:
+        """Like `send`, but the caller may go on while the database works."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Waits for what was sent ahead. It must be called before the commit or the rollback."""
+
+    @abstractmethod
     def write_unique(self, name: str, records: Sequence[object], /, **parameters: Any) -> None:
         """Raises `LostRace` if another transaction has stored one of these keys since it was read."""
 

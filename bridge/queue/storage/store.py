@@ -5,6 +5,7 @@ import random
 import threading
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
 from itertools import cycle, islice
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -70,10 +71,11 @@ class Store:
         await self._in_time(self._database.finish_writes())
 
     def _transact(self, connection: Connection, change: Callable[[Transaction], T]) -> tuple[T, AfterCommit]:
-        tx = Transaction(self._sql(connection), self.clock, self._shard_of_thread[threading.get_ident()])
-        result = change(tx)
-        self._before_commit(tx)
-        tx.flush()
+        with closing(self._sql(connection)) as sql:
+            tx = Transaction(sql, self.clock, self._shard_of_thread[threading.get_ident()])
+            result = change(tx)
+            self._before_commit(tx)
+            tx.flush()
         return result, tx.after_commit
 
     def _publish(self, result: T, after: AfterCommit | None) -> T:

@@ -1,10 +1,21 @@
 """What one transaction has loaded and changed in a table. `flush` writes it in a few statements."""
 
 from collections.abc import Iterable, Iterator
+from itertools import starmap
 from typing import Generic, TypeVar
 
 from bridge.jobs.wire import ENDED, PENDING, Status
-from bridge.queue.storage.records import BatchRow, JobRow, Offer, Rate, Receipt, Recurring, Slot, Worker
+from bridge.queue.storage.records import (
+    BatchRow,
+    JobRow,
+    Offer,
+    Rate,
+    Receipt,
+    Recurring,
+    Slot,
+    Worker,
+    new_job_ids,
+)
 from bridge.queue.storage.sql import Row, Sql
 
 R = TypeVar("R", Slot, Rate, BatchRow, Receipt, Recurring, Worker)
@@ -63,11 +74,11 @@ class JobTable:
         self._stored_in: dict[int, str] = {}  # a new job has no stage here yet
         self._changed: dict[int, JobRow] = {}
         self._offers: dict[int, JobRow | Offer] = {}  # written, and not yet noted in their lanes
-        self._free_seqs: Iterator[int] = iter(())
+        self._reserved: Iterator[tuple[int, str]] = iter(())
 
     def adopt(self, rows: Iterable[Row]) -> list[JobRow]:
         """The rows have the columns of the query `load_jobs`."""
-        jobs = [JobRow(*row) for row in rows]
+        jobs = list(starmap(JobRow, rows))
         for number, job in enumerate(jobs):
             if known := self._known.get(job.seq):
                 jobs[number] = known
@@ -80,10 +91,11 @@ class JobTable:
 
     def reserve(self, count: int) -> None:
         """Numbers for the next `count` new jobs, in one round trip."""
-        self._free_seqs = iter(self._sql.new_seqs(count))
+        seqs = self._sql.new_seqs(count)
+        self._reserved = zip(seqs, new_job_ids(seqs), strict=True)
 
-    def next_seq(self) -> int:
-        return next(self._free_seqs)
+    def next_seq_and_id(self) -> tuple[int, str]:
+        return next(self._reserved)
 
     def save(self, job: JobRow) -> None:
         self._known[job.seq] = self._changed[job.seq] = job

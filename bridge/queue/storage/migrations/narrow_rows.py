@@ -118,7 +118,8 @@ def _index_jobs() -> None:
         f"rate_key {in_line}",
         "status = 'ready' AND rate_key IS NOT NULL",
     )
-    _index("queue_pending_in_a_slot", pending, "slot status priority seq", "slot IS NOT NULL")
+    _index("queue_pending_blocked", pending, "slot priority seq", "status = 'blocked'")
+    _index("queue_pending_holding", pending, "slot priority seq", "status = 'ready' AND slot IS NOT NULL")
     _index("queue_pending_coalescing", pending, "coalesce_key", "coalesce_key IS NOT NULL", unique=True)
     _index("queue_pending_due", pending, "due_at seq", "due_at IS NOT NULL")
     _index("queue_pending_listed", pending, "status queue kind seq", "seq > 0")

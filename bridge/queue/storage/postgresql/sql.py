@@ -13,6 +13,7 @@ from sqlalchemy import Connection, CursorResult, text
 from sqlalchemy.dialects.postgresql.psycopg import dialect
 
 from bridge.db.database import LostRace
+from bridge.db.postgresql import Pipeline
 from bridge.queue.storage.schema import metadata
 from bridge.queue.storage.sql import Row, Sql, read_queries
 
@@ -20,16 +21,22 @@ QUERIES = {
     name: text(query).compile(dialect=dialect()).string  # type: ignore[no-untyped-call]
     for name, query in read_queries(Path(__file__).parent).items()
 }
+_PLAIN_ITEMS = re.compile(r"[0-9a-f,]+")
 
 
 class PostgresqlSql(Sql):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self._now: float | None = None
+        self._pipeline: Pipeline | None = None
         self._unsent: dict[str, tuple[str, object]] = {}  # by table, a query's name and its one parameter
 
     def run(self, name: str, /, **parameters: Any) -> CursorResult[Any]:
         self.send()
+        self.close()
+        for key, value in parameters.items():
+            if isinstance(value, list):
+                parameters[key] = _array(value)
         return self._connection.exec_driver_sql(QUERIES[name], parameters)
 
     def write(self, name: str, records: Sequence[object]) -> None:
@@ -38,13 +45,22 @@ class PostgresqlSql(Sql):
 
     def delete(self, name: str, keys: Sequence[int | str]) -> None:
         if keys:
-            self._defer(name, keys)
+            self._defer(name, _array(keys))
 
     def send(self) -> None:
         if self._unsent:
             parameters = dict(self._unsent.values())
             self._unsent.clear()
             self._connection.exec_driver_sql(_together(*parameters), parameters)
+
+    def send_ahead(self) -> None:
+        self._pipeline = self._pipeline or Pipeline(self._connection)
+        self.send()
+
+    def close(self) -> None:
+        if pipeline := self._pipeline:
+            self._pipeline = None
+            pipeline.finish()
 
     def write_unique(self, name: str, records: Sequence[object], /, **parameters: Any) -> None:
         if records and self.run(name, rows=_encoder(name)(records), **parameters).rowcount < len(records):
@@ -91,6 +107,13 @@ class PostgresqlSql(Sql):
         if _table_of(name) in self._unsent:
             self.send()  # the parts of one statement run in no set order
         self._unsent[_table_of(name)] = name, parameter
+
+
+def _array(values: Sequence[Any]) -> object:
+    """psycopg takes a microsecond for each item, so lists of numbers and of hashes are spelt here."""
+    literal = ",".join(map(str, values))
+    plain = _PLAIN_ITEMS.fullmatch(literal) and literal.count(",") == len(values) - 1 and all(values)
+    return f"{{{literal}}}" if plain else values
 
 
 @cache

@@ -42,6 +42,12 @@ class SqliteSql(Sql):
     def send(self) -> None:
         pass
 
+    def send_ahead(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
     def write_unique(self, name: str, records: Sequence[object], /, **parameters: Any) -> None:
         self.write(name, records)
 
