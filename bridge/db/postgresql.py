@@ -86,6 +86,8 @@ class Pipeline:
     def finish(self) -> None:
         try:
             self._stack.close()
+        except psycopg.errors.PipelineAborted:
+            pass  # it only follows the error that is already on its way up
         except psycopg.Error as error:  # SQLAlchemy has not seen it
             raise DBAPIError.instance(None, None, error, psycopg.Error) from None
 

@@ -2,18 +2,24 @@
 
 import json
 import math
+from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import orjson
 
 _LONGEST_INTEGER = 4000  # digits; Python workers cannot read many more
+# A large body holds the most numbers when they are short. Then they repeat, and can share one object.
+_LARGE_BYTES = 2**20
+_SHARED_NUMBERS = 2**16
 _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
 
 class ExactFloat(float):
     """A number that a float would not spell the same way."""
 
+    __slots__ = ("text",)  # a body may hold millions of them
     text: str
 
 
@@ -61,13 +67,21 @@ def _refuse(constant: str) -> NoReturn:
     raise NotANumber(constant)
 
 
+def _exact_decoder(read_float: Callable[[str], object]) -> json.JSONDecoder:
+    return json.JSONDecoder(parse_float=read_float, parse_int=_read_integer, parse_constant=_read_float)
+
+
 _COMPARABLE = json.JSONDecoder(parse_float=_read_comparable, parse_constant=_refuse)
 _VERBATIM = json.JSONDecoder(parse_float=orjson.Fragment, parse_int=orjson.Fragment)
-_DECODER = json.JSONDecoder(parse_float=_read_float, parse_int=_read_integer, parse_constant=_read_float)
+_DECODER = _exact_decoder(_read_float)
 
 
 def loads(raw: bytes) -> Any:
-    return _DECODER.decode(raw.decode("utf-8-sig"))
+    decoder = _DECODER
+    if len(raw) >= _LARGE_BYTES:
+        shared = lru_cache(_SHARED_NUMBERS)(_read_float)
+        decoder = _exact_decoder(lambda text: shared(text))  # other threads get a turn only in Python code
+    return decoder.decode(raw.decode("utf-8-sig"))
 
 
 def loads_comparable(text: str) -> Any:

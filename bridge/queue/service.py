@@ -8,13 +8,12 @@ from functools import partial
 from itertools import islice
 
 from bridge.jobs.arguments import InvalidJob
-from bridge.jobs.wire import MAX_REQUEST_BYTES, WorkRequest
+from bridge.jobs.wire import MAX_REQUEST_BYTES
 from bridge.queue.background.clock_watch import ClockWatch, extend_leases
 from bridge.queue.background.due_work import DueWork
 from bridge.queue.background.timer import Timer
 from bridge.queue.background.undelivered import UndeliveredClaims
 from bridge.queue.domain import attempts, batches, operations, payloads, recurring
-from bridge.queue.domain.claims import Claimed
 from bridge.queue.domain.consequences import apply_consequences
 from bridge.queue.domain.submit import Answer, submit
 from bridge.queue.domain.validation import Definitions, PreparedCall
@@ -51,10 +50,10 @@ class QueueService:
             return await self._submit(calls)
         return await self.store.write(submit, calls)
 
-    async def work(self, request: WorkRequest, hung_up: Callable[[], Awaitable[object]]) -> WorkAnswer:
+    async def work(self, call: WorkCall, hung_up: Callable[[], Awaitable[object]]) -> WorkAnswer:
         """`hung_up` returns if the caller disconnects. Claims that do not reach the caller are undone."""
+        request = call.request
         self.timer.workers_seen.add(request.worker)
-        call = WorkCall(request, Claimed(request.worker), attempts.reports_in(request))
         await self._check_unfit(call.reports)
         if not request.claim:
             return await self._work(call)
@@ -76,7 +75,8 @@ class QueueService:
         for job_id, kind, args in await self.store.read(args_of, list(unfit)):
             if job_id in unfit and (definition := self.definitions.by_kind.get(kind)):
                 try:
-                    definition.arguments.convert(payloads.parse(args.encode()))
+                    parsed = await asyncio.to_thread(payloads.parse, args.encode())  # it may be large
+                    await asyncio.to_thread(definition.arguments.convert, parsed)
                     unfit[job_id].event = "postponed"
                 except InvalidJob:
                     unfit[job_id].event = "failed"  # retried, since this service may be the outdated one

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import text
 from sqlalchemy.exc import IntegrityError
 
-from bridge.db.database import Database, DatabaseUnavailable
+from bridge.db.database import Database, DatabaseUnavailable, LostRace
 from bridge.db.engine import parse_url
 from bridge.queue.settings import QueueSettings
 from bridge.settings import SettingsError
@@ -123,3 +123,16 @@ def test_a_url_that_can_never_work_is_a_bad_setting(url, words):
 )
 def test_the_drivers_own_options_are_taken(url):
     assert QueueSettings.load(QUEUE_DATABASE_URL=url).database_url == url
+
+
+async def test_work_that_loses_a_race_is_rolled_back_and_run_again(database_url):
+    losses = [LostRace, LostRace]
+
+    def work(connection):
+        insert(connection, [1])
+        if losses:
+            raise losses.pop()
+
+    with await with_table(database_url) as database:
+        await database.write(work)
+        assert await database.read(stored) == [1]

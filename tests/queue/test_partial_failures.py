@@ -1,6 +1,7 @@
 """The service goes on through silent connections, a pooler, its own bugs and idle clients."""
 
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -12,10 +13,11 @@ from structlog.testing import capture_logs
 
 from bridge.queue.background.due_work import DueWork
 from bridge.queue.background.timer import Timer
+from bridge.queue.domain import payloads
 from tests.queue.test_command import address
 from tests.support.postgres import left_in_sessions
 from tests.support.processes import BIN
-from tests.support.queue import Clock
+from tests.support.queue import Clock, ids
 from tests.support.waiting import PATIENCE, until
 
 HALF_SENT = [
@@ -54,6 +56,7 @@ def test_it_works_behind_pgbouncer_and_leaves_nothing_there(start, pgbouncer, po
     for _ in range(8):
         one.add(concurrency={}, coalesce={}, rate_limit={"limit": 100})
         two.run_next()
+    assert ids(one.bulk([{}] * 300)) == ids(two.claim())
     assert wakes(one, two) and wakes(one, direct) and wakes(direct, two)
     assert one.read("/v1/ready") == {"ready": True}
     assert left_in_sessions(url) == []
@@ -107,6 +110,36 @@ def test_a_timer_that_fails_or_dies_is_not_ready_until_it_runs_again(start, monk
     assert queue.take(wait=30)["job_id"] == job_id
     queue.service.faults.monotonic = lambda: time.monotonic() + 5
     assert queue.read("/v1/ready")["ready"]
+
+
+@pytest.mark.parametrize("place", [1, 200, 999])
+def test_a_bulk_that_breaks_a_constraint_stores_nothing(start, database_url, place):
+    queue = start(database_url, clock=Clock())
+    queue.sql("CREATE UNIQUE INDEX too_strict ON queue_requests (correlation_id)")
+    jobs = [{"kind": "task", "correlation_id": str(n % place if n == place else n)} for n in range(1000)]
+    queue.expect(500, "POST", "/v1/jobs/bulk", {"jobs": jobs})
+    assert ids(queue.jobs()) == [] and queue.add()
+
+
+def test_others_are_answered_while_a_large_body_is_parsed(any_queue, monkeypatch):
+    parse, begun, going_on = payloads.parse, threading.Event(), threading.Event()
+
+    def slow_parse(body):
+        if len(body) > 2**20:
+            begun.set()
+            going_on.wait(PATIENCE)
+        return parse(body)
+
+    monkeypatch.setattr(payloads, "parse", slow_parse)
+    numbers = b"[%b]" % b",".join([b"1.10", b"2.5"] * 150_000)
+    with ThreadPoolExecutor() as pool:
+        large = pool.submit(
+            any_queue.expect, 202, "POST", "/v1/jobs", b'{"kind":"task","args":{"n":%b}}' % numbers
+        )
+        begun.wait(PATIENCE)
+        assert any_queue.add() and not large.done()
+        going_on.set()
+        assert numbers in any_queue.request("GET", large.result()["status_url"]).content
 
 
 def connect(stack, url, sent):

@@ -167,3 +167,37 @@ def test_a_rate_limited_job_that_is_locked_during_its_offer_is_offered_again(sta
         other.execute("SELECT FROM queue_pending FOR UPDATE")
         assert queue.claim() == []
     assert ids(queue.claim()) == [job_id]
+
+
+def test_overlapping_bulks_of_idempotency_keys_make_each_job_once(services, queue):
+    def submit(each, number):
+        keys = sorted(range(300), key=lambda key: (key + 50 * number) % 300)
+        return dict(zip(keys, ids(each.bulk([{"idempotency_key": str(key)} for key in keys])), strict=True))
+
+    first, *others = race(services, 6, submit)
+    assert others == [first] * 5 and queue.counts() == {"ready": 300}
+
+
+def test_trimming_the_lanes_hides_no_job_from_claims(services, queue, monkeypatch):
+    monkeypatch.setattr("bridge.queue.domain.claims._TRIM_EVERY", 1)
+
+    def submit_and_claim(each, number):
+        claimed = []
+        for n in range(25):
+            each.add(priority=(number + n) % 3)
+            claimed += ids(each.claim(2))
+        return claimed
+
+    claimed = [job_id for some in race(services, 6, submit_and_claim) for job_id in some] + ids(queue.claim())
+    assert len(claimed) == len(set(claimed)) == 150
+    queue.sweep()
+    assert queue.sql("SELECT * FROM queue_lanes") == []
+
+
+def test_a_claim_looks_past_the_jobs_that_another_claim_holds(start, postgres):
+    url = postgres.new_database()
+    queue = start(url, clock=Clock())
+    *_, last = ids(queue.bulk([{}] * 200))
+    with psycopg.connect(url) as other:
+        other.execute("SELECT FROM queue_pending ORDER BY seq LIMIT 199 FOR UPDATE")
+        assert queue.take()["job_id"] == last

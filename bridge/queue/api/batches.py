@@ -1,7 +1,7 @@
 """The routes of batches."""
 
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
@@ -26,8 +26,12 @@ class _BatchListing(Listing):
 async def create_batch(service: Service, request: Request) -> Response:
     """Creates the batch with all its jobs, or creates nothing."""
     fields = {name: value for name, value in header_fields(request).items() if name == "idempotency_key"}
-    sent = validation.validate(wire.BatchRequest, with_fields(await read_json(request), fields))
-    new = batches.prepare(sent, service.definitions, time.time())
+
+    def prepare(body: Any) -> batches.NewBatch:
+        sent = validation.validate(wire.BatchRequest, with_fields(body, fields))
+        return batches.prepare(sent, service.definitions, time.time())
+
+    new = await read_json(request, prepare)
     batch_id = await service.store.write(batches.create, new)
     return reply(await service.store.read(reading.get_batch, batch_id), 202)
 

@@ -1,6 +1,9 @@
 """Reads request bodies and writes replies. The busiest routes use this, so it must stay fast."""
 
-from typing import Annotated, Any
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any, TypeVar
 
 import orjson
 from fastapi import Depends, Request, Response
@@ -11,6 +14,12 @@ from bridge.queue.domain import payloads
 from bridge.queue.errors import ApiError
 from bridge.queue.service import QueueService
 
+T = TypeVar("T")
+
+_SMALL_BYTES = 2**17
+_HUGE_BYTES = 2**21  # such bodies take turns, since parsing one can take 25 times its size in memory
+_ONE_THREAD = ThreadPoolExecutor(1, "huge-bodies")
+
 
 async def queue_of(request: Request) -> QueueService:
     queue: QueueService = request.scope["queue"]
@@ -20,7 +29,16 @@ async def queue_of(request: Request) -> QueueService:
 Service = Annotated[QueueService, Depends(queue_of)]
 
 
-async def read_json(request: Request) -> Any:
+async def read_json(request: Request, prepare: Callable[[Any], T]) -> T:
+    """Parses the body and calls `prepare` with it. For a large body that is done in a thread."""
+    body = await _read_body(request)
+    if len(body) <= _SMALL_BYTES:
+        return prepare(payloads.parse(body))
+    threads = _ONE_THREAD if len(body) > _HUGE_BYTES else None
+    return await asyncio.get_running_loop().run_in_executor(threads, lambda: prepare(payloads.parse(body)))
+
+
+async def _read_body(request: Request) -> bytes:
     """Ignores the Content-Type. A body that is too large is refused before it is read to its end."""
     size = 0
     if int(request.headers.get("content-length", 0)) <= MAX_REQUEST_BYTES:
@@ -30,7 +48,7 @@ async def read_json(request: Request) -> Any:
                 break
             chunks.append(chunk)
         else:
-            return payloads.parse(b"".join(chunks))
+            return b"".join(chunks)
     raise ApiError(413, f"body: larger than {MAX_REQUEST_BYTES // 2**20} MiB")
 
 

@@ -1,5 +1,6 @@
 """The routes that read jobs, and act on one job or a whole queue."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -44,8 +45,8 @@ async def list_jobs(service: Service, query: Annotated[_JobListing, Query()]) ->
 @router.post("/jobs/statuses", response_model=wire.StatusesReply, openapi_extra=takes(wire.StatusesRequest))
 async def read_statuses(service: Service, request: Request) -> Response:
     """Returns the status of many jobs in one call. Unknown ids are left out."""
-    job_ids = validation.validate(wire.StatusesRequest, await read_json(request)).job_ids
-    return reply({"jobs": await service.store.read(reading.statuses_of, job_ids)})
+    sent = await read_json(request, partial(validation.validate, wire.StatusesRequest))
+    return reply({"jobs": await service.store.read(reading.statuses_of, sent.job_ids)})
 
 
 @router.get("/jobs/{job_id}", response_model=wire.Job)

@@ -38,7 +38,7 @@ class _Bulk(Model):
 async def submit_job(request: Request) -> Response:
     """Answers after the commit. A field of the body overrides the header of the same meaning."""
     queue = await queue_of(request)
-    call = _prepare(await read_json(request), header_fields(request), queue.definitions)
+    call = await read_json(request, lambda body: _prepare(body, header_fields(request), queue.definitions))
     [answer] = await queue.submit([call])
     if isinstance(answer, ApiError):
         raise answer
@@ -49,15 +49,7 @@ async def submit_job(request: Request) -> Response:
 async def submit_jobs(request: Request) -> Response:
     """Treats each job as if sent alone, in order. Its key is the `Idempotency-Key` plus its position."""
     queue, fields = await queue_of(request), header_fields(request)
-    key = fields.get("idempotency_key")
-    prepared: list[PreparedCall | ApiError] = []
-    for number, body in enumerate(validation.validate(_Bulk, await read_json(request)).jobs):
-        if key:
-            fields["idempotency_key"] = f"{digest(key)}/{number}"
-        try:
-            prepared.append(_prepare(body, fields, queue.definitions))
-        except ApiError as refusal:
-            prepared.append(refusal)
+    prepared = await read_json(request, lambda body: _prepare_bulk(body, fields, queue.definitions))
     answers = iter(await queue.submit([call for call in prepared if isinstance(call, PreparedCall)]))
     results = [_result(next(answers) if isinstance(each, PreparedCall) else each) for each in prepared]
     return reply({"results": results})
@@ -82,6 +74,21 @@ def with_fields(body: Any, fields: dict[str, str]) -> Any:
 
 def _prepare(body: Any, fields: dict[str, str], definitions: Definitions) -> PreparedCall:
     return validation.prepare(validation.validate(wire.JobRequest, with_fields(body, fields)), definitions)
+
+
+def _prepare_bulk(
+    bulk: Any, fields: dict[str, str], definitions: Definitions
+) -> list[PreparedCall | ApiError]:
+    key = fields.get("idempotency_key")
+    prepared: list[PreparedCall | ApiError] = []
+    for number, body in enumerate(validation.validate(_Bulk, bulk).jobs):
+        if key:
+            fields["idempotency_key"] = f"{digest(key)}/{number}"
+        try:
+            prepared.append(_prepare(body, fields, definitions))
+        except ApiError as refusal:
+            prepared.append(refusal)
+    return prepared
 
 
 def _submitted(answer: Answer) -> View:

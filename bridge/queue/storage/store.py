@@ -68,7 +68,7 @@ class Store:
 
     async def finish_writes(self) -> None:
         """Waits for the writes that have begun, including those whose callers have given up."""
-        await self._in_time(self._database.finish_writes())
+        await self._database.finish_writes()
 
     def _transact(self, connection: Connection, change: Callable[[Transaction], T]) -> tuple[T, AfterCommit]:
         with closing(self._sql(connection)) as sql:

@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from pathlib import Path
 
 import httpx
 import pytest
@@ -9,7 +10,10 @@ from sqlalchemy import inspect, text
 
 from bridge.db.engine import open_engine
 from bridge.errors import BridgeError
+from bridge.queue.storage import opening
+from bridge.queue.storage.postgresql.sql import QUERIES as POSTGRESQL_QUERIES
 from bridge.queue.storage.schema import metadata
+from bridge.queue.storage.sqlite.sql import QUERIES as SQLITE_QUERIES
 from tests.support.processes import free_port
 from tests.support.waiting import until
 
@@ -47,6 +51,13 @@ def test_the_migrations_give_the_schema(start, database_url, connection):
     metadata.drop_all(connection)
     metadata.create_all(connection)
     assert rules(connection) == migrated
+
+
+def test_both_databases_have_every_query_that_their_own_folder_does_not_keep_to_itself():
+    storage = Path(opening.__file__).parent
+    own_code = "".join(file.read_text() for file in storage.glob("*/*.py"))
+    lacking = SQLITE_QUERIES.keys() ^ POSTGRESQL_QUERIES.keys()
+    assert [name for name in lacking if f'"{name}"' not in own_code] == []
 
 
 def test_a_database_of_a_newer_version_is_left_alone(start, database_url, connection):

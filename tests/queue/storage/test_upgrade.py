@@ -5,8 +5,10 @@ The fixture holds the rows that the released code wrote, and what its API answer
 
 import json
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psycopg
 import pytest
 from sqlalchemy import text
 
@@ -14,6 +16,7 @@ from bridge.db.engine import open_engine
 from bridge.queue.storage import opening
 from tests.support.queue import Clock, ids
 from tests.support.revisions import contents, restore
+from tests.support.waiting import until
 
 RELEASED = json.loads(Path(__file__).with_name("queue_revision_1.json").read_text())
 IDS = RELEASED["ids"]
@@ -73,3 +76,26 @@ def test_keys_limits_and_batches_go_on(upgraded):
     queue.post("/v1/queues/held/resume")
     queue.run_next(kinds=["member"])
     assert queue.take()["callback_of"]["metadata"] == {"album": 7}
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_an_old_service_stores_its_last_job_before_the_upgrade_and_none_after(start, database_url, engine):
+    model = next(job for job in RELEASED["tables"]["queue_jobs"] if job["id"] == IDS["lapsed"])
+    insert = "INSERT INTO queue_jobs SELECT * FROM json_populate_recordset(NULL::queue_jobs, %s)"
+
+    def submit(seq):
+        job = model | {"seq": seq, "id": f"{seq:032x}", "kind": "late"}
+        old.execute(insert, [json.dumps([job])], prepare=True)
+        return job["id"]
+
+    with psycopg.connect(database_url) as old, ThreadPoolExecutor() as pool:
+        job_id = submit(100)
+        starting = pool.submit(start, database_url, clock=Clock(RELEASED["now"]))
+        waiting = "SELECT 1 FROM pg_locks WHERE relation = 'queue_jobs'::regclass AND NOT granted"
+        until(lambda: old.execute(waiting).fetchone())
+        old.commit()
+        upgraded = starting.result()
+        with pytest.raises(psycopg.Error):
+            submit(101)
+        old.rollback()
+    assert ids(upgraded.claim(kinds=["late"])) == [job_id]

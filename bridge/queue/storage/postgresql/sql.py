@@ -21,6 +21,7 @@ QUERIES = {
     name: text(query).compile(dialect=dialect()).string  # type: ignore[no-untyped-call]
     for name, query in read_queries(Path(__file__).parent).items()
 }
+_LOOKS = 20
 _PLAIN_ITEMS = re.compile(r"[0-9a-f,]+")
 
 
@@ -86,12 +87,14 @@ class PostgresqlSql(Sql):
         if mostly_running and (rows := self.rows("lock_running_jobs", seqs=seqs)):
             self._now, jobs = rows[-1][0], [row[1:] for row in rows]
         missing = set(seqs).difference(job[0] for job in jobs)
-        while missing:
+        for _ in range(_LOOKS):
+            if not missing:
+                return jobs
             [(self._now, locked)] = self.rows("lock_jobs", seqs=list(missing))
             found = self.rows("load_jobs", seqs=list(missing))
             missing = {job[0] for job in found}.difference(locked)
             jobs += [job for job in found if job[0] not in missing]
-        return jobs
+        raise LostRace
 
     def lock_candidates(self, **parameters: Any) -> Sequence[Row]:
         """Looks further ahead for as long as other claims hold the first jobs."""
