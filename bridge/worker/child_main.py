@@ -9,7 +9,6 @@ import signal
 import socket
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Mapping
 
@@ -35,7 +34,7 @@ class _ChildProcess:
         self._runner = Runner(definitions, threads, Client(), self._on_end)
         self._sending = threading.Lock()
         self._ended: deque[Report] = deque()
-        self._any_ended = threading.Event()
+        self._any_ended, self._all_ended = threading.Event(), threading.Event()
         self._started = self._reported = 0
         threading.Thread(target=self._keep_reporting, name="reports", daemon=True).start()
 
@@ -65,11 +64,14 @@ class _ChildProcess:
         self._ended.append(report)
         if not self._any_ended.is_set():
             self._any_ended.set()
+        if self._reported + len(self._ended) >= self._started:
+            self._all_ended.set()
 
     def _keep_reporting(self) -> None:
         while self._any_ended.wait():
             if self._reported + len(self._ended) < self._started:
-                time.sleep(_GATHER_SECONDS)
+                self._all_ended.wait(_GATHER_SECONDS)
+            self._all_ended.clear()
             self._any_ended.clear()
             if reports := [self._ended.popleft() for _ in range(len(self._ended))]:
                 self._reported += len(reports)

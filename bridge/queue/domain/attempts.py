@@ -11,7 +11,7 @@ from bridge.jobs.policies import MAX_SECONDS
 from bridge.jobs.wire import Crashed, Finished, Status, WorkRequest
 from bridge.queue.domain import lifecycle, payloads, rates
 from bridge.queue.domain.claims import Claimed
-from bridge.queue.storage.records import AttemptError, JobRow, seq_of
+from bridge.queue.storage.records import AttemptError, JobRow, Success, seq_of
 from bridge.queue.storage.transaction import Transaction
 
 _MAX_LAPSES = 3  # after its first lapse or crash a job is a suspect, and runs alone in its process
@@ -65,11 +65,26 @@ def _error_of(field: str, entry: Finished | Crashed) -> str:
 def record(tx: Transaction, calls: Sequence[Sequence[AttemptReport]]) -> list[list[str]]:
     """Applies the reports. Returns, for each call, the ids of the jobs that its worker has lost."""
     seqs = [seq_of(report.job_id) for reports in calls for report in reports]
+    if _all_succeeded(tx, seqs, [report for reports in calls for report in reports]):
+        return [[] for _ in calls]
     jobs = {job.id: job for job in tx.lock_jobs(seqs, mostly_running=True)}
     return [
         list(dict.fromkeys(r.job_id for r in reports if not _record(tx, jobs.get(r.job_id), r)))
         for reports in calls
     ]
+
+
+def _all_succeeded(tx: Transaction, seqs: list[int], reports: list[AttemptReport]) -> bool:
+    """The usual call has only successes, and takes one statement. If that misses any job, `record` goes on.
+
+    It then takes the reports that were applied here for repeats, which change nothing.
+    """
+    if len(set(seqs) - {0}) < len(seqs) or {report.event for report in reports} != {"succeeded"}:
+        return False
+    successes = sorted(
+        Success(seq, r.job_id, r.attempt, r.text) for seq, r in zip(seqs, reports, strict=True)
+    )
+    return lifecycle.succeed_together(tx, successes) == len(successes)
 
 
 def lapse(tx: Transaction, job: JobRow) -> None:

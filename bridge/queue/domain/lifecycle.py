@@ -3,7 +3,7 @@
 from bridge.jobs.wire import ENDED, Outcome, Status
 from bridge.queue.domain import rates, slots
 from bridge.queue.domain.policies import concurrency
-from bridge.queue.storage.records import JobRow
+from bridge.queue.storage.records import JobRow, Success
 from bridge.queue.storage.transaction import Transaction
 
 # Reasons. A running job that has one of them is cancelled when its attempt ends.
@@ -49,6 +49,21 @@ def end(tx: Transaction, job: JobRow, status: Status, reason: str | None = None)
     tx.outcomes[job.kind, status] += 1
 
 
+def succeed_together(tx: Transaction, successes: list[Success]) -> int:
+    """Does what `end` would do to each running job, without loading them. Returns how many it ended."""
+    total = 0
+    for queue, kind, slot_id, batch_id, count in tx.succeed_jobs(successes):
+        total += count
+        tx.counts["running", queue, kind] -= count
+        tx.counts["succeeded", queue, kind] += count
+        tx.outcomes[kind, "succeeded"] += count
+        if slot_id:
+            slots.release(tx, slot_id, count)
+        if batch_id:
+            _recount_batch(tx, batch_id, Status.RUNNING, Status.SUCCEEDED, count)
+    return total
+
+
 def cancel(tx: Transaction, job: JobRow) -> None:
     """A running job keeps its slot until its worker reports or its lease lapses."""
     if job.status == Status.RUNNING:
@@ -64,7 +79,7 @@ def unblock(tx: Transaction) -> None:
 
 
 def _move(tx: Transaction, job: JobRow, status: str, due_at: float | None = None) -> None:
-    """Every change of status except a claim goes through here, which keeps all the counts right."""
+    """Keeps all the counts right. Only claims and `succeed_together` change a status in another way."""
     before, ended = job.status, status in ENDED
     job.status, job.due_at, job.ended_at = status, due_at, tx.now if ended else None
     if ended:
@@ -81,11 +96,11 @@ def _move(tx: Transaction, job: JobRow, status: str, due_at: float | None = None
         _recount_batch(tx, job.batch_id, before, status)
 
 
-def _recount_batch(tx: Transaction, batch_id: str, before: str, after: str) -> None:
+def _recount_batch(tx: Transaction, batch_id: str, before: str, after: str, count: int = 1) -> None:
     batch = tx.batches.get(batch_id)
     if batch is None or batch.ended_at is not None:
         return  # a finished batch keeps its counts when a member is retried by hand
-    for status, change in ((before, -1), (after, 1)):
+    for status, change in ((before, -count), (after, count)):
         if status in (Status.SUCCEEDED, Status.DISCARDED):
             batch.completed += change
         elif status in (Status.FAILED, Status.CANCELLED):

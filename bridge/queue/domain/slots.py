@@ -32,6 +32,13 @@ def recount(tx: Transaction, job: JobRow, before: str, after: str) -> None:
     tx.slots.save(slot)
 
 
+def release(tx: Transaction, slot_id: str, count: int) -> None:
+    slot = tx.slots.get(slot_id)
+    assert slot
+    slot.held -= count
+    tx.slots.save(slot)
+
+
 def move(tx: Transaction, job: JobRow, slot_id: str) -> None:
     """Counts the job under another key."""
     if job.slot:

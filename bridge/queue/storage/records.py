@@ -109,6 +109,10 @@ class Slot(Struct, gc=False):
     blocked: int = 0
     scheduled: int = 0
 
+    @property
+    def contended(self) -> bool:
+        return self.blocked > 0
+
 
 @dataclass(slots=True)
 class Rate:
@@ -182,6 +186,13 @@ class Wanted(NamedTuple):
         return (self.queues is None or queue in self.queues) and (self.kinds is None or kind in self.kinds)
 
 
+class Success(Struct, gc=False, order=True):
+    seq: int
+    id: str
+    attempt: int
+    result: str | None
+
+
 class Offer(NamedTuple):
     """A claimable job's lane, and its place there."""
 
@@ -197,8 +208,8 @@ class LaneStart(NamedTuple):
     kind: str
     suspect: bool
     shard: int
-    priority: int = 0
-    seq: int = 0
+    priority: int
+    seq: int
 
 
 class Correlation(NamedTuple):

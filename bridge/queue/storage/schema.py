@@ -168,7 +168,9 @@ Table(
     *_needed(Integer, "limit", "held", "blocked", "scheduled"),
     CheckConstraint("held >= 0 AND blocked >= 0 AND scheduled >= 0", "queue_slots_counts"),
     CheckConstraint('blocked = 0 OR held >= "limit"', "queue_slots_none_blocked_in_vain"),
-    _partial("queue_slots_busiest", "blocked > 0", "blocked", "id"),
+    # An index on `blocked` itself would double the cost of each change of the counts.
+    Column("contended", Boolean, nullable=False, server_default=sa.false()),
+    _partial("queue_slots_contended", "contended", "contended"),
 )
 
 Table(

@@ -8,6 +8,8 @@ from typing import Any
 
 from sqlalchemy import Connection, CursorResult
 
+from bridge.queue.storage.records import Success
+
 Row = Sequence[Any]
 
 
@@ -69,6 +71,13 @@ class Sql(ABC):
     @abstractmethod
     def lock_jobs(self, seqs: list[int], *, mostly_running: bool) -> Sequence[Row]:
         """Locks the jobs with their concurrency keys and batches, and returns their rows of `load_jobs`."""
+
+    @abstractmethod
+    def succeed_jobs(self, successes: Sequence[Success], now: float | None) -> Sequence[Row]:
+        """Locks and ends the jobs that are running those attempts, unless they are being cancelled.
+
+        Returns how many there were for each queue, kind, slot and batch. `now` overrides the database's time.
+        """
 
     @abstractmethod
     def lock_candidates(self, **parameters: Any) -> Sequence[Row]:

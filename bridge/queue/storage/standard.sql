@@ -162,7 +162,7 @@ SELECT minute, outcome, sum(count) FROM queue_outcomes WHERE minute >= :first GR
 SELECT id, seen_at FROM queue_workers
 
 -- name: busiest_slots
-SELECT id, "group", "key", "limit", held, blocked FROM queue_slots WHERE blocked > 0
+SELECT id, "group", "key", "limit", held, blocked FROM queue_slots WHERE contended
 ORDER BY blocked DESC, id DESC LIMIT :limit
 
 -- name: schedules

@@ -14,7 +14,7 @@ If that deadlocks, the database ends one of the transactions, and it is run agai
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,9 +32,10 @@ from bridge.queue.storage.records import (
     Receipt,
     Recurring,
     Slot,
+    Success,
     Worker,
 )
-from bridge.queue.storage.sql import Sql
+from bridge.queue.storage.sql import Row, Sql
 from bridge.queue.storage.tables import JobTable, Table
 
 Clock = Callable[[], float]
@@ -92,12 +93,14 @@ class Transaction:
         if not seqs:
             return []
         jobs = self.jobs.adopt(self.sql.lock_jobs(seqs, mostly_running=mostly_running))
-        slots, batches = {job.slot for job in jobs}, {job.batch_id for job in jobs}
-        self._locked |= slots | batches
-        self._now = None
-        self.slots.load(slots)
-        self.batches.load(batches)
+        self._load_locked({job.slot for job in jobs}, {job.batch_id for job in jobs})
         return jobs
+
+    def succeed_jobs(self, successes: list[Success]) -> Sequence[Row]:
+        """See `Sql.succeed_jobs`. It must come before any job is loaded, and the caller keeps the counts."""
+        groups = self.sql.succeed_jobs(successes, self._clock() if self._clock else None)
+        self._load_locked({group[2] for group in groups}, {group[3] for group in groups})
+        return groups
 
     def lock_rates(self, ids: Iterable[str]) -> None:
         if not self._rates_locked:
@@ -111,6 +114,12 @@ class Transaction:
 
     def log(self, event: str, **details: Any) -> None:
         self.after_commit.events.append((event, details))
+
+    def _load_locked(self, slots: set[str | None], batches: set[str | None]) -> None:
+        self._locked |= slots | batches
+        self._now = None
+        self.slots.load(slots)
+        self.batches.load(batches)
 
     def flush(self) -> None:
         """The last step before the commit."""

@@ -192,3 +192,21 @@ def test_the_claims_of_a_call_that_got_503_are_undone_uncharged(start, database_
     assert [(job["job_id"], job["attempt"], job["suspect"]) for job in claimed] == [
         (each, 1, False) for each in jobs[:2]
     ]
+
+
+@pytest.mark.parametrize("beside", [None, "a renewal", "a stale report", "an id that is none"])
+def test_successes_are_recorded_alike_whatever_else_their_call_reports(queue, beside):
+    members = [{"kind": "task", "concurrency": {"limit": 3}}] * 4
+    batch_id = queue.expect(202, "POST", "/v1/batches", {"jobs": members})["batch_id"]
+    first, second, third = queue.claim()
+    finished, renew = [ticket(first, ok=True, result=[1, "a,b"]), ticket(second, ok=True)], []
+    if beside == "a renewal":
+        renew = [ticket(third)]
+    elif beside:
+        finished.append(ticket(third, ok=True) | ({"attempt": 7} if "stale" in beside else {"job_id": "a\0"}))
+    answer = queue.work(finished=finished, renew=renew, claim=5)
+    assert (answer["lost"], len(answer["jobs"])) == ([each["job_id"] for each in finished[2:]], 1)
+    assert [queue.job(job["job_id"])["result"] for job in (first, second)] == [[1, "a,b"], None]
+    assert queue.counts() == {"succeeded": 2, "running": 2}
+    assert queue.read(f"/v1/batches/{batch_id}")["completed_jobs"] == 2
+    assert queue.sql("SELECT held, blocked FROM queue_slots") == [(2, 0)]

@@ -55,6 +55,7 @@ def upgrade() -> None:
     op.drop_table("queue_jobs")
     _index_jobs()
     _list_lanes()
+    _flag_contended_slots()
     _create_view(postgresql)
 
 
@@ -141,6 +142,15 @@ def _list_lanes() -> None:
         """INSERT INTO queue_lanes SELECT queue, kind, suspect, 0, min(priority), min(seq) FROM queue_pending
         WHERE status = 'ready' AND NOT parked GROUP BY queue, kind, suspect"""
     )
+
+
+def _flag_contended_slots() -> None:
+    op.drop_index("queue_slots_busiest")
+    op.add_column(
+        "queue_slots", sa.Column("contended", sa.Boolean, nullable=False, server_default=sa.false())
+    )
+    op.execute("UPDATE queue_slots SET contended = true WHERE blocked > 0")
+    _index("queue_slots_contended", "queue_slots", "contended", "contended")
 
 
 def _create_view(postgresql: bool) -> None:

@@ -48,6 +48,34 @@ SELECT id, kind, queue, 'running', attempt, args, collected,
 FROM job, LATERAL (SELECT * FROM queue_requests WHERE seq = job.seq OFFSET 0) AS request
 ORDER BY priority, job.seq
 
+-- name: succeed_jobs
+-- It takes the locks that `lock_running_jobs` takes, in the same order. `seqs` is sorted.
+WITH report AS MATERIALIZED (
+    SELECT sent.seq, sent.attempt, sent.result, request.queue, request.kind, request.slot, request.batch_id
+    FROM unnest(CAST(:seqs AS bigint[]), CAST(:ids AS text[]), CAST(:attempts AS integer[]), CAST(:results AS text[]))
+        AS sent (seq, id, attempt, result),
+    LATERAL (SELECT * FROM queue_requests WHERE seq = sent.seq OFFSET 0) AS request
+    WHERE request.id = sent.id
+), locked AS (
+    SELECT count(pg_advisory_xact_lock(5967374, stripe)), date_part('epoch', clock_timestamp()) AS at FROM (
+        SELECT DISTINCT hashtext(name) & 511 AS stripe
+        FROM (SELECT slot FROM report UNION ALL SELECT batch_id FROM report) AS names (name)
+        WHERE name IS NOT NULL ORDER BY 1) AS stripes
+), job AS (
+    SELECT running.*, queue, kind, slot, batch_id, result FROM report, LATERAL (
+        SELECT * FROM queue_running WHERE seq = report.seq AND attempt = report.attempt AND reason IS NULL
+        FOR UPDATE) AS running
+    WHERE (SELECT at FROM locked) > 0
+), gone AS (
+    DELETE FROM queue_running WHERE seq = ANY(ARRAY(SELECT seq FROM job))
+), ended AS (
+    INSERT INTO queue_ended (seq, run_at, started_at, size, attempt, failures, lapses, collected, worker,
+        status, queue, kind, ended_at, result)
+    SELECT seq, run_at, started_at, size + coalesce(length(result), 0), attempt, failures, lapses, collected, worker,
+        'succeeded', queue, kind, coalesce(:now, (SELECT at FROM locked)), result
+    FROM job)
+SELECT (SELECT at FROM locked), queue, kind, slot, batch_id, count(*) FROM job GROUP BY queue, kind, slot, batch_id
+
 -- name: lower_lanes
 -- The row is locked even if it is low enough, so `trim_lanes` cannot raise it past jobs that it does not see yet.
 INSERT INTO queue_lanes AS lane SELECT * FROM json_populate_recordset(NULL::queue_lanes, :rows)
@@ -55,23 +83,25 @@ ON CONFLICT (queue, kind, suspect, shard) DO UPDATE SET priority = excluded.prio
 WHERE (excluded.priority, excluded.seq) < (lane.priority, lane.seq)
 
 -- name: lock_lanes
-SELECT queue, kind, suspect, shard FROM queue_lanes WHERE queue = ANY(:queues) FOR UPDATE SKIP LOCKED
+SELECT queue, kind, suspect, shard, priority, seq FROM queue_lanes
+WHERE queue = ANY(:queues) FOR UPDATE SKIP LOCKED
 
 -- name: trim_lanes
 -- Raises each lane's start to its first job, or deletes the lane if it has none.
 WITH first AS (
     SELECT queue, kind, suspect, shard, job.*
-    FROM json_populate_recordset(NULL::queue_lanes, :rows) AS locked
-    JOIN queue_lanes lane USING (queue, kind, suspect, shard) LEFT JOIN LATERAL (
+    FROM json_populate_recordset(NULL::queue_lanes, :rows) AS lane LEFT JOIN LATERAL (
         SELECT priority, seq FROM queue_pending WHERE status = 'ready' AND NOT parked
         AND queue = lane.queue AND kind = lane.kind AND suspect = lane.suspect
         AND (priority, seq) >= (lane.priority, lane.seq) ORDER BY priority, seq LIMIT 1) AS job ON true
 ), emptied AS (
-    DELETE FROM queue_lanes
-    WHERE (queue, kind, suspect, shard) IN (SELECT queue, kind, suspect, shard FROM first WHERE seq IS NULL))
-UPDATE queue_lanes lane SET priority = first.priority, seq = first.seq FROM first
-WHERE (lane.queue, lane.kind, lane.suspect, lane.shard) = (first.queue, first.kind, first.suspect, first.shard)
-AND first.seq <> lane.seq
+    DELETE FROM queue_lanes WHERE ctid = ANY(ARRAY(
+        SELECT (SELECT ctid FROM queue_lanes
+            WHERE (queue, kind, suspect, shard) = (first.queue, first.kind, first.suspect, first.shard))
+        FROM first WHERE seq IS NULL)))
+INSERT INTO queue_lanes AS lane SELECT * FROM first WHERE seq IS NOT NULL
+ON CONFLICT (queue, kind, suspect, shard) DO UPDATE SET priority = excluded.priority, seq = excluded.seq
+WHERE excluded.seq <> lane.seq
 
 -- name: jobs_to_offer
 -- Each lane gets an offer of its own, since one that is paused or has no worker must not hold up the rest.

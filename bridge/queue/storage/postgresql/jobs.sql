@@ -28,9 +28,9 @@ SELECT seq FROM queue_pending WHERE coalesce_key = ANY(:keys)
 INSERT INTO queue_requests SELECT * FROM json_populate_recordset(NULL::queue_requests, :rows)
 
 -- name: replace_requests
-UPDATE queue_requests AS request
-SET args = new.args, job_order = new.job_order, policies = new.policies, slot = new.slot, rate_key = new.rate_key
-FROM json_populate_recordset(NULL::queue_requests, :rows) AS new WHERE request.seq = new.seq
+INSERT INTO queue_requests SELECT * FROM json_populate_recordset(NULL::queue_requests, :rows)
+ON CONFLICT (seq) DO UPDATE SET args = excluded.args, job_order = excluded.job_order,
+    policies = excluded.policies, slot = excluded.slot, rate_key = excluded.rate_key
 
 -- name: move_creation_back
 UPDATE queue_requests SET created_at = created_at - :back WHERE seq = ANY(:seqs) AND created_at > :now

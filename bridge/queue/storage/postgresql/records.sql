@@ -5,8 +5,8 @@ SELECT id, "group", "key", "limit", held, blocked, scheduled FROM queue_slots WH
 
 -- name: save_slots
 INSERT INTO queue_slots SELECT * FROM json_populate_recordset(NULL::queue_slots, :rows)
-ON CONFLICT (id) DO UPDATE
-SET "limit" = excluded."limit", held = excluded.held, blocked = excluded.blocked, scheduled = excluded.scheduled
+ON CONFLICT (id) DO UPDATE SET "limit" = excluded."limit", held = excluded.held, blocked = excluded.blocked,
+    scheduled = excluded.scheduled, contended = excluded.contended
 
 -- name: delete_slots
 DELETE FROM queue_slots WHERE id = ANY(:keys)

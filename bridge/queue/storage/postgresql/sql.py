@@ -14,6 +14,7 @@ from sqlalchemy.dialects.postgresql.psycopg import dialect
 
 from bridge.db.database import LostRace
 from bridge.db.postgresql import Pipeline
+from bridge.queue.storage.records import Success
 from bridge.queue.storage.schema import metadata
 from bridge.queue.storage.sql import Row, Sql, read_queries
 
@@ -96,6 +97,13 @@ class PostgresqlSql(Sql):
             jobs += [job for job in found if job[0] not in missing]
         raise LostRace
 
+    def succeed_jobs(self, successes: Sequence[Success], now: float | None) -> Sequence[Row]:
+        seqs, ids, attempts, results = map(list, zip(*map(msgspec.structs.astuple, successes), strict=True))
+        lists = {"seqs": seqs, "ids": ids, "attempts": attempts, "results": results if any(results) else []}
+        rows = self.rows("succeed_jobs", **lists, now=now)
+        self._now = rows[0][0] if rows else None
+        return [row[1:] for row in rows]
+
     def lock_candidates(self, **parameters: Any) -> Sequence[Row]:
         """Looks further ahead for as long as other claims hold the first jobs."""
         limit = parameters["limit"]
@@ -115,7 +123,7 @@ class PostgresqlSql(Sql):
 def _array(values: Sequence[Any]) -> object:
     """psycopg takes a microsecond for each item, so lists of numbers and of hashes are spelt here."""
     literal = ",".join(map(str, values))
-    plain = _PLAIN_ITEMS.fullmatch(literal) and literal.count(",") == len(values) - 1 and all(values)
+    plain = _PLAIN_ITEMS.fullmatch(literal) and literal.count(",") == len(values) - 1 and "" not in values
     return f"{{{literal}}}" if plain else values
 
 

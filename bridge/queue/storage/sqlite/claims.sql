@@ -32,13 +32,31 @@ SELECT id, kind, queue, status, attempt, args, collected, later_calls, result, e
     created_at, run_at, started_at, ended_at
 FROM queue_jobs WHERE seq IN (SELECT value FROM json_each(:seqs)) ORDER BY priority, seq
 
+-- name: succeed_jobs
+INSERT INTO queue_ended (seq, run_at, started_at, size, attempt, failures, lapses, collected, worker,
+    status, queue, kind, ended_at, result)
+SELECT seq, run_at, started_at, size + coalesce(length(:result), 0), attempt, failures, lapses, collected, worker,
+    'succeeded', queue, kind, :now, :result
+FROM queue_running CROSS JOIN queue_requests USING (seq)
+WHERE queue_running.seq = :seq AND id = :id AND attempt = :attempt AND reason IS NULL
+
+-- name: leave_running
+DELETE FROM queue_running WHERE seq IN (SELECT value FROM json_each(:seqs))
+AND EXISTS (SELECT 1 FROM queue_ended WHERE seq = queue_running.seq)
+RETURNING seq
+
+-- name: count_succeeded
+SELECT queue, kind, slot, batch_id, count(*) FROM queue_requests WHERE seq IN (SELECT value FROM json_each(:seqs))
+GROUP BY queue, kind, slot, batch_id
+
 -- name: lower_lanes
 -- SQLite leaves no dead rows to skip, so its claims do not read a lane's `priority` and `seq`.
 INSERT INTO queue_lanes (queue, kind, suspect, shard, priority, seq)
 VALUES (:queue, :kind, :suspect, :shard, :priority, :seq) ON CONFLICT DO NOTHING
 
 -- name: lock_lanes
-SELECT queue, kind, suspect, shard FROM queue_lanes WHERE queue IN (SELECT value FROM json_each(:queues))
+SELECT queue, kind, suspect, shard, priority, seq FROM queue_lanes
+WHERE queue IN (SELECT value FROM json_each(:queues))
 
 -- name: trim_lanes
 DELETE FROM queue_lanes AS lane WHERE queue = :queue AND kind = :kind AND suspect = :suspect AND NOT EXISTS (

@@ -5,8 +5,10 @@ SELECT id, "group", "key", "limit", held, blocked, scheduled FROM queue_slots
 WHERE id IN (SELECT value FROM json_each(:ids))
 
 -- name: save_slots
-REPLACE INTO queue_slots (id, "group", "key", "limit", held, blocked, scheduled)
-VALUES (:id, :group, :key, :limit, :held, :blocked, :scheduled)
+INSERT INTO queue_slots (id, "group", "key", "limit", held, blocked, scheduled, contended)
+VALUES (:id, :group, :key, :limit, :held, :blocked, :scheduled, :contended)
+ON CONFLICT (id) DO UPDATE SET "limit" = excluded."limit", held = excluded.held, blocked = excluded.blocked,
+    scheduled = excluded.scheduled, contended = excluded.contended
 
 -- name: delete_slots
 DELETE FROM queue_slots WHERE id IN (SELECT value FROM json_each(:keys))

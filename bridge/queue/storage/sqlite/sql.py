@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import orjson
+from msgspec.structs import asdict
 from sqlalchemy import CursorResult, text
 from sqlalchemy.dialects.sqlite import dialect
 
+from bridge.queue.storage.records import Success
 from bridge.queue.storage.sql import Row, Sql, read_queries
 
 QUERIES = read_queries(Path(__file__).parent)
@@ -68,6 +70,15 @@ class SqliteSql(Sql):
 
     def lock_jobs(self, seqs: list[int], *, mostly_running: bool) -> Sequence[Row]:
         return self.rows("load_jobs", seqs=seqs)
+
+    def succeed_jobs(self, successes: Sequence[Success], now: float | None) -> Sequence[Row]:
+        at = now or self.now()
+        self._connection.exec_driver_sql(
+            QUERIES["succeed_jobs"], [asdict(each) | {"now": at} for each in successes]
+        )
+        return self.rows(
+            "count_succeeded", seqs=self.column("leave_running", seqs=[each.seq for each in successes])
+        )
 
     def lock_candidates(self, **parameters: Any) -> Sequence[Row]:
         return self.rows("claim_candidates", **parameters)
