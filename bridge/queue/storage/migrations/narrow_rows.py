@@ -48,7 +48,8 @@ def _index(name: str, table: str, columns: str, where: str | None = None, unique
 def upgrade() -> None:
     postgresql = op.get_bind().dialect.name == "postgresql"
     if postgresql:
-        op.execute("LOCK TABLE queue_jobs")  # no older service may add a job after the copy has begun
+        # No older service may add a job after the copy has begun, or deadlock with the work that follows it.
+        op.execute("LOCK TABLE queue_jobs, queue_slots")
         op.execute("SET LOCAL enable_seqscan = on")
     _split_jobs()
     _split_calls()
