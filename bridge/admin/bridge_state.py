@@ -5,14 +5,15 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, fields
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Row, func, select, text
 
 from bridge.admin.time_formats import format_duration, utc_datetime
 from bridge.db.engine import parse_url
 from bridge.drain.domain.gate import GateState
-from bridge.drain.ledger.schema import gates, replicas
-from bridge.drain.ledger.shared_state import HEARTBEAT_SECONDS, Heartbeat, set_paused
+from bridge.drain.ledger.schema import correlations, gates, replicas
+from bridge.drain.ledger.shared_state import HEARTBEAT_SECONDS, Heartbeat, set_paused, under_retry_after
 from bridge.drain.ledger.store import Ledger
 from bridge.drain.settings import BridgeSettings
 
@@ -57,7 +58,7 @@ class BridgeState:
         if self.gate.state is GateState.FAILING and self.live:
             found.append(f"the latest POST got no verdict ({self.gate.reason}): check the target")
         if wait := self.gate.retry_after_seconds:
-            found.append(f"Retry-After: the target asked for {format_duration(wait)} more")
+            found.append(f"Retry-After: the target asked some messages to wait {format_duration(wait)} more")
         found += filter(None, map(self._hold_reason_of, self.live))
         return list(dict.fromkeys(found))
 
@@ -67,6 +68,9 @@ class BridgeState:
         idle = self.now - (replica.tick_at or self.now)
         if idle > 2 * replica.tick_seconds + _LIVE_SECONDS:
             return f"{replica.name} has had no tick for {format_duration(idle)}: check its beat"
+        if replica.throttled_at_cap:
+            cap = "a replica holds all the messages that it may, and most of them are throttled"
+            return f"held cap reached ({cap}): raise the target's limit, or add replicas"
         if replica.at_ceiling:
             fix = "raise SERVICEBUS_DRAIN_MAX_MESSAGES or set SERVICEBUS_DRAIN_CATCH_UP=true"
             ceiling = f"{replica.max_messages} messages every {replica.tick_seconds:g} s"
@@ -118,16 +122,15 @@ async def change_pause(settings: BridgeSettings, *, paused: bool) -> BridgeState
 
 
 def _read(connection: Connection, scope: str, now: float) -> BridgeState:
-    rows = connection.execute(select(replicas).where(replicas.c.scope == scope).order_by("name")).all()
+    every_column = select(text("*")).select_from(replicas)  # revision 1 has fewer
+    rows = connection.execute(every_column.where(replicas.c.scope == scope).order_by(replicas.c.name)).all()
     saved = connection.execute(select(gates).where(gates.c.scope == scope)).first()
-    live = tuple(
-        Heartbeat(**{field.name: getattr(row, field.name) for field in fields(Heartbeat)})
-        for row in rows
-        if not row.stopped and row.seen_at > now - _LIVE_SECONDS
-    )
+    live = tuple(_heartbeat(row) for row in rows if not row.stopped and row.seen_at > now - _LIVE_SECONDS)
     gate = GateSummary(GateState.OPEN)
     if saved:
-        wait = round(max(0, saved.retry_at - now), 1)
+        latest = select(func.max(correlations.c.lease_until)).where(under_retry_after(scope, now))
+        until = connection.scalar(latest) if saved.state == GateState.SHUT else None
+        wait = round(max(0, (until or saved.retry_at) - now), 1)
         gate = GateSummary(GateState(saved.state), saved.reason or None, utc_datetime(saved.since), wait)
     # Each replica reopens after its own probe, so its gate can be shut while the shared one is open.
     shut_reason = next((replica.shut_reason for replica in live if replica.shut_reason), None)
@@ -141,3 +144,10 @@ def _read(connection: Connection, scope: str, now: float) -> BridgeState:
         gate=gate,
         paused_at=saved.paused_at if saved else None,
     )
+
+
+def _heartbeat(row: Row[Any]) -> Heartbeat:
+    """SQLite gives a flag as a number, and a replica of an earlier version leaves the newer flags out."""
+    values: dict[Any, Any] = {field: getattr(row, field.name, None) for field in fields(Heartbeat)}
+    typed: dict[str, Any] = {f.name: bool(value) if f.type is bool else value for f, value in values.items()}
+    return Heartbeat(**typed)

@@ -107,3 +107,17 @@ def test_a_pause_on_an_unused_ledger_warns_and_holds_for_the_first_start(cli, br
     assert "BRIDGE_DATABASE_URL" in ran.stderr
     assert "BRIDGE_DATABASE_URL" in cli("pause", "--json").json["warning"]
     assert start_replica(bridge).route.intake.paused
+
+
+def test_it_says_when_throttled_messages_fill_the_cap_and_resume_ends_their_wait(
+    cli, bridge, bus, target, monkeypatch
+):
+    monkeypatch.setattr("bridge.drain.runtime.route.MOST_MESSAGES", 30)
+    target.script = lambda call: Answer(429, headers={"Retry-After": "600"}) if call.body["n"] % 2 else None
+    bus.send(*map(message, range(100)))
+    replica = start_replica(bridge)
+    until(lambda: len(replica.route.holds) == 30)
+    until(lambda: any("held cap reached" in cause for cause in cli("status", "--json").json["not_draining"]))
+    target.always(202)
+    cli("resume")
+    until(lambda: bus.counts().completed == 100, bus.counts)

@@ -14,7 +14,10 @@ from bridge.drain.runtime.route import open_routes
 from bridge.drain.runtime.thread import ReplicaThread
 from bridge.drain.settings import UNNAMED, BridgeSettings, load_routes
 
-GATE_TIMINGS = ("sync_interval", "gate_spread", "next_post", "first_back_off", "longest_back_off")
+GATE_TIMINGS = (
+    *("sync_interval", "gate_spread", "proof_wait", "hold_review", "return_wait"),
+    *("first_back_off", "longest_back_off", "longest_throttled_back_off"),
+)
 PROBE_TIMINGS = ("first_probe_wait", "longest_probe_wait")
 
 

@@ -111,13 +111,13 @@ class Replay:
         return read_request(message, settings.scope, settings, f"{correlation[:400]}~{digest[:16]}")
 
     async def _submit(self, request: Request) -> Verdict:
-        submitter, gate = self._route.submitter, self._route.intake.gate
+        submitter = self._route.submitter
         while not self._result.stopped:
             verdict = await submitter.submit(request, probe=True)
             if verdict.outcome is Outcome.IN_FLIGHT:
                 await submitter.wait_for(request)
-            elif verdict is WITHHELD or (verdict.throttled and verdict.status == 429):
-                await self._wait_out(max(1, gate.retry_after))
+            elif verdict.outcome is Outcome.WITHHELD or (verdict.throttled and verdict.status == 429):
+                await self._wait_out(max(1, verdict.retry_after or 0))
             else:
                 self._count_failures(verdict)
                 return verdict

@@ -10,6 +10,7 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import unpacked_size_of
 from bridge.drain.bus.receiver import ManagedReceiver
+from bridge.drain.domain.limits import BodyMemory
 
 Work = Coroutine[Any, Any, None]
 
@@ -20,30 +21,30 @@ class InFlight:
     def __init__(
         self, bus: Bus, wanted: Callable[[], int], take: Callable[[Message], Work | None], most_bytes: int
     ) -> None:
-        self.receiver = ManagedReceiver(bus, self._credit, self._admit)
+        self.receiver = ManagedReceiver(bus, self.credit, self._admit)
         self.tasks: set[asyncio.Task[None]] = set()  # one that fails stays here
-        self._wanted, self._take, self._free_bytes, self._usual_size = wanted, take, most_bytes, 0.0
+        self._wanted, self._take, self.memory = wanted, take, BodyMemory(most_bytes)
 
     async def run(self, spawn: Callable[[Work], asyncio.Task[None]], *, dead_letters: bool = False) -> None:
         self._spawn = spawn
         await self.receiver.run(dead_letters=dead_letters)
 
-    def _credit(self) -> int:
-        return max(0, min(self._wanted(), 1 + int(self._free_bytes // (self._usual_size + 1))))
+    def credit(self) -> int:
+        return max(0, min(self._wanted(), self.memory.room))
 
     def _admit(self, message: Message) -> bool:
-        if not self._credit():  # credit that has just been withdrawn can still bring a message
+        if not self.credit():  # credit that has just been withdrawn can still bring a message
             return False
-        size = unpacked_size_of(message)
-        self._usual_size = max(size, self._usual_size * 0.9)
+        self.memory.take(message, unpacked_size_of(message))
         if work := self._take(message):
-            self._free_bytes -= size
             self.tasks.add(task := self._spawn(work))
-            task.add_done_callback(partial(self._ended, size))
+            task.add_done_callback(partial(self._ended, message))
+        else:
+            self.memory.free(message)
         return True
 
-    def _ended(self, size: int, task: asyncio.Task[None]) -> None:
-        self._free_bytes += size
+    def _ended(self, message: Message, task: asyncio.Task[None]) -> None:
+        self.memory.free(message)
         if task.cancelled() or not task.exception():
             self.tasks.remove(task)
         self.receiver.wake()

@@ -1,6 +1,7 @@
 """A receiver that stays connected. One task grants credit, settles, renews locks, peeks and reconnects."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections import defaultdict, deque
@@ -20,7 +21,7 @@ from bridge.drain.bus.client import Bus, cancel_all, close_quietly, settle
 from bridge.drain.bus.message import number_of, partition_of
 from bridge.drain.bus.sdk_internals import AmqpLink, take_expiry, top_up_reply_credit
 from bridge.drain.bus.throttling import Throttling
-from bridge.drain.domain.lock_renewal import lock_duration, renewal_wait
+from bridge.drain.domain.lock_renewal import lock_duration, locks_per_call, renewal_wait
 from bridge.drain.domain.settlement import Action, Settlement
 
 log = structlog.get_logger()
@@ -28,7 +29,6 @@ log = structlog.get_logger()
 OPEN_SECONDS = 20  # opening a receiver takes about seven round trips
 _STALLED_SECONDS = 5
 _CALLS_AT_ONCE = 200
-_RENEWALS_AT_ONCE = 20  # beyond that, locks share a call
 _TRIES = 3
 _MakeCall = Callable[[ServiceBusReceiver, AmqpLink], Awaitable[Any]]
 
@@ -55,6 +55,7 @@ class ManagedReceiver:
 
     def __init__(self, bus: Bus, credit: Callable[[], int], admit: Callable[[Message], bool]) -> None:
         self.backlog = False  # whether the latest peek found messages waiting
+        self.on_lock_lost: Callable[[Message], object] = lambda _: None
         self._bus, self._credit, self._admit, self._timings = bus, credit, admit, bus.timings
         self._link: AmqpLink | None = None
         self._connection = 0
@@ -64,7 +65,7 @@ class ManagedReceiver:
         self._waiting_since: float | None = None  # since when the broker has had credit and sent nothing
         self._answered_peek_at = 0.0  # when the latest answered peek was sent
         self._stalled_seconds: float = _STALLED_SECONDS  # longer on a bus that was slow to open
-        self._last_received = 0
+        self.last_received = 0  # the highest sequence number
         self._peeking_ahead: asyncio.Future[None] | None = None
         self._throttling = Throttling()
 
@@ -102,6 +103,14 @@ class ManagedReceiver:
         if not settled:
             log.warning("lock_lost", sequence_number=message.sequence_number, wanted=how.action.value)
         return bool(settled)
+
+    async def peek_again(self, message: Message) -> Message | None:
+        """Fetches a copy of a message that we have locked, if the broker shows it."""
+        with contextlib.suppress(ConnectionError):
+            for found in await self.peek(1, number_of(message)) if message in self._locks else ():
+                if number_of(found) == number_of(message):
+                    return found
+        return None
 
     def forget(self, message: Message) -> None:
         """Stops renewing a lock that is known to be lost."""
@@ -161,7 +170,7 @@ class ManagedReceiver:
         self.wake()
         if not self._admit(message):
             return False
-        self._last_received = max(self._last_received, number_of(message))
+        self.last_received = max(self.last_received, number_of(message))
         duration = lock_duration(take_expiry(message), datetime.now(UTC), message.enqueued_time_utc)
         self._locks[message] = _Lock(self._connection, self._heard_at, duration)
         return True
@@ -183,7 +192,7 @@ class ManagedReceiver:
             if now > min(lock.renewed_at + wait, lock.repeat_at):
                 lock.renewed_at, lock.repeat_at = now, math.inf
                 due[partition_of(message)].append(message)
-        size = 1 + sum(map(len, due.values())) // _RENEWALS_AT_ONCE
+        size = locks_per_call(len(self._locks))
         for messages in due.values():
             for start in range(0, len(messages), size):
                 self._call(partial(self._renew, messages[start : start + size]))
@@ -201,13 +210,14 @@ class ManagedReceiver:
         except MessageLockLostError:
             if len(held) == 1:
                 self.forget(held[0])
+                self.on_lock_lost(held[0])
                 return
             for half in (held[: len(held) // 2], held[len(held) // 2 :]):  # one lost lock fails the call
                 self._call(partial(self._renew, half))
 
     async def _peek_ahead(self, receiver: ServiceBusReceiver, _: AmqpLink) -> None:
         sent_at = time.monotonic()
-        ahead = await receiver.peek_messages(sequence_number=self._last_received + 1)
+        ahead = await receiver.peek_messages(sequence_number=self.last_received + 1)
         self._answered_peek_at = sent_at
         self._throttling.end()
         self.backlog = any(message.state == ServiceBusMessageState.ACTIVE for message in ahead)

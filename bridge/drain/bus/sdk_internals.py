@@ -169,7 +169,7 @@ def take_expiry(locked: ServiceBusReceivedMessage | ServiceBusSession) -> dateti
 
 
 def keep_only_lock(message: ServiceBusReceivedMessage) -> None:
-    """Frees the memory of a message that is only going to be renewed and released."""
+    """Frees the memory of a message that is only going to be renewed and settled."""
     annotations = cast(Any, message.raw_amqp_message.annotations)
     message._raw_amqp_message = AmqpAnnotatedMessage(value_body=None, annotations=annotations)
     message._message = cast(Any, None)

@@ -11,7 +11,7 @@ from azure.servicebus.aio import ServiceBusReceiver
 from azure.servicebus.exceptions import ServiceBusError
 
 from bridge.drain.bus.client import settle
-from bridge.drain.bus.message import deliverable
+from bridge.drain.bus.message import deliverable, number_of
 from bridge.drain.bus.peek import peek_pages, peek_with
 from bridge.drain.bus.sdk_internals import take_expiry, top_up_reply_credit
 from bridge.drain.bus.throttling import repeat_if_throttled
@@ -46,6 +46,11 @@ class Session:
             if deliverable(page[0]):
                 return page[0]
         return None
+
+    async def peek_again(self, message: Message) -> Message | None:
+        """Fetches a copy of the message that we have received and not settled."""
+        found = await peek_with(self._receiver, _CALL_SECONDS)(1, number_of(message))
+        return found[0] if found and number_of(found[0]) == number_of(message) else None
 
     async def keep_locked(self, sessions_held: Callable[[], int]) -> None:
         """Renews the lock until cancelled. If the lock is lost, the next receive or settlement fails."""

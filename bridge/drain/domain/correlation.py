@@ -15,13 +15,16 @@ class CorrelationState(StrEnum):
     UNTAKEN = "untaken"  # every POST failed in a way that cannot have made a job
 
 
+FAILED_STATES = (CorrelationState.UNKNOWN, CorrelationState.UNTAKEN)
+
+
 @dataclass(frozen=True, slots=True)
 class CorrelationRow:
     state: CorrelationState
     fingerprint: str
     subject: str | None  # the request's `properties_digest`
     fence: str
-    lease_until: float
+    lease_until: float  # nobody else may POST until then: the end of a claim, or of a Retry-After
     job_order: str
     tries: int
     denials: int
@@ -50,11 +53,17 @@ class CorrelationRow:
         same_id = bool(request.message_id) and self.message_id == request.message_id
         return self.job_order == request.order or (same_id and self.matches(request))
 
+    def defers(self, request: Request, now: float) -> bool:
+        """The target answered this request with a Retry-After that is still in force."""
+        return self.state in FAILED_STATES and self.lease_until > now and self.matches(request)
+
 
 def known_verdict(row: CorrelationRow, request: Request, now: float) -> Verdict | None:
     """Returns the verdict if the row decides it, or None if the request must be claimed and POSTed."""
     if row.state == CorrelationState.CLAIMED and row.lease_until > now:
         return IN_FLIGHT
+    if row.defers(request, now):
+        return Verdict(Outcome.WITHHELD, retry_after=row.lease_until - now)
     if not row.may_have_job:
         return None
     if not row.matches(request):
@@ -99,4 +108,5 @@ def needs_a_post(row: CorrelationRow | None, request: Request, now: float) -> bo
         return request.postable
     if row.state == CorrelationState.REJECTED and row.job_order == request.order:
         return False
-    return known_verdict(row, request, now) in (None, IN_FLIGHT)
+    verdict = known_verdict(row, request, now)
+    return verdict is None or not (verdict.completes or verdict.dead_letters)

@@ -16,8 +16,12 @@ from bridge.drain.domain.verdict import Outcome, Verdict
 
 log = structlog.get_logger()
 
-_FAILURES_TO_SHUT = 5
-_FAILURES_AFTER_A_PROBE = 25  # the target has just answered, so a run of bad messages is likelier
+# Patience is measured in first tries that fail in a row. The gate shuts at a quarter of it.
+_LEAST_PATIENCE = 20
+_UNTHROTTLED_PATIENCE = 3  # times as much, before receiving stops, unless the target asks for fewer requests
+_MOST_PATIENCE = 10_000
+_PATIENCE_PER_FAILURE = 20  # a run of failures that ends in a proof shows that longer runs are to be expected
+_PATIENCE_KEPT = 0.98  # at each proof
 
 
 class GateState(StrEnum):
@@ -33,7 +37,6 @@ class GateUpdate:
     state: GateState
     replaces: tuple[GateState, ...] = tuple(GateState)
     reason: str = ""
-    retry_after: float = 0
 
 
 class Gate:
@@ -47,8 +50,9 @@ class Gate:
         self._timings, self._on_update = timings, on_update
         self.turn_wait = 0.0  # how long a rate limit can delay the POST that follows a failure
         self._unanswered: dict[str, float] = {}  # when each POST under way started
-        self.shut_at = self._proof_at = self._failed_at = self._retry_at = -math.inf
-        self._failure, self._failures_left = "", _FAILURES_TO_SHUT
+        self.shut_at = self.opened_at = self._proof_at = self._failed_at = -math.inf
+        self.throttled = False  # the latest failure was a 429 or came with Retry-After
+        self._failure, self._failures_in_a_row, self._patience = "", 0.0, float(_LEAST_PATIENCE)
 
     @property
     def is_shut(self) -> bool:
@@ -60,17 +64,18 @@ class Gate:
         return self._failed_at > self._proof_at
 
     @property
-    def retry_after(self) -> float:
-        return max(0, self._retry_at - self.clock())
+    def patient(self) -> bool:
+        """So few new messages have failed that the next one may well be accepted."""
+        return self._failures_in_a_row < self._patience * (1 if self.throttled else _UNTHROTTLED_PATIENCE)
 
     def proven_since(self, failed_at: float) -> bool:
-        return self._proof_at >= failed_at
+        return max(self._proof_at, self.opened_at) >= failed_at
 
     def may_yet_prove(self, failed_at: float) -> bool:
-        """There is no proof since `failed_at`, but a later POST is under way or may be about to start."""
-        between_posts = self.clock() < self._failed_at + self._timings.next_post + self.turn_wait
-        later_post = any(started >= failed_at for started in self._unanswered.values())
-        return not self.proven_since(failed_at) and (between_posts or later_post)
+        """There is no proof since `failed_at`, but a POST that followed it is under way or may yet start."""
+        until = failed_at + self._timings.proof_wait + self.turn_wait
+        followed = any(failed_at <= at <= until or at == math.inf for at in self._unanswered.values())
+        return not self.proven_since(failed_at) and (self.clock() < until or followed)
 
     def post_queued(self, key: str) -> None:
         """The POST waits for a slot or a turn. It is not slow, and it will start after any failure so far."""
@@ -79,18 +84,19 @@ class Gate:
     def post_started(self, key: str) -> None:
         self._unanswered[key] = self.clock()
 
-    def post_ended(self, key: str, verdict: Verdict, *, first_delivery: bool) -> None:
+    def post_ended(self, key: str, verdict: Verdict, *, first_try: bool) -> None:
         started = self._unanswered.pop(key)
         if verdict.from_target:
-            self._proof_at, self._failures_left = max(self._proof_at, started), _FAILURES_TO_SHUT
-            if self.is_shut and started >= self.shut_at:
-                self._failures_left = _FAILURES_AFTER_A_PROBE
+            self._proof_at = max(self._proof_at, started)
+            if not self.is_shut:
+                self._end_run(self._failures_in_a_row)
+            elif started >= self.shut_at:
                 self.reopen()
         elif verdict.outcome is Outcome.FAILED:
-            self._failed_at, self._failure = self.clock(), verdict.reason
-            self._failures_left -= first_delivery
-            if verdict.retry_after is not None or self._failures_left <= 0:
-                self.shut(verdict.reason, verdict.retry_after or 0)
+            self._failed_at, self._failure, self.throttled = self.clock(), verdict.reason, verdict.throttled
+            self._failures_in_a_row += first_try
+            if self._failures_in_a_row >= self._patience / 4:
+                self.shut()
             if self.is_shut:  # another replica may have written "open" to the ledger
                 self._on_update(GateUpdate(GateState.FAILING, (GateState.OPEN,), verdict.reason))
             self._move(GateState.OPEN, GateState.FAILING, verdict.reason)
@@ -104,25 +110,33 @@ class Gate:
             self._move(GateState.FAILING, GateState.OPEN)
         return bool(slow)
 
-    def shut(self, reason: str | None = None, retry_after: float = 0) -> None:
+    def shut(self, reason: str | None = None) -> None:
         """Without a `reason`, it gives that of the latest failure."""
-        if not self.is_shut or retry_after:
+        if not self.is_shut:
             reason = self._failure if reason is None else reason
-            self.follow_shut(reason, max(retry_after, self.retry_after))
-            self._on_update(GateUpdate(GateState.SHUT, reason=reason, retry_after=self.retry_after))
+            self.follow_shut(reason)
+            self._on_update(GateUpdate(GateState.SHUT, reason=reason))
 
-    def follow_shut(self, reason: str, retry_after: float) -> None:
+    def follow_shut(self, reason: str) -> None:
         """Shuts without an update for the ledger, for when the ledger says so already."""
         if not self.is_shut:
-            log.warning("gate_shut", reason=reason, retry_after=round(retry_after) or None)
-            self.state, self.shut_at = GateState.SHUT, self.clock()
-        self.shut_reason, self._retry_at = reason, self.clock() + retry_after
+            log.warning("gate_shut", reason=reason)
+            self.state, self.shut_at, self.shut_reason = GateState.SHUT, self.clock(), reason
+
+    def lose_patience(self) -> None:
+        self._failures_in_a_row = math.inf
 
     def reopen(self) -> None:
-        if self.is_shut and not self.retry_after:
+        if self.is_shut:
             log.info("gate_opened")
             self.state, self.shut_reason, self._failed_at = GateState.OPEN, None, -math.inf
+            self.opened_at = self.clock()
+            self._end_run(min(self._failures_in_a_row, self._patience * _UNTHROTTLED_PATIENCE))
             self._on_update(GateUpdate(GateState.OPEN))
+
+    def _end_run(self, failures: float) -> None:
+        patience = max(_LEAST_PATIENCE, self._patience * _PATIENCE_KEPT, failures * _PATIENCE_PER_FAILURE)
+        self._patience, self._failures_in_a_row = min(patience, _MOST_PATIENCE), 0
 
     def _move(self, old: GateState, new: GateState, reason: str = "") -> None:
         if self.state is old:

@@ -11,8 +11,8 @@ class SharedState:
 
     state: GateState = GateState.OPEN
     reason: str = ""
-    retry_after: float = 0
     paused: bool = False
+    resumed_at: float = 0  # changes when `sbridge resume` ends the waits for Retry-After
 
 
 def merge(unwritten: GateUpdate | None, update: GateUpdate, *, shut: bool) -> GateUpdate:
@@ -25,6 +25,9 @@ def merge(unwritten: GateUpdate | None, update: GateUpdate, *, shut: bool) -> Ga
 def follow(gate: Gate, shared: SharedState, *, starting: bool) -> bool:
     """Returns True if the ledger shuts the gate. It never opens it: the target may fail only for us."""
     shuts = shared.state is GateState.SHUT or (starting and shared.state is GateState.FAILING)
-    if shuts:
-        gate.follow_shut(gate.shut_reason or shared.reason, shared.retry_after)
-    return shuts
+    if gate.is_shut or not shuts:
+        return False
+    gate.follow_shut(shared.reason)
+    if starting:  # or every restart would cost some messages a delivery
+        gate.lose_patience()
+    return True

@@ -23,6 +23,8 @@ class Intake:
         self.synced = False  # the ledger has been read since the start, or since its last error
         self.ledger_error: str | None = None
         self.unwritten: GateUpdate | None = None  # what the ledger has yet to be told of the gate
+        self.resumed_at = -math.inf  # when we learned of the latest `sbridge resume`
+        self._shared: SharedState | None = None
         self._on_change, self._ledger_lost_at = on_change, -math.inf
 
     @property
@@ -34,17 +36,22 @@ class Intake:
         return self.gate.is_shut and self.synced and not (self.paused or self.stopping)
 
     @property
+    def receiving(self) -> bool:
+        """A gate that is shut but still patient lets new messages in, as they are the best probes."""
+        return self.open or (self.probing and self.gate.patient)
+
+    @property
     def until_all_shut(self) -> float:
-        """Seconds until no replica receives any more. After that, abandoning costs only one delivery."""
+        """Seconds until every replica has learned of the outage."""
         at = max(self.gate.shut_at, self._ledger_lost_at) + self.timings.gate_spread
         return 0 if self.open else max(0, at - self.gate.clock())
 
     def lets_post(self, *, probe: bool) -> bool:
-        return self.open or (probe and self.probing and not self.gate.retry_after)
+        return self.receiving or (probe and self.probing)
 
     def review(self) -> None:
         """Call it at each sync. It doubles the window while a POST is slow, so that others can pass."""
-        if self.gate.review() and not self.gate.is_shut:
+        if self.gate.review() and self.receiving:
             self.window.widen(self.window.size)
             self._on_change()
 
@@ -68,7 +75,9 @@ class Intake:
             log.info("paused" if shared.paused else "resumed")
         if self.unwritten is None and gate_sync.follow(self.gate, shared, starting=not self.synced):
             self.window.reset()
-        self.synced, self.ledger_error, self.paused = True, None, shared.paused
+        if self._shared and self._shared.resumed_at != shared.resumed_at:
+            self.resumed_at = self.gate.clock()
+        self.synced, self.ledger_error, self.paused, self._shared = True, None, shared.paused, shared
         if before != (self.synced, self.paused, self.gate.state):
             self._on_change()
 

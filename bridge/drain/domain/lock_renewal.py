@@ -12,6 +12,9 @@ from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
 _SHORTEST_WAIT_SECONDS = 0.4
 _ASSUMED_DURATION_SECONDS = 4  # of a lock that our clock says has already ended
 _RENEWALS_PER_SECOND = 100  # a namespace throttles, so many locks are each renewed less often
+_MOST_RENEWALS_PER_SECOND = 250  # to keep below this, even `longest_renewal` is exceeded
+_SINGLE_RENEWALS = 20  # with more locks than this, they share calls
+_LOCKS_PER_CALL = 100
 
 
 def lock_duration(expiry: datetime | None, now: datetime, enqueued: datetime | None = None) -> float:
@@ -24,4 +27,9 @@ def lock_duration(expiry: datetime | None, now: datetime, enqueued: datetime | N
 
 def renewal_wait(duration: float, locks_held: int, timings: Timings = DEFAULT_TIMINGS) -> float:
     paced = max(timings.usual_renewal, locks_held / _RENEWALS_PER_SECOND)
-    return min(paced, max(duration / 2, _SHORTEST_WAIT_SECONDS), timings.longest_renewal)
+    longest = max(timings.longest_renewal, locks_held / _MOST_RENEWALS_PER_SECOND)
+    return min(paced, max(duration / 2, _SHORTEST_WAIT_SECONDS), longest)
+
+
+def locks_per_call(locks_held: int) -> int:
+    return _LOCKS_PER_CALL if locks_held > _SINGLE_RENEWALS else 1

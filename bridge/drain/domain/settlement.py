@@ -31,8 +31,19 @@ def settlement_for(verdict: Verdict, delivery_count: int) -> Settlement:
     return Settlement(Action.RELEASE if free else Action.ABANDON)
 
 
+def is_held(verdict: Verdict, delivery_count: int) -> bool:
+    """A message that was not POSTed is released, but only on its first delivery, in case releases count."""
+    if verdict.outcome is Outcome.WITHHELD:
+        return verdict.throttled or delivery_count > 0
+    return verdict.outcome is Outcome.FAILED
+
+
 def back_off_seconds(verdict: Verdict, delivery_count: int, timings: Timings = DEFAULT_TIMINGS) -> float:
-    """How long a failed message stays locked. Once it is handed back, the broker delivers it at once."""
-    # A throttled message's delivery count does not rise, so its tries are counted instead.
-    failures = verdict.past.tries if verdict.throttled else delivery_count
-    return min(timings.longest_back_off, timings.first_back_off * (1 << min(failures, 10)))
+    """How long a message is held before its retry. The nine waits between ten deliveries make an hour."""
+    if verdict.outcome is Outcome.WITHHELD:
+        return verdict.retry_after or 0
+    if verdict.throttled:  # its delivery count does not rise, so its tries are counted instead
+        doubled = timings.first_back_off * (1 << min(verdict.past.tries, 10))
+        return max(verdict.retry_after or 0, min(doubled, timings.longest_throttled_back_off))
+    doublings = delivery_count + max(0, delivery_count - 3)  # 1, 2, 4, 8, 32, 128, 512 and so on
+    return min(timings.longest_back_off, timings.first_back_off * (1 << min(doublings, 20)))

@@ -9,9 +9,12 @@ class Timings:
     sync_interval: float = 0.5  # between a replica's readings of the shared gate
     gate_spread: float = 1  # for every replica to read that the gate has shut
     slow_post: float = 1  # a POST that is unanswered for longer may be the start of an outage
-    next_post: float = 0.5  # for the POST that follows a failure to start
+    proof_wait: float = 3  # after a failure, for a POST to start that can prove the target
+    hold_review: float = 0.1  # between looks at which held messages may be retried
+    return_wait: float = 0.25  # for the broker to deliver a message that was handed back
     first_back_off: float = 1
-    longest_back_off: float = 60
+    longest_back_off: float = 1500
+    longest_throttled_back_off: float = 60
     first_probe_wait: float = 1
     longest_probe_wait: float = 5
     probe_patience: float = 5  # for a probe's answer, before the next probe starts beside it
@@ -47,6 +50,7 @@ class Timings:
 _IN_ORDER = (
     ("sync_interval", "gate_spread"),
     ("first_back_off", "longest_back_off"),
+    ("first_back_off", "longest_throttled_back_off"),
     ("first_probe_wait", "longest_probe_wait"),
     ("usual_renewal", "longest_renewal"),
     ("bus_silence", "peek_interval"),

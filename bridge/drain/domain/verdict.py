@@ -12,6 +12,7 @@ import orjson
 from bridge.drain.domain.request import shown
 
 LONGEST_DESCRIPTION = 4096
+LONGEST_RETRY_AFTER = 3600
 DENIALS = (403, 404)
 _DENIALS_TO_REJECT = 3
 _KEY_WAS_USED = re.compile(
@@ -27,7 +28,7 @@ class Outcome(StrEnum):
     MALFORMED = "malformed"
     IGNORED = "ignored"
     FAILED = "failed"  # POSTed, to be tried again
-    WITHHELD = "withheld"  # not POSTed, because the gate is shut or the bridge is stopping
+    WITHHELD = "withheld"  # not POSTed, because of the gate, a shutdown or an earlier Retry-After
     IN_FLIGHT = "in_flight"  # not POSTed, because its correlation is claimed
 
 
@@ -98,7 +99,7 @@ class Verdict:
 
     @property
     def throttled(self) -> bool:
-        return self.outcome is Outcome.FAILED and (self.status == 429 or self.retry_after is not None)
+        return (self.outcome is Outcome.FAILED and self.status == 429) or self.retry_after is not None
 
 
 IN_FLIGHT = Verdict(Outcome.IN_FLIGHT)

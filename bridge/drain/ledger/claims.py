@@ -51,7 +51,8 @@ class Claims:
             read_rows(connection, ids := [claim.request.id for claim in claims])
             until = self._ledger.now() + self._ledger.timings.claim_lease
             ours = correlations.c.id.in_(ids) & correlations.c.fence.in_([claim.fence for claim in claims])
-            connection.execute(update(correlations).where(ours).values(lease_until=until))
+            unrecorded = correlations.c.state == CorrelationState.CLAIMED
+            connection.execute(update(correlations).where(ours, unrecorded).values(lease_until=until))
 
         await self._ledger.write(extend)
 
@@ -109,6 +110,8 @@ class Claims:
                 v.status,
                 v.job_id,
                 pack_fields(c.request.header_fields),
+                now + v.retry_after if v.retry_after else 0.0,
+                c.past.tries + (v.outcome is not Outcome.WITHHELD),
             )
             for c, v in ended
         ]
@@ -216,11 +219,14 @@ _REPLACING = """DO UPDATE SET
     updated_at = excluded.updated_at, digest = excluded.digest, correlation = excluded.correlation,
     dedupe_id = excluded.dedupe_id"""
 
-_RECORD_COLUMNS = "id text, fence text, state text, status integer, job_id text, header_fields text"
+_RECORD_COLUMNS = (
+    "id text, fence text, state text, status integer, job_id text, header_fields text, "
+    "lease_until float, tries integer"
+)
 _RECORD = f"""
     UPDATE {correlations.name} AS claimed
     SET state = given.state, status = given.status, job_id = given.job_id, updated_at = :now,
-        header_fields = given.header_fields
+        header_fields = given.header_fields, lease_until = given.lease_until, tries = given.tries
     FROM {{given}} WHERE claimed.id = given.id AND claimed.fence = given.fence"""
 
 _HISTORY_COLUMNS = (

@@ -69,7 +69,7 @@ gates = Table(
     metadata,
     Column("scope", Text, primary_key=True),
     *_required(Text, "state", "reason"),
-    *_required(Double, "since", "retry_at"),
+    *_required(Double, "since", "retry_at"),  # `retry_at` is when a resume ended the Retry-After waits
     Column("paused_at", Double),
 )
 
@@ -84,6 +84,7 @@ replicas = Table(
     *_required(Boolean, "catch_up", "at_ceiling", "stopped"),
     Column("shut_reason", Text),
     Column("bus_error", Text),
+    Column("throttled_at_cap", Boolean),
 )
 
 # Events. A row stays after it is published, to prevent a second copy and to answer a duplicate.

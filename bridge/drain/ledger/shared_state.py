@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, case, delete, func, insert, select, text, update
+from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, func, insert, select, text, update
 
+from bridge.drain.domain.correlation import FAILED_STATES
 from bridge.drain.domain.gate import GateState, GateUpdate
 from bridge.drain.domain.gate_sync import SharedState
-from bridge.drain.ledger.schema import gates, replicas
+from bridge.drain.domain.verdict import LONGEST_RETRY_AFTER
+from bridge.drain.ledger.schema import correlations, gates, replicas
 from bridge.drain.ledger.store import Ledger
 
 HEARTBEAT_SECONDS = 2
@@ -26,14 +28,13 @@ class Heartbeat:
     shut_reason: str | None
     bus_error: str | None
     stopped: bool
+    throttled_at_cap: bool = False  # it holds all the messages that it may, and most of them are throttled
 
 
 async def read_shared_states(ledger: Ledger, scopes: Sequence[str]) -> list[SharedState]:
     rows = await ledger.read(lambda connection: connection.execute(_READ_GATES, {"scopes": scopes}).all())
     found = {
-        row.scope: SharedState(
-            GateState(row.state), row.reason, max(0, row.retry_at - ledger.now()), row.paused_at is not None
-        )
+        row.scope: SharedState(GateState(row.state), row.reason, row.paused_at is not None, row.retry_at)
         for row in rows
     }
     return [found.get(scope) or SharedState() for scope in scopes]
@@ -43,20 +44,24 @@ async def write_gate_update(ledger: Ledger, gate: GateUpdate) -> None:
     now = ledger.now()
     values: dict[str, Any] = {"state": gate.state, "reason": gate.reason}
     values["since"] = case((gates.c.state == gate.state, gates.c.since), else_=now)
-    if gate.retry_after:
-        retry_at = now + gate.retry_after
-        values["retry_at"] = case((gates.c.retry_at > retry_at, gates.c.retry_at), else_=retry_at)
-    change = update(gates).values(values).where(gates.c.state.in_(gate.replaces))
-    if gate.state is GateState.OPEN:
-        change = change.where(gates.c.retry_at <= now)
-    await _change_gate(ledger, change)
+    await _change_gate(ledger, update(gates).values(values).where(gates.c.state.in_(gate.replaces)))
 
 
 async def set_paused(ledger: Ledger, paused: bool) -> None:
-    """Resuming also ends the wait for a `Retry-After`."""
-    since = func.coalesce(gates.c.paused_at, ledger.now())
-    values: dict[str, Any] = {"paused_at": since} if paused else {"paused_at": None, "retry_at": 0}
-    await _change_gate(ledger, update(gates).values(values))
+    """Resuming also ends the wait for every `Retry-After`."""
+    now = ledger.now()
+    if paused:
+        await _change_gate(ledger, update(gates).values(paused_at=func.coalesce(gates.c.paused_at, now)))
+    else:
+        end_waits = update(correlations).where(under_retry_after(ledger.scope, now)).values(lease_until=0)
+        ended = await ledger.write(lambda connection: connection.execute(end_waits).rowcount)
+        await _change_gate(ledger, update(gates).values(paused_at=None, retry_at=now if ended else 0))
+
+
+def under_retry_after(scope: str, now: float) -> ColumnElement[bool]:
+    """Selects the correlations whose `Retry-After` is in force."""
+    recent = (correlations.c.scope == scope) & (correlations.c.updated_at > now - LONGEST_RETRY_AFTER)
+    return recent & correlations.c.state.in_(FAILED_STATES) & (correlations.c.lease_until > now)
 
 
 async def write_heartbeats(ledger: Ledger, by_scope: Mapping[str, Heartbeat]) -> None:

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.in_flight import InFlight, Work
+from bridge.drain.bus.message import number_of
 from bridge.drain.domain.intake import Intake
 from bridge.drain.domain.limits import Budget
 from bridge.drain.pipeline.notifier import Notifier
@@ -15,8 +17,7 @@ from bridge.drain.pipeline.probe import Prober
 from bridge.drain.pipeline.settler import Settler
 from bridge.drain.pipeline.submitter import Submitter
 
-_MOST_HELD = 3000  # including those that back off, or wait for another message with their correlation
-_MOST_BYTES = 192 * 1024 * 1024
+MOST_BYTES = 192 * 1024 * 1024
 
 
 class Consumer:
@@ -25,8 +26,9 @@ class Consumer:
     ) -> None:
         self._intake, self._budget, self._submitter = intake, budget, submitter
         self._settler, self._prober = settler, prober
-        self._in_flight = InFlight(bus, self._wanted, self._take, _MOST_BYTES)
+        self._in_flight = InFlight(bus, self._wanted, self._take, MOST_BYTES)
         self._receiver, self.tasks = self._in_flight.receiver, self._in_flight.tasks
+        self._receiver.on_lock_lost = settler.stop_holding
         self.busy = 0  # how many messages have no verdict yet
         self._in_window = 0  # of those, the ones that are being POSTed or are about to be
 
@@ -42,18 +44,20 @@ class Consumer:
         notifier.listeners.add(self._receiver.wake)
         self._submitter.rate_limit.listeners.add(self._receiver.wake)
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._prober.probe_entity(self._receiver.peek))
+            group.create_task(self._prober.probe_entity(self._receiver))
+            group.create_task(self._settler.run(notifier, lambda: self._in_flight.credit() > 0))
             await self._in_flight.run(group.create_task)
 
     def _wanted(self) -> int:
-        room = min(self._intake.window.size - self._in_window, _MOST_HELD - len(self.tasks))
+        room = min(self._intake.window.size - self._in_window, self._settler.holds.most - len(self.tasks))
         if self._submitter.rate_limit.is_set:  # messages wait on the bus, where that costs no delivery
             room = min(room, self._submitter.room_under_rate_limit(self._in_window))
-        return min(self._budget.left, room) if self._intake.open else 0
+        return min(self._budget.left, room) if self._intake.receiving else 0
 
     def _take(self, message: Message) -> Work:
         self._in_window += 1
         self.busy += 1
+        self._settler.holds.slots.arrived(number_of(message), redelivered=bool(message.delivery_count))
         self._budget.spend()
         return self._handle(message)
 
@@ -61,7 +65,13 @@ class Consumer:
         verdict = await self._submitter.decide(message, self._outside_window)
         self.busy -= 1
         self._leave_window()
-        await self._settler.settle(message, verdict, self._receiver.settle)
+        await self._settler.settle(message, verdict, self._receiver, partial(self._holding, message))
+
+    @contextlib.contextmanager
+    def _holding(self, message: Message) -> Iterator[None]:
+        self._in_flight.memory.free(message)
+        self._receiver.wake()
+        yield
 
     @contextlib.contextmanager
     def _outside_window(self) -> Iterator[None]:

@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import AsyncIterator, Iterator
 
 import structlog
 from azure.servicebus import NEXT_AVAILABLE_SESSION
@@ -13,11 +12,14 @@ from azure.servicebus.aio import ServiceBusReceiver
 from azure.servicebus.exceptions import OperationTimeoutError, ServiceBusError, SessionCannotBeLockedError
 
 from bridge.drain.bus.client import Bus, cancel_all, close_quietly
+from bridge.drain.bus.message import number_of, unpacked_size_of
 from bridge.drain.bus.receiver import OPEN_SECONDS
 from bridge.drain.bus.session import Session
 from bridge.drain.domain.intake import Intake
-from bridge.drain.domain.limits import Budget
+from bridge.drain.domain.limits import BodyMemory, Budget
 from bridge.drain.domain.settlement import Action
+from bridge.drain.domain.verdict import Outcome, Verdict
+from bridge.drain.pipeline.consumer import MOST_BYTES
 from bridge.drain.pipeline.notifier import Notifier
 from bridge.drain.pipeline.probe import Prober
 from bridge.drain.pipeline.settler import Settler
@@ -25,7 +27,7 @@ from bridge.drain.pipeline.submitter import Submitter
 
 log = structlog.get_logger()
 
-_MOST_HELD_UP = 100  # sessions that may be held up, on top of those that are working
+_LOOKS_PER_PROBE = 25  # at sessions that may all be waiting out a Retry-After
 
 
 class SessionConsumer:
@@ -38,7 +40,8 @@ class SessionConsumer:
         self._settler, self._prober, self._most = settler, prober, submitter.concurrency
         self.tasks: set[asyncio.Task[None]] = set()  # one for each session
         self._accepting = self._held_up = self._overdue = self._receiving = 0
-        self._probe_turn = asyncio.Lock()
+        self._slots, self._memory = settler.holds.slots, BodyMemory(MOST_BYTES)
+        self._held: dict[Session, None] = {}  # those that wait for a retry, in the order of their next probes
         self.backlog = False  # the latest request for a session got one
         self.empty = False  # the broker answered the latest request, and had no session
 
@@ -49,20 +52,27 @@ class SessionConsumer:
     async def run(self, notifier: Notifier) -> None:
         self._notifier = notifier
         async with asyncio.TaskGroup() as self._group:
+            self._group.create_task(self._settler.run(notifier, lambda: self._budget.left > 0))
+            self._group.create_task(self._prober.during_outages(self._probe_a_held_session))
             while True:
                 await self._notifier.until(self._wants_a_session)
                 self._accepting += 1
                 self._group.create_task(self._accept())
+                # Each new session is a probe, and a target that asks for fewer requests gets them slowly.
+                await self._notifier.until(
+                    lambda: self._intake.receiving or not self._intake.gate.throttled,
+                    self._intake.timings.first_probe_wait,
+                )
 
     def _wants_a_session(self) -> bool:
-        intake, most = self._intake, self._most
+        intake, most, cap = self._intake, self._most, self._settler.holds.most
         if not (intake.probing or (intake.open and self._budget.left > 0)):
             return False
         # Each request opens a connection, so make more at once only while sessions keep being found.
-        if self._accepting > (len(self.tasks) if self.backlog and intake.open else 0):
+        if self._accepting > (len(self.tasks) if self.backlog else 0):
             return False
         taken = len(self.tasks) + self._accepting
-        return taken - self._held_up < most + bool(self._overdue) and taken < most + _MOST_HELD_UP
+        return taken - self._held_up < most + bool(self._overdue) and taken < max(cap, most + 1)
 
     async def _accept(self) -> None:
         wait = self._bus.timings.session_accept
@@ -94,6 +104,7 @@ class SessionConsumer:
         except (ServiceBusError, TimeoutError, ValueError) as error:
             log.warning("session_lost", error=str(self._bus.explain(error)))
         finally:
+            self._memory.free(session)
             await cancel_all([renewing])
         with self._holding_up():
             await close_quietly(receiver)
@@ -116,43 +127,85 @@ class SessionConsumer:
             self._overdue -= 1
 
     async def _serve_one(self, session: Session) -> bool:
-        if self._intake.probing:
-            probe = partial(self._probe, session)
-            await self._prober.repeat(probe, self._intake.until_all_shut, self._holding_up)
+        if self._intake.probing and not (self._intake.receiving and self._budget.left > 0):
+            await self._probe_or_hold(session)
         message = await self._receive(session)
         if message is None:
             return False
         verdict = await self._submitter.decide(message, self._holding_up, probe=self._intake.probing)
-        action = await self._settler.settle(message, verdict, session.settle, self._holding_up)
+        action = await self._settler.settle(message, verdict, session, lambda: self._holding(session))
+        self._memory.free(session)
+        self._notifier.fire()
         return action is not Action.RELEASE
 
     async def _receive(self, session: Session) -> Message | None:
         if not await self._notifier.until(lambda: self._budget.left > self._receiving, 1):
             return None
-        if not (self._intake.open or self._intake.probing):
-            return None
-        self._receiving += 1
-        try:
-            message = await session.receive()
-        finally:
-            self._receiving -= 1
-        if message:
-            self._budget.spend()
+        async with self._fetching():
+            allowed = (self._intake.open or self._intake.probing) and self._budget.left >= self._receiving
+            if not (allowed and (message := await session.receive())):
+                return None
+            self._memory.take(session, unpacked_size_of(message))
+        self._slots.arrived(number_of(message), redelivered=bool(message.delivery_count))
+        self._budget.spend()
         return message
 
-    async def _probe(self, session: Session) -> bool:
-        """Submits the session's first message without receiving it. Returns True if it is safe to receive."""
-        intake, first = self._intake, await session.peek_first()
-        if first is None:  # or it only looks expired by our clock, which a receive will show
-            return True
-        verdict = await self._submitter.decide(first, self._holding_up, probe=intake.probing, peeked=True)
-        if verdict.completes or verdict.dead_letters:
-            return True
-        with self._holding_up():
-            async with self._probe_turn:  # all the sessions together probe no faster than one would
-                wait = intake.timings.first_probe_wait if self._held_up > 1 else 0
-                await self._notifier.until(lambda: not intake.probing, wait)
-        return False
+    async def _probe_or_hold(self, session: Session) -> None:
+        """Returns when it is safe to receive the session's first message."""
+        number, verdict = await self._probe(session)
+        if verdict and not (verdict.completes or verdict.dead_letters):
+            self._prober.must_wait = verdict.outcome is Outcome.WITHHELD
+            with self._holding(session):
+                await self._settler.hold_unreceived(number, verdict)
+
+    async def _probe(self, session: Session) -> tuple[int, Verdict | None]:
+        """Submits the session's first message without receiving it, and returns its number and verdict."""
+        async with self._fetching():
+            first = await session.peek_first()
+            if first is None:  # or it only looks expired by our clock, which a receive will show
+                return 0, None
+            self._memory.take(first, unpacked_size_of(first))
+        try:
+            verdict = await self._submitter.decide(first, contextlib.nullcontext, probe=True, peeked=True)
+        finally:
+            self._memory.free(first)
+            self._notifier.fire()
+        return number_of(first), verdict
+
+    async def _probe_a_held_session(self) -> None:
+        """Sessions take turns, so that all of them together probe no faster than one would."""
+        for session in list(self._held)[:_LOOKS_PER_PROBE]:
+            if session in self._held and self._intake.probing:
+                self._held[session] = self._held.pop(session)
+                with contextlib.suppress(
+                    ServiceBusError, TimeoutError, ValueError
+                ):  # its own task reports it
+                    _, verdict = await self._probe(session)
+                    if verdict is None or verdict.completes or verdict.dead_letters:
+                        self._prober.nothing_to_probe()
+                    elif verdict.outcome is Outcome.FAILED:
+                        return
+
+    @contextlib.asynccontextmanager
+    async def _fetching(self) -> AsyncIterator[None]:
+        """Waits until there is memory for one more body."""
+        await self._notifier.until(lambda: self._memory.room > self._receiving)
+        self._receiving += 1
+        try:
+            yield
+        finally:
+            self._receiving -= 1
+            self._notifier.fire()
+
+    @contextlib.contextmanager
+    def _holding(self, session: Session) -> Iterator[None]:
+        self._memory.free(session)
+        self._held[session] = None
+        try:
+            with self._holding_up():
+                yield
+        finally:
+            del self._held[session]
 
     @contextlib.contextmanager
     def _holding_up(self) -> Iterator[None]:

@@ -99,7 +99,8 @@ class Submitter:
             self._intake.lose_ledger(str(error))
             return WITHHELD
         verdict = await self._post_and_record(claim, probe) if isinstance(claim, CorrelationClaim) else claim
-        if verdict not in (IN_FLIGHT, WITHHELD) and (isinstance(claim, CorrelationClaim) or not peeked):
+        undecided = verdict.outcome in (Outcome.IN_FLIGHT, Outcome.WITHHELD)
+        if not undecided and (isinstance(claim, CorrelationClaim) or not peeked):
             self._report(request, verdict, peeked)
         return verdict
 
@@ -142,7 +143,7 @@ class Submitter:
             raise
         finally:
             started = self._started.pop(claim.fence, 0)
-            self._intake.gate.post_ended(claim.fence, verdict, first_delivery=not request.redelivered)
+            self._intake.gate.post_ended(claim.fence, verdict, first_try=not claim.past.tries)
         if verdict.outcome is Outcome.FAILED and request.redelivered and not self._intake.gate.is_shut:
             self._intake.window.widen()  # otherwise bad messages that keep coming back would fill it
         if reply:
@@ -158,7 +159,8 @@ class Submitter:
             gate.post_started(claim.fence)
 
         gate.post_queued(claim.fence)
-        if self._bulk and not probe:
+        # A request that has failed before may be what breaks a whole bulk POST.
+        if self._bulk and not (probe or claim.past.tries):
             if reply := await self._bulk.post(claim.request, start):
                 return reply
             self._started.pop(claim.fence, None)

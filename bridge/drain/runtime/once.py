@@ -67,7 +67,7 @@ def _result(route: Route, error: BridgeError | None) -> TickResult:
 def _is_over(route: Route) -> bool:
     """A gate that was shut at the start gets one probe, and a connection that breaks is reopened."""
     intake, gate, bus = route.intake, route.intake.gate, route.bus
-    tried = route.budget.spent or gate.failing or gate.retry_after
+    tried = route.budget.spent or gate.failing or route.prober.must_wait
     hopeless = bus.failures > _BUS_FAILURES_IN_A_ROW or bus.total_failures > _BUS_FAILURES_IN_ALL
     no_bus = bus.error and (not route.budget.spent or hopeless)
     done = not route.consumer.busy and (route.budget.left <= 0 or route.consumer.empty)

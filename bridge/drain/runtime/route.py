@@ -10,8 +10,9 @@ import structlog
 
 from bridge.drain.bus.client import Bus, default_credential
 from bridge.drain.bus.message import RequestReader
+from bridge.drain.domain.holds import MOST_MESSAGES, MOST_SESSIONS, Holds
 from bridge.drain.domain.intake import Intake
-from bridge.drain.domain.limits import Budget, Window
+from bridge.drain.domain.limits import Budget, RetrySlots, Window
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
 from bridge.drain.events.recorder import EventRecorder
 from bridge.drain.ledger.claims import Claims
@@ -45,8 +46,10 @@ class Route:
         self.recorder = EventRecorder(settings, ledger) if settings.response_entity else None
         claims = Claims(ledger, self.recorder.verdicts if self.recorder else None)
         self.submitter = Submitter(settings, self.reader, claims, target, intake)
-        self.settler = Settler(intake, notifier)
-        prober = Prober(self.submitter, ledger, intake, notifier)
+        slots = RetrySlots(settings.concurrency, bus.timings.return_wait, time.monotonic)
+        self.holds = Holds(intake, self.budget, slots, MOST_SESSIONS if settings.sessions else MOST_MESSAGES)
+        self.settler = Settler(intake, self.budget, self.holds, self.submitter)
+        self.prober = prober = Prober(self.submitter, ledger, intake, slots, notifier)
         consumer = SessionConsumer if settings.sessions else Consumer
         self.consumer = consumer(bus, intake, self.budget, self.submitter, self.settler, prober)
 

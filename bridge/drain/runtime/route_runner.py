@@ -47,7 +47,7 @@ class RouteRunner:
     def tick(self, seconds: float) -> None:
         self._has_budget = True
         settings, self.tick_at = self.route.settings, self.route.ledger.now()
-        self.route.budget.grant(settings.max_messages, refill_for=seconds if settings.catch_up else 0)
+        self.route.budget.grant(settings.max_messages, lasts=seconds, refill=settings.catch_up)
 
     async def finish_messages(self, deadline: float) -> None:
         """Stops receiving, and finishes or hands back what is in flight."""
@@ -79,4 +79,5 @@ class RouteRunner:
             shut_reason=intake.gate.shut_reason,
             bus_error=str(error) if error else None,
             stopped=intake.stopping,
+            throttled_at_cap=self.route.holds.throttled_at_cap,
         )

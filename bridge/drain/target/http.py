@@ -17,7 +17,7 @@ import httpx
 import yarl
 from multidict import CIMultiDict
 
-from bridge.drain.domain.verdict import Reply
+from bridge.drain.domain.verdict import LONGEST_RETRY_AFTER, Reply
 from bridge.drain.settings import tls_context
 from bridge.drain.settings.types import is_http_url
 from bridge.settings import SettingsError
@@ -27,7 +27,6 @@ _HEADERS = {"Accept": "application/json", "User-Agent": "servicebus-bridge"}
 # Shorter than servers keep a connection, so that no request is sent on one that is being closed.
 _KEEP_ALIVE_SECONDS = 3
 _CONNECT_SECONDS = 10
-_LONGEST_RETRY_AFTER = 3600
 # zlib's `wbits` for each encoding. Some servers send "deflate" without its header.
 _WINDOW_BITS = {"gzip": (31,), "deflate": (15, -15)}
 
@@ -144,4 +143,4 @@ def _seconds_until(retry_after: str | None) -> float | None:
             seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
         except (ValueError, OverflowError):
             return None
-    return None if math.isnan(seconds) else min(max(seconds, 0), _LONGEST_RETRY_AFTER)
+    return None if math.isnan(seconds) else min(max(seconds, 0), LONGEST_RETRY_AFTER)

@@ -31,11 +31,11 @@ def intake():
     return started()
 
 
-def post(intake, verdict, first_delivery=True):
+def post(intake, verdict, first_try=True):
     intake.gate.clock.now += 0.01
     intake.gate.post_started("key")
     intake.gate.clock.now += 0.01
-    intake.gate.post_ended("key", verdict, first_delivery=first_delivery)
+    intake.gate.post_ended("key", verdict, first_try=first_try)
 
 
 def test_nothing_passes_until_the_ledger_is_heard(intake):
@@ -47,25 +47,40 @@ def test_nothing_passes_until_the_ledger_is_heard(intake):
 
 
 def test_five_first_time_failures_in_a_row_shut_it(intake):
-    for verdict in [FAILED] * 4 + [REJECTED] + [FAILED] * 4:
+    for verdict in [FAILED] + [REJECTED] + [FAILED] * 4:
         post(intake, verdict)
     for _ in range(20):
-        post(intake, FAILED, first_delivery=False)
+        post(intake, FAILED, first_try=False)
     assert intake.open
     post(intake, FAILED)
     assert (intake.gate.shut_reason, intake.unwritten.state) == ("HTTP 503", GateState.SHUT)
-    assert (intake.lets_post(probe=False), intake.lets_post(probe=True), intake.until_all_shut) == (
-        False,
-        True,
-        1,
-    )
+    assert (intake.open, intake.until_all_shut, intake.window.size) == (False, 1, 1)
+
+
+@pytest.mark.parametrize(("status", "patience"), [(429, 20), (503, 60)])
+def test_a_shut_gate_lets_new_messages_in_until_too_many_have_failed(intake, status, patience):
+    failed = Verdict(Outcome.FAILED, status=status)
+    for _ in range(patience - 1):
+        post(intake, failed)
+    assert intake.probing and intake.receiving
+    post(intake, failed)
+    assert (intake.lets_post(probe=False), intake.lets_post(probe=True)) == (False, True)
+
+
+def test_patience_that_a_run_of_failures_earned_wears_off(intake):
+    for verdict in [FAILED] * 4 + [ACCEPTED] + [FAILED] * 10:
+        post(intake, verdict)
+    assert intake.open
+    for verdict in [ACCEPTED] * 200 + [FAILED] * 5:
+        post(intake, verdict)
+    assert not intake.open
 
 
 def test_only_a_post_that_started_later_blames_a_failure_on_its_message(intake):
     intake.gate.post_started("earlier")
     post(intake, FAILED)
     failed_at = intake.gate.clock()
-    intake.gate.post_ended("earlier", ACCEPTED, first_delivery=True)
+    intake.gate.post_ended("earlier", ACCEPTED, first_try=True)
     assert intake.gate.failing and not intake.gate.proven_since(failed_at)
     post(intake, ACCEPTED)
     assert intake.gate.proven_since(failed_at) and not intake.gate.failing
@@ -77,9 +92,7 @@ def test_a_failure_awaits_its_proof_while_later_posts_are_under_way(intake):
     intake.gate.post_started("later")
     intake.gate.clock.now += 5
     assert intake.gate.may_yet_prove(failed_at)
-    intake.gate.post_ended("later", FAILED, first_delivery=True)
-    assert intake.gate.may_yet_prove(failed_at)
-    intake.gate.clock.now += 1
+    intake.gate.post_ended("later", FAILED, first_try=True)
     assert not intake.gate.may_yet_prove(failed_at)
 
 
@@ -87,7 +100,7 @@ def test_only_a_post_that_started_after_the_shutting_reopens_it(intake):
     intake.gate.post_started("earlier")
     intake.gate.clock.now += 1
     intake.gate.shut("HTTP 503")
-    intake.gate.post_ended("earlier", ACCEPTED, first_delivery=True)
+    intake.gate.post_ended("earlier", ACCEPTED, first_try=True)
     intake.sync(SharedState(GateState.OPEN))
     assert not intake.open
     post(intake, REJECTED)
@@ -95,34 +108,23 @@ def test_only_a_post_that_started_after_the_shutting_reopens_it(intake):
 
 
 def test_after_a_good_probe_twenty_bad_messages_can_be_passed(intake):
-    intake.gate.shut("HTTP 500")
-    for verdict in [ACCEPTED] + [FAILED] * 20:
+    for verdict in [FAILED] * 5 + [ACCEPTED] + [FAILED] * 20:
         post(intake, verdict)
     assert intake.open
 
 
-def test_retry_after_stops_probes_too(intake):
+def test_retry_after_stops_no_other_post(intake):
     post(intake, Verdict(Outcome.FAILED, "HTTP 429", status=429, retry_after=30))
-    assert intake.unwritten.retry_after == 30
-    intake.gate.clock.now += 29
-    intake.gate.reopen()
-    assert not intake.lets_post(probe=True)
-    intake.gate.clock.now += 1
-    assert intake.lets_post(probe=True)
-
-
-def test_the_ledger_can_end_a_retry_after(intake):
-    intake.sync(SharedState(GateState.SHUT, "HTTP 429", retry_after=3600))
-    intake.sync(SharedState(GateState.SHUT, "HTTP 429"))
-    assert intake.lets_post(probe=True)
+    assert intake.open
 
 
 def test_a_start_that_finds_a_failure_begins_shut_but_a_running_replica_goes_on(intake):
-    assert started(SharedState(GateState.FAILING, "HTTP 500")).probing
+    restarted = started(SharedState(GateState.FAILING, "HTTP 500"))
+    assert restarted.probing and not restarted.receiving
     intake.sync(SharedState(GateState.FAILING, "HTTP 500"))
     assert intake.open
-    intake.sync(SharedState(GateState.SHUT, "HTTP 429", retry_after=5))
-    assert (intake.probing, intake.gate.retry_after, intake.unwritten) == (True, 5, None)
+    intake.sync(SharedState(GateState.SHUT, "HTTP 429"))
+    assert (intake.probing, intake.unwritten) == (True, None)
 
 
 def test_a_failure_is_noted_at_once_and_unnoted_by_a_verdict(intake):
@@ -149,8 +151,10 @@ def test_a_pause_stops_posts_and_probes(intake):
     assert not intake.lets_post(probe=True)
 
 
-def test_back_offs_double_up_to_a_minute():
-    assert [back_off_seconds(FAILED, count) for count in (0, 1, 5, 6, 10_000)] == [1, 2, 32, 60, 60]
+def test_back_offs_grow_to_25_minutes_or_to_one_if_throttled():
+    waits = [back_off_seconds(FAILED, count) for count in (*range(8), 10_000)]
+    assert waits == [1, 2, 4, 8, 32, 128, 512, 1500, 1500]
+    assert back_off_seconds(Verdict(Outcome.FAILED, status=429, past=EarlierPosts(tries=30)), 1) == 60
     assert back_off_seconds(Verdict(Outcome.FAILED, status=429, past=EarlierPosts(tries=3)), 1) == 8
 
 

@@ -135,15 +135,31 @@ async def test_retention_forgets_only_what_is_old(ledger, claims, clock):
     assert await claims.claim(request()) == DUPLICATE
 
 
+async def test_retry_after_binds_its_request_until_it_ends_or_an_operator_resumes(ledger, clock):
+    claims, throttled = Claims(ledger), Verdict(Outcome.FAILED, status=429, retry_after=30)
+    await end(claims, throttled)
+    assert await claims.claim(request()) == Verdict(Outcome.WITHHELD, retry_after=pytest.approx(30, abs=1))
+    clock.now += 31
+    await end(claims, throttled)
+    await shared_state.set_paused(ledger, False)
+    await end(claims, ACCEPTED)
+    assert await claims.claim(request()) == DUPLICATE
+
+
+async def test_a_renewal_that_comes_after_the_verdict_changes_nothing(ledger):
+    claims = Claims(ledger)
+    claim = await claims.claim(request())
+    await claims.record(claim, WITHHELD)
+    await claims.renew([claim])
+    assert (await claims.claim(request())).past.tries == 0
+
+
 async def test_the_gate_and_the_pause_belong_to_one_scope(ledger, database_url, clock):
     await shared_state.set_paused(ledger, True)
-    await shared_state.write_gate_update(
-        ledger, GateUpdate(GateState.SHUT, tuple(GateState), "HTTP 429", retry_after=30)
-    )
+    await shared_state.write_gate_update(ledger, GateUpdate(GateState.SHUT, tuple(GateState), "HTTP 429"))
     await shared_state.write_gate_update(ledger, GateUpdate(GateState.FAILING, (GateState.OPEN,), "HTTP 500"))
-    await shared_state.write_gate_update(ledger, GateUpdate(GateState.OPEN, tuple(GateState)))
     ours, other = await shared_state.read_shared_states(ledger, ["scope", "other"])
-    assert ours == SharedState(GateState.SHUT, "HTTP 429", pytest.approx(30, abs=1), True)
+    assert ours == SharedState(GateState.SHUT, "HTTP 429", paused=True)
     assert other == SharedState()
 
 

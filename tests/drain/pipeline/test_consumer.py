@@ -83,7 +83,7 @@ def test_only_what_can_start_is_received_and_its_lock_is_renewed(bridge, start_b
 
 
 def test_large_bodies_are_received_a_few_at_a_time(bridge, bus, target, monkeypatch):
-    monkeypatch.setattr(consumer, "_MOST_BYTES", 1_000_000)
+    monkeypatch.setattr(consumer, "MOST_BYTES", 1_000_000)
     locked = []
     target.script = lambda call: locked.append(bus.counts().locked)
     bus.send(*map(message, range(20)), *(json.dumps({"n": n, "pad": "x" * 400_000}) for n in range(12)))

@@ -59,6 +59,23 @@ def test_a_target_that_still_rejects_while_it_is_down_costs_good_messages_nothin
     assert max(map(target.posted().count, range(-4, 0))) <= 2
 
 
+@pytest.mark.parametrize("messages", [2, 40])
+def test_an_outage_dead_letters_nothing_though_the_broker_counts_releases(
+    bridge, start_bus, target, messages
+):
+    bus = bridge.use(start_bus(max_delivery_count=3, count_releases=True))
+    target.script = lambda call: Answer(422 if call.body["n"] < 0 else 503)
+    bus.send(*map(message, range(messages)))
+    bridge.start()
+    for n in range(1, 5):  # each rejection reopens the gate
+        bus.send(message(-n))
+        until(lambda n=n: -n in target.posted(), "a POST of the invalid message")
+        wait_for_probes(target, 5)
+    target.script = lambda call: Answer(422) if call.body["n"] < 0 else None
+    until(lambda: bus.counts().active == 0, bus.counts)
+    assert (len(target.jobs), {dead.dead_letter_reason for dead in bus.dead()}) == (messages, {"Rejected422"})
+
+
 def test_single_ticks_do_not_keep_probing_the_same_bad_message(bridge, bus, target):
     bus.send(message("first"))
     target.always(500)
@@ -89,7 +106,7 @@ def test_replicas_on_postgresql_share_the_work_and_the_gate(bridge, bus, target,
 
     target.always(503)
     bus.send(message(200))
-    until(lambda: all(each.route.intake.gate.shut_reason for each in replicas) and bus.counts().locked == 0)
+    until(lambda: all(each.route.intake.gate.shut_reason for each in replicas))
     wait_for_probes(target)
     assert bus.active()[0].delivery_count <= 2
     target.always(202)
@@ -135,7 +152,7 @@ def test_a_message_that_fails_among_successes_is_dead_lettered(bridge, bus, targ
 
 
 def test_a_429_never_counts_against_its_message(bridge, bus, target):
-    bridge.timings = replace(bridge.timings, first_back_off=0.05, longest_back_off=0.1)
+    bridge.timings = replace(bridge.timings, first_back_off=0.05, longest_throttled_back_off=0.1)
     target.script = lambda call: Answer(429) if call.body["n"] == "throttled" else None
     bus.send(message("throttled"))
     bridge.start()
@@ -147,7 +164,7 @@ def test_retry_after_outlasts_a_restart(bridge, bus, target):
     target.always(429, headers={"Retry-After": "600"})
     bus.send(*map(message, range(5)))
     assert [bridge.tick().outage for _ in range(2)] == ["HTTP 429"] * 2
-    assert target.posted() == [0]
+    assert target.posted() == list(range(5))
 
 
 def test_bad_messages_left_alone_stay_queued_and_hide_no_good_one(bridge, start_bus, target):

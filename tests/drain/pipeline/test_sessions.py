@@ -1,8 +1,12 @@
+import json
 import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from azure.servicebus import ServiceBusMessage
+from azure.servicebus.aio import ServiceBusSession
 
+from bridge.drain.pipeline import session_consumer
 from bridge.errors import BridgeError
 from tests.support.bridge import GATE_TIMINGS, PROBE_TIMINGS, message
 from tests.support.target import Answer
@@ -89,6 +93,46 @@ def test_an_outage_costs_one_delivery_and_probes_keep_the_order(bridge, bus, tar
     bridge.start()
     until(lambda: bus.counts().completed == 12, bus.counts)
     assert [in_order(target, name) for name in "abc"] == [[0, 1, 2, 3]] * 3
+
+
+def test_failing_sessions_ahead_do_not_stop_good_ones_and_are_dead_lettered(bridge, bus, target):
+    bridge.scale(1 / 10, "first_back_off")
+    target.script = lambda call: Answer(500) if call.body["n"].startswith("bad") else None
+    send(bus, [f"bad{n}-" for n in range(70)] + ["a", "b"], 1)
+    bridge.start()
+    until(lambda: len(target.jobs) == 2, "the good sessions")
+    sent = 1
+    while len(bus.dead()) < 70:
+        sent += 1
+        send(bus, "a", sent, sent - 1)
+        until(lambda sent=sent: bus.counts().completed > sent, bus.counts)
+    assert len(target.jobs) == sent + 1
+
+
+def test_a_throttled_session_is_retried_at_no_cost_and_in_order(bridge, bus, target):
+    target.script = lambda call: Answer(429) if target.posted().count("a0") < 5 else None
+    send(bus, "a", 3)
+    bridge.start()
+    until(lambda: bus.counts().completed == 3, bus.counts)
+    assert (in_order(target, "a"), bus.dead()) == ([0, 1, 2], [])
+
+
+def test_a_session_needs_no_lock_time(bridge, bus, monkeypatch):
+    monkeypatch.setattr(ServiceBusSession, "locked_until_utc", None)
+    send(bus, "a", 2)
+    assert bridge.drain()["completed"] == 2
+
+
+def test_large_bodies_are_received_a_few_at_a_time(bridge, bus, target, monkeypatch):
+    monkeypatch.setattr(session_consumer, "MOST_BYTES", 1_000_000)
+    answer, body = threading.Event(), json.dumps({"n": "large", "pad": "x" * 400_000})
+    target.always(after=answer)
+    bus.send(*(ServiceBusMessage(body, session_id=str(n)) for n in range(8)))
+    replica = bridge.start()
+    until(lambda: len(replica.route.consumer.tasks) == 8 and len(target.calls) >= 3)
+    assert bus.counts().locked == 3
+    answer.set()
+    until(lambda: bus.counts().completed == 8, bus.counts)
 
 
 @pytest.mark.parametrize(("entity", "setting"), [("requests", "false"), ("plain", "true")])

@@ -28,8 +28,8 @@ def test_waiting_for_a_turn_is_neither_a_slow_post_nor_an_outage():
     gate = Gate(Timings(), lambda: now, lambda update: None)
     gate.turn_wait = 1
     gate.post_started("bad")
-    gate.post_ended("bad", Verdict(Outcome.FAILED), first_delivery=True)
-    now = 1.2
+    gate.post_ended("bad", Verdict(Outcome.FAILED), first_try=True)
+    now = 3.2
     assert gate.may_yet_prove(0)
     gate.post_queued("next")
     now = 60

@@ -19,3 +19,4 @@ def upgrade() -> None:
     op.add_column("bridge_events", sa.Column("error_type", sa.Text))
     for table in ("bridge_correlations", "bridge_watches"):
         op.add_column(table, sa.Column("header_fields", sa.Text))
+    op.add_column("bridge_replicas", sa.Column("throttled_at_cap", sa.Boolean))

@@ -1,0 +1,87 @@
+"""Held messages on real parts. `domain/test_promises.py` has the mixes that take hours."""
+
+import json
+import time
+
+import pytest
+from azure.servicebus import ServiceBusMessage
+
+from bridge.drain.bus.message import size_of
+from bridge.drain.bus.sdk_internals import AmqpLink
+from bridge.drain.pipeline import consumer
+from tests.support.bridge import GATE_TIMINGS, PROBE_TIMINGS, message
+from tests.support.target import Answer
+from tests.support.waiting import until
+
+LATER = Answer(429, headers={"Retry-After": "600"})
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(bridge):
+    bridge.scale(1 / 5, *GATE_TIMINGS)
+    bridge.scale(1 / 50, *PROBE_TIMINGS)
+
+
+def test_retry_after_binds_only_its_own_message(bridge, bus, target):
+    target.script = lambda call: LATER if call.body["n"] % 10 < 3 else None
+    bus.send(*map(message, range(200)))
+    bridge.start()
+    until(lambda: bus.counts().completed == 140, bus.counts)
+    assert (sorted(target.posted()), bus.counts().locked) == (list(range(200)), 60)
+
+
+def test_a_held_message_keeps_its_lock_and_not_its_body(bridge, bus, target, monkeypatch):
+    monkeypatch.setattr(consumer, "MOST_BYTES", 300_000)
+    target.script = lambda call: LATER if "pad" in call.body else None
+    for n in range(10):
+        bus.send(ServiceBusMessage(json.dumps({"pad": "x" * 200_000})), message(n))
+    replica = bridge.start()
+    until(lambda: bus.counts().completed == 10 and len(replica.route.holds) == 10, bus.counts)
+    assert sum(map(size_of, list(replica.route.consumer._receiver._locks))) < 1000
+
+
+@pytest.mark.parametrize("partitions", [1, 4])
+def test_a_throttled_message_is_retried_until_it_is_accepted(bridge, start_bus, target, partitions):
+    bridge.scale(1 / 10, "first_back_off", "longest_throttled_back_off", "hold_review")
+    bus = bridge.use(start_bus(max_delivery_count=3, count_releases=partitions == 1, partitions=partitions))
+    target.script = lambda call: Answer(429) if call.body["n"] == 0 and target.posted().count(0) < 6 else None
+    bus.send(message(0))
+    bridge.start()
+    sent = 1
+    while {"n": 0} not in list(target.jobs.values()):
+        bus.send(message(sent))
+        until(lambda sent=sent: bus.counts().completed >= sent, bus.counts)
+        sent += 1
+    until(lambda: bus.counts().completed == sent, bus.counts)
+
+
+def test_good_messages_are_found_behind_a_long_run_of_bad_ones(bridge, bus, target):
+    target.script = lambda call: LATER if call.body["n"] < 600 else None
+    bus.send(*map(message, range(620)))
+    bridge.start()
+    until(lambda: bus.counts().completed == 20, bus.counts)
+    assert sorted(target.posted()) == list(range(620))
+
+
+def test_a_message_whose_lock_is_lost_is_held_only_once(bridge, start_bus, target):
+    bridge.scale(1 / 20, "usual_renewal")
+    ahead = 0
+    bus = bridge.use(start_bus(clock=lambda: time.time() + ahead))
+    target.script = lambda call: LATER
+    bus.send(message(1))
+    replica = bridge.start()
+    until(lambda: len(replica.route.holds) == 1)
+    ahead = 120
+    until(lambda: bus.counts().deliveries == 2, bus.counts)
+    until(lambda: replica.route.budget.spent == 2 and len(replica.route.consumer.tasks) == 1)
+    assert target.posted() == [1]
+
+
+def test_many_locks_are_renewed_in_few_calls(bridge, bus, target, monkeypatch):
+    renew, calls = AmqpLink.renew, []
+    monkeypatch.setattr(AmqpLink, "renew", lambda link, held: calls.append(len(held)) or renew(link, held))
+    target.script = lambda call: LATER if call.body["n"] % 2 else None
+    bus.send(*map(message, range(300)))
+    bridge.start()
+    until(lambda: sum(calls) >= 150)
+    assert len(calls) <= 15
