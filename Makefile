@@ -7,7 +7,7 @@ demo: .venv/.installed
 	@$(BIN)/sbridge demo
 
 test: .venv/.test
-	$(BIN)/pytest -n 4 --dist worksteal
+	$(BIN)/pytest -n 6 --dist worksteal
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

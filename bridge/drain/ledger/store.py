@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import DBAPIError
 
 from bridge.db.database import Database, DatabaseUnavailable, cause_of
 from bridge.db.migrate import current_revision, migrate
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
+from bridge.drain.ledger.schema import metadata
 from bridge.settings import SettingsError
 
 T = TypeVar("T")
@@ -104,7 +105,7 @@ class Ledger:
             self._state.prepared = False  # it may come back empty
             raise
         except DBAPIError as error:
-            if self._state.prepared and await self._database.read(_revision) is not None:
+            if self._state.prepared and await self._database.read(_has_all_tables):
                 raise LedgerFault(cause_of(error)).with_traceback(error.__traceback__) from None
             self._state.prepared = False
             raise DatabaseUnavailable(f"the database is unusable: {cause_of(error)}") from None
@@ -123,3 +124,7 @@ class Ledger:
 
 def _revision(connection: Connection) -> str | None:
     return current_revision(connection, _MIGRATIONS, _VERSION_TABLE)
+
+
+def _has_all_tables(connection: Connection) -> bool:
+    return metadata.tables.keys() <= set(inspect(connection).get_table_names())
