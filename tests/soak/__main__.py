@@ -20,7 +20,7 @@ _SHORT = {"messages": 1500, "rounds": 1, "longest_gap": 3}
 def read_options():
     parser = argparse.ArgumentParser("python -m tests.soak", description=__doc__)
     add = parser.add_argument
-    add("--short", action="store_true", help="1,500 messages and each fault once, in about a minute")
+    add("--short", action="store_true", help="1,500 messages and each fault once, in about 90 s")
     add("--database", choices=_DATABASES, help="only this one (default: both, side by side)")
     add("--seed", type=int, default=1)
     add("--messages", type=int, help="default: 20,000")

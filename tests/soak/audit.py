@@ -1,10 +1,12 @@
 """Holds the evidence of a run against what was sent. Each check yields the promises that were broken."""
 
 from collections import Counter, defaultdict
+from itertools import pairwise
 
+from tests.soak.evidence import first_starts
 from tests.soak.jobs import FAILING, GROUPS, LIMITS, RATE
 from tests.soak.system import WORKER_LEASE
-from tests.soak.traffic import CONFLICT
+from tests.soak.traffic import CONFLICT, ENTITIES
 
 
 def audit(sent, evidence):
@@ -22,7 +24,7 @@ def _grouped(pairs):
 
 class _Run:
     def __init__(self, sent, evidence):
-        self.evidence = evidence
+        self.sent, self.evidence = sent, evidence
         self.kinds = {job.id: job.kind for job in evidence.jobs}
         self.messages = _grouped((message.correlation, message) for message in sent)
         correlations = {message.request: message.correlation for message in sent}
@@ -106,7 +108,7 @@ def _events(run):
     published = _grouped((event["correlation_id"], event) for event in run.evidence.events)
     yield from (f"{correlation} has events and no message" for correlation in published.keys() - run.messages)
     for correlation, messages in run.messages.items():
-        events = published[correlation]
+        events, not_ignored = published[correlation], [m for m in messages if m.request or m.reason]
         first = list({event["event_id"]: event for event in events}.values())
         told = [(event["status"], event["job_id"] or event["error_code"]) for event in first]
         due = [(status, job.id) for job in run.jobs[correlation][:1] for status in ("accepted", job.status)]
@@ -118,8 +120,42 @@ def _events(run):
             yield f"{correlation} was told {told}, and not {due}"
         elif any(event not in first for event in events):
             yield f"{correlation} has different events under one event_id"
-        elif len(events) < len(messages) + len(run.jobs[correlation][:1]):
+        elif len(events) < len(not_ignored) + len(run.jobs[correlation][:1]):
             yield f"{correlation} has a duplicate that got no event"
+
+
+def _session_order(run):
+    """A request may be POSTed again, so the making of its job gives the order."""
+    created_at = {request: job.created_at for job in run.evidence.jobs for request in job.requests}
+    sessions = _grouped((each.session, each.request) for each in run.sent if each.session)
+    for session, requests in sessions.items():
+        in_order = [request for request in dict.fromkeys(requests) if request in created_at]
+        for earlier, later in pairwise(in_order):
+            if created_at[later] < created_at[earlier]:
+                yield f"{later} overtook {earlier} in the session {session}"
+
+
+def _healthy_traffic_moved(run):
+    starts = first_starts(run.evidence.jobs, run.evidence.attempts)
+    for episode in run.evidence.episodes:
+        for request, sent_at in episode.sent_at.items():
+            if request not in starts or starts[request] > episode.ended_at:
+                yield f"while {episode.fault}, the job of {request} never started"
+            elif (wait := starts[request] - sent_at) > episode.limit:
+                yield f"while {episode.fault}, {request} waited {wait:.1f} s, which is over {episode.limit} s"
+
+
+def _partial_faults_struck(run):
+    """Otherwise the check of healthy traffic would prove nothing."""
+    for episode in run.evidence.episodes:
+        if not episode.hits:
+            yield f"while {episode.fault}, no call was spoiled"
+        used = {message.entity for message in run.sent if message.request in episode.sent_at}
+        yield from (
+            f"while {episode.fault}, {entity} had no healthy traffic"
+            for entity in ENTITIES
+            if entity not in used
+        )
 
 
 def _nothing_stuck(run):
@@ -134,5 +170,8 @@ _CHECKS = {
     "no more attempts ran at once than a concurrency limit allows": _concurrency_limits,
     "the rate limit held": _rate_limits,
     "every request was told its events, in order": _events,
+    "every session's jobs were made in its order": _session_order,
+    "healthy traffic kept moving through each partial fault": _healthy_traffic_moved,
+    "each partial fault struck, beside healthy traffic on both routes": _partial_faults_struck,
     "nothing is stuck": _nothing_stuck,
 }

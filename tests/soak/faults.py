@@ -9,7 +9,9 @@ from contextlib import suppress
 from functools import partial
 
 from tests.benchmarks import sql
+from tests.soak.partial_faults import throttling
 from tests.soak.system import LOCK_SECONDS
+from tests.soak.traffic import SMALL_TENANT
 
 _FREEZE_SECONDS = LOCK_SECONDS + 2  # past a message's lock, a ledger claim and a worker's lease
 
@@ -35,6 +37,8 @@ class Faults:
             (f"kill the children of {worker.name}", partial(self._kill_children, worker)),
             ("cut bus connections", partial(self._cut_bus, 0)),
             ("take the bus away", partial(self._cut_bus, random.uniform(1, 4))),
+            ("throttle the bus", partial(self._throttle_bus, random.uniform(1, 4))),
+            ("answer a tenant with 429", partial(self._limit_tenant, random.uniform(1, 4))),
             ("restart the database", partial(self._restart_postgres, seconds))
             if self._system.postgres
             else ("lock the database files", partial(self._lock_sqlite, seconds)),
@@ -68,6 +72,14 @@ class Faults:
             self._system.bus.stop_listening()
             await asyncio.sleep(seconds)
             self._system.bus.resume_listening()
+
+    async def _throttle_bus(self, seconds):
+        with throttling(self._system.bus):
+            await asyncio.sleep(seconds)
+
+    async def _limit_tenant(self, seconds):
+        with self._system.proxies["bridge"].refusing(SMALL_TENANT, 429, retry_after=2):
+            await asyncio.sleep(seconds)
 
     async def _restart_postgres(self, seconds):
         async with self._database:

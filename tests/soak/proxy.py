@@ -1,21 +1,25 @@
-"""A load balancer in front of the queue services, which can lose a reply after the work was done."""
+"""A load balancer in front of the queue services, which can refuse a tenant or lose a reply."""
 
 import asyncio
 import itertools
 import re
 import secrets
 from collections import Counter
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 
 _LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
 _KEY = re.compile(rb'(idempotency[-_]key"?: ?"?)[0-9a-f]{32}', re.IGNORECASE)
+_SUBMIT = re.compile(rb"POST /v1/jobs(/bulk)? ")
+_TENANT = re.compile(rb"\r\nx-tenant: (\w+)", re.IGNORECASE)
 _DROPPABLE = re.compile(rb"POST /v1/(jobs|jobs/bulk|work) ")
 
 
 class Proxy:
     def __init__(self, ports, random, *, scramble_keys=False):
         self.to_drop = self.dropped = 0
-        self.statuses = Counter()
+        self.statuses = Counter()  # of the queue's own replies
+        self.refusals = Counter()  # by tenant
+        self._refused = {}  # the reply that each of these tenants gets
         self._ports, self._random, self._scramble_keys = ports, random, scramble_keys
         self._turns = itertools.cycle(ports)
         self._relays = set()
@@ -29,6 +33,14 @@ class Proxy:
         for relay in self._relays:
             relay.cancel()
 
+    @contextmanager
+    def refusing(self, tenant, status, retry_after=None):
+        """Meanwhile the tenant's submits get this status, and do not reach the queue."""
+        header = f"Retry-After: {retry_after}\r\n" if retry_after else ""
+        self._refused[tenant] = f"HTTP/1.1 {status} Refused\r\n{header}Content-Length: 0\r\n\r\n".encode()
+        yield
+        self._refused.pop(tenant, None)
+
     def _accept(self, reader, writer):
         relay = asyncio.create_task(self._relay(reader, writer))
         self._relays.add(relay)
@@ -41,6 +53,11 @@ class Proxy:
 
     async def _pass_on(self, request, to_caller):
         """False if the reply is lost."""
+        tenant = _SUBMIT.match(request) and _TENANT.search(request)[1].decode()
+        if tenant in self._refused:
+            self.refusals[tenant] += 1
+            to_caller.write(self._refused[tenant])
+            return True
         if self._scramble_keys:
             request = _KEY.sub(lambda found: found[1] + secrets.token_hex(16).encode(), request)
         from_service, to_service = await self._connect()

@@ -6,8 +6,12 @@ import re
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 
+from azure.servicebus import ServiceBusMessage
+
 from bridge.localbus import LocalBus
 from tests.soak.proxy import Proxy
+from tests.soak.relay import Relay
+from tests.soak.traffic import ENTITIES, ORDERS
 from tests.support.bus import Bus
 from tests.support.postgres import Postgres
 from tests.support.processes import Launcher, free_port
@@ -46,7 +50,7 @@ class Replica:
 class System:
     def __init__(self, folder):
         self.launcher = Launcher(folder)
-        self.postgres = None
+        self.postgres = self.relay = None
         self.replicas = {}
 
     @property
@@ -56,6 +60,14 @@ class System:
     @property
     def has_lost_a_process(self):
         return any(not (each.process.running or each.under_fault.locked()) for each in self.everyone)
+
+    def bus_count(self, name):
+        """One of the bus's counts, over both routes."""
+        return sum(getattr(self.bus.counts(entity), name) for entity in ENTITIES)
+
+    def send(self, messages):
+        for entity in ENTITIES:
+            self.bus.send(*(_as_message(each) for each in messages if each.entity == entity), entity=entity)
 
     def journals(self):
         return list(self.launcher.folder.glob("*.attempts"))
@@ -67,9 +79,10 @@ class System:
             "SERVICEBUS_RESPONSE_QUEUE": EVENTS,
             "SERVICEBUS_DRAIN_CATCH_UP": True,
             "SERVICEBUS_DRAIN_CONCURRENCY": 32,
-            "BRIDGE_DATABASE_URL": self.ledger_url,
+            "BRIDGE_ROUTES_FILE": jobs.with_name("routes.toml"),
+            "BRIDGE_DATABASE_URL": self._relayed(self.ledger_url),
             "BRIDGE_TARGET_URL": target,
-            "QUEUE_DATABASE_URL": self.queue_url,
+            "QUEUE_DATABASE_URL": self._relayed(self.queue_url),
             "QUEUE_URL": self.proxies["worker"].url,
         }
         singly_or_in_bulk = [{}, {"BRIDGE_TARGET_BULK_URL": f"{target}/bulk"}]
@@ -81,6 +94,20 @@ class System:
             ):
                 self.replicas.setdefault(role, []).append(Replica(f"{role} {number}", self.launcher, *how))
 
+    def _relayed(self, url):
+        return url.replace(f":{self.postgres.port}/", f":{self.relay.port}/") if self.relay else url
+
+
+def _as_message(sent):
+    return ServiceBusMessage(
+        sent.body,
+        message_id=sent.message_id,
+        correlation_id=sent.correlation,
+        session_id=sent.session,
+        subject=sent.subject,
+        application_properties={"tenant": sent.tenant},
+    )
+
 
 @asynccontextmanager
 async def running(database, folder, random, *, break_dedupe):
@@ -89,12 +116,14 @@ async def running(database, folder, random, *, break_dedupe):
         if database == "postgresql":
             system.postgres = stack.enter_context(closing(Postgres()))
             system.ledger_url = system.queue_url = system.postgres.new_database()
+            system.relay = await stack.enter_async_context(Relay(system.postgres.port).serving())
         else:
             system.ledger_url, system.queue_url = (
                 f"sqlite:///{folder}/{name}.db" for name in ("ledger", "queue")
             )
         ports = [free_port() for _ in range(2 if system.postgres else 1)]
-        system.bus = Bus(stack.enter_context(LocalBus(lock_seconds=LOCK_SECONDS, delay=0.002).in_thread()))
+        bus = LocalBus(lock_seconds=LOCK_SECONDS, delay=0.002, session_queues=[ORDERS])
+        system.bus = Bus(stack.enter_context(bus.in_thread()))
         proxies = {"bridge": Proxy(ports, random, scramble_keys=break_dedupe), "worker": Proxy(ports, random)}
         system.proxies = {
             name: await stack.enter_async_context(each.serving()) for name, each in proxies.items()

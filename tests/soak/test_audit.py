@@ -4,9 +4,9 @@ from random import Random
 import pytest
 
 from tests.soak.audit import audit
-from tests.soak.evidence import Attempt, Evidence, Job, Lapse
+from tests.soak.evidence import Attempt, Episode, Evidence, Job, Lapse
 from tests.soak.jobs import RATE
-from tests.soak.traffic import CONFLICT, Sent, plan
+from tests.soak.traffic import CONFLICT, ORDERS, REQUESTS, Sent, plan, steady
 
 SENT = [
     Sent("m1", "good", "", "m1"),
@@ -14,6 +14,10 @@ SENT = [
     Sent("m3", "bad", "", reason="Rejected422"),
     Sent("m4", "contested", "", "m4", CONFLICT),
     Sent("m5", "contested", "", "m5", CONFLICT),
+    Sent("o1", "placed", "", "o1", session="s"),
+    Sent("o2", "ignored", "", session="s"),
+    Sent("o3", "paid", "", "o3", session="s"),
+    Sent("o1", "placed", "", "o1", session="s"),
 ]
 
 
@@ -28,22 +32,27 @@ OTHER_EVENTS = [
     event("contested", "accepted", "j2"),
     event("contested", "conflict", error_code=CONFLICT),
     event("contested", "succeeded", "j2"),
+    *(event("placed", status, "j8") for status in ("accepted", "succeeded", "succeeded")),
+    *(event("paid", status, "j9") for status in ("accepted", "succeeded")),
 ]
 FIRST, SECOND = (
-    Job("j1", "exclusive", "succeeded", 1, ["m1"]),
-    Job("j2", "threaded", "succeeded", 2, ["m5"]),
+    Job("j1", "exclusive", "succeeded", 1, ["m1"], 9),
+    Job("j2", "threaded", "succeeded", 2, ["m5"], 9),
 )
+PLACED, PAID = Job("j8", "plain", "succeeded", 1, ["o1"], 7), Job("j9", "plain", "succeeded", 1, ["o3"], 8)
+EPISODE = Episode("it rains", limit=10, hits=1, sent_at={"m1": 6, "o1": 6}, ended_at=30)
 # The first attempt of j2 was killed before its lease lapsed.
 KILLED = Attempt("j2", 1, 0, 10, 10, 14, ended=False)
 RAN, RAN_AGAIN = Attempt("j1", 1, 0, 15, 15, 16, ended=True), Attempt("j2", 2, 0, 17, 17, 18, ended=True)
 BURST = [RAN._replace(number=number) for number in range(1, RATE.limit + 2)]
 SOUND = Evidence(
     dead_letters=[("m3", "Rejected422"), ("m4", CONFLICT)],
-    ledger={"good": "j1", "contested": "j2"},
-    jobs=[FIRST, SECOND],
-    attempts=[RAN, KILLED, RAN_AGAIN],
+    ledger={"good": "j1", "contested": "j2", "placed": "j8", "paid": "j9"},
+    jobs=[FIRST, SECOND, PLACED, PAID],
+    attempts=[RAN, KILLED, RAN_AGAIN, RAN._replace(job_id="j8"), RAN._replace(job_id="j9")],
     lapses={("j2", 1): Lapse(10, 14.5)},
     events=[ACCEPTED, SUCCEEDED, ACCEPTED, *OTHER_EVENTS],
+    episodes=[EPISODE],
 )
 
 
@@ -83,6 +92,15 @@ def test_a_sound_run_has_no_problem():
         ({"events": [ACCEPTED | {"at": 1}, *SOUND.events]}, "different events under one event_id"),
         ({"events": [ACCEPTED, SUCCEEDED, *OTHER_EVENTS]}, "a duplicate that got no event"),
         ({"events": [*SOUND.events, event("stray", "accepted")]}, "stray has events and no message"),
+        ({"events": [*SOUND.events, event("ignored", "accepted")]}, "ignored was told"),
+        ({"jobs": [*SOUND.jobs, PAID._replace(id="j7", requests=["o2"])]}, "1 jobs come from no message"),
+        ({"jobs": [FIRST, SECOND, PLACED, PAID._replace(created_at=6)]}, "o3 overtook o1 in the session s"),
+        ({"episodes": [EPISODE._replace(sent_at={"m1": 4, "o1": 6})]}, "it rains, m1 waited 11.0 s"),
+        ({"episodes": [EPISODE, EPISODE._replace(limit=8)]}, "it rains, o1 waited 9.0 s"),
+        ({"episodes": [EPISODE._replace(ended_at=14)]}, "the job of m1 never started"),
+        ({"attempts": [RAN, KILLED, RAN_AGAIN]}, "the job of o1 never started"),
+        ({"episodes": [EPISODE._replace(hits=0)]}, "no call was spoiled"),
+        ({"episodes": [EPISODE._replace(sent_at={"m1": 6})]}, "orders had no healthy traffic"),
         ({"leftovers": {"messages on the bus": 3}}, "3 messages on the bus"),
     ],
 )
@@ -93,6 +111,16 @@ def test_each_kind_of_damage_is_named(damage, words):
 def test_a_seed_fixes_traffic_with_a_fifth_duplicates_and_some_bad():
     sent = plan(2000, Random(1))
     assert sent == plan(2000, Random(1)) != plan(2000, Random(2))
-    duplicates = [message for message in sent if message.request not in (None, message.message_id)]
-    assert len(duplicates) / len(sent) == pytest.approx(0.2, abs=0.03)
-    assert {message.reason for message in sent} == {None, "MalformedMessage", "Rejected422", CONFLICT}
+    requests = [message.request for message in sent if message.request]
+    assert (len(requests) - len(set(requests))) / len(sent) == pytest.approx(0.2, abs=0.03)
+    reasons = {None, "MalformedMessage", "Rejected422", "NoMatchingRule", CONFLICT}
+    assert {message.reason for message in sent} == reasons
+
+
+def test_a_spoiled_tenant_is_on_both_routes_and_shares_no_session():
+    sent = steady("p", "broken", Random(1))
+    spoiled, healthy = (
+        [each for each in sent if (each.tenant == "broken") is side] for side in (True, False)
+    )
+    assert {each.entity for each in spoiled} == {each.entity for each in healthy} == {REQUESTS, ORDERS}
+    assert {each.session for each in spoiled} & {each.session for each in healthy} == {None}

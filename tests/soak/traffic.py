@@ -8,7 +8,12 @@ _KINDS |= {"doomed": 2, "crashing": 0.3, "overrunning": 0.3}
 _KEYS = {"shared": 3}
 _USUAL_KEYS = 12
 _DUPLICATES, _BAD = 0.2, 0.03
+_IN_SESSIONS, _SESSIONS = 0.1, 8
+_SUBJECTS = {"OrderPlaced": 60, "OrderPaid": 30, "OrderViewed": 7, "OrderLost": 3}  # see routes.toml
+_STEADY, _SPOILED = 120, 0.3
 CONFLICT = "CorrelationConflict"
+REQUESTS, ORDERS = ENTITIES = "requests", "orders"
+USUAL_TENANT, SMALL_TENANT = "usual", "small"
 
 
 class Sent(NamedTuple):
@@ -17,6 +22,13 @@ class Sent(NamedTuple):
     body: str
     request: str | None = None  # names the body in its job's arguments; None if it can make no job
     reason: str | None = None  # why it is dead-lettered; of two rivals, only the one that comes second is
+    tenant: str = USUAL_TENANT
+    session: str | None = None
+    subject: str | None = None
+
+    @property
+    def entity(self):
+        return ORDERS if self.session else REQUESTS
 
 
 def plan(count, random):
@@ -26,24 +38,57 @@ def plan(count, random):
         if roll < _DUPLICATES and good:
             # Half follow their original closely, so that the two are in flight together.
             sent.append(_respelled(random.choice(random.choice([good[-3:], good])), name))
+        elif roll < _DUPLICATES + _IN_SESSIONS:
+            [subject] = random.choices(list(_SUBJECTS), list(_SUBJECTS.values()))
+            session = random.randrange(_SESSIONS)
+            sent.append(_order(name, subject, USUAL_TENANT if session else SMALL_TENANT, session, random))
+            if sent[-1].request:
+                good.append(sent[-1])
         elif roll < 1 - _BAD:
-            good.append(_good(name, f"c{len(sent)}", random))
+            tenant = SMALL_TENANT if random.random() < 0.1 else USUAL_TENANT
+            good.append(_good(name, f"c{len(sent)}", random)._replace(tenant=tenant))
             sent.append(good[-1])
         else:
             sent += _bad(name, f"c{len(sent)}", random)
     return sent
 
 
-def _good(name, correlation, random):
-    [kind] = random.choices(list(_KINDS), list(_KINDS.values()))
+def steady(prefix, spoiled_tenant, random):
+    """Messages for both routes, whose jobs no policy delays. A spoiled tenant sends some of them."""
+    sent = []
+    for number in range(_STEADY):
+        name = f"{prefix}{number}"
+        tenant = spoiled_tenant if spoiled_tenant and random.random() < _SPOILED else USUAL_TENANT
+        if number % 3:
+            sent.append(_good(name, f"c-{name}", random, "plain")._replace(tenant=tenant))
+        else:
+            sent.append(_order(name, "OrderPlaced", tenant, random.randrange(_SESSIONS // 2), random))
+    return sent
+
+
+def _args(name, kind, random):
     seconds = 1 if random.random() < 0.01 else round(random.uniform(0, 0.04), 3)
-    args = {"request": name, "key": random.randrange(_KEYS.get(kind, _USUAL_KEYS)), "seconds": seconds}
-    return Sent(name, correlation, json.dumps({"kind": kind, "args": args}), name)
+    return {"request": name, "key": random.randrange(_KEYS.get(kind, _USUAL_KEYS)), "seconds": seconds}
+
+
+def _good(name, correlation, random, kind=None):
+    kind = kind or random.choices(list(_KINDS), list(_KINDS.values()))[0]
+    return Sent(name, correlation, json.dumps({"kind": kind, "args": _args(name, kind, random)}), name)
+
+
+def _order(name, subject, tenant, session, random):
+    """A session has one tenant, because a message that fails rightly holds up those behind it."""
+    request = name if subject in ("OrderPlaced", "OrderPaid") else None
+    reason = "NoMatchingRule" if subject == "OrderLost" else None
+    body = json.dumps(_args(name, "shared", random))
+    return Sent(name, f"c-{name}", body, request, reason, tenant, f"{tenant}-{session}", subject)
 
 
 def _respelled(original, name):
+    """A route with rules knows a repeat by its message id."""
     return original._replace(
-        message_id=name, body=json.dumps(json.loads(original.body), sort_keys=True, indent=1)
+        message_id=original.message_id if original.entity == ORDERS else name,
+        body=json.dumps(json.loads(original.body), sort_keys=True, indent=1),
     )
 
 
