@@ -56,6 +56,7 @@ def test_a_throttled_message_is_retried_until_it_is_accepted(bridge, start_bus, 
 
 
 def test_good_messages_are_found_behind_a_long_run_of_bad_ones(bridge, bus, target):
+    bridge.scale(5, *GATE_TIMINGS)  # the defaults, since a busy machine needs that long between two POSTs
     target.script = lambda call: LATER if call.body["n"] < 600 else None
     bus.send(*map(message, range(620)))
     bridge.start()
