@@ -54,7 +54,8 @@ class BridgeState:
             found.append(f"no live replica (the last was seen {ago} ago): start one with `sbridge run`")
         if self.gate.state is GateState.SHUT:
             since = f" since {self.gate.since:%Y-%m-%d %H:%M:%S} UTC" if self.gate.since else ""
-            found.append(f"gate shut{since} on {self.gate.reason}: it reopens once the target works")
+            until = "the target or the latest messages fail; it reopens once a request is accepted"
+            found.append(f"gate shut{since} on {self.gate.reason}: {until}")
         if self.gate.state is GateState.FAILING and self.live:
             found.append(f"the latest POST got no verdict ({self.gate.reason}): check the target")
         if wait := self.gate.retry_after_seconds:
