@@ -49,7 +49,8 @@ class Holds:
         self._waiting: set[Hold] = set()  # the queues below may also have holds that have had their turn
         self._unproven: deque[Hold] = deque()  # no later POST has proved that the target works
         self._first_failures: deque[Hold] = deque()  # those of them that have never been abandoned
-        self._by_time: list[tuple[float, int, Hold]] = []  # a heap
+        self._by_time: list[tuple[float, int, Hold]] = []  # a heap, without those that timed out
+        self._hanging_by_time: list[tuple[float, int, Hold]] = []  # a heap of those
         self._by_deliveries: list[tuple[float, int, Hold]] = []  # a heap, without the throttled
         self._order, self._throttled = itertools.count(), 0
         self._resumed_at = intake.resumed_at
@@ -117,24 +118,34 @@ class Holds:
             wait = 0
         elif verdict.throttled:  # or those that a limiter refused together would always return together
             wait = max(verdict.retry_after or 0, wait * (1 - next(self._order) * _GOLDEN_RATIO % 1 / 2))
-        heappush(self._by_time, (hold.since + wait, next(self._order), hold))
+        by_time = self._hanging_by_time if verdict.timed_out else self._by_time
+        heappush(by_time, (hold.since + wait, next(self._order), hold))
         if not verdict.throttled:
             heappush(self._by_deliveries, (-hold.deliveries, next(self._order), hold))
-        for heap in (self._by_time, self._by_deliveries):
+        for heap in (by_time, self._by_deliveries):
             if len(heap) > 2 * len(self) + 100:
                 heap[:] = sorted(entry for entry in heap if entry[2] in self._waiting)
 
     def _start_retries(self) -> None:
         full = len(self) + self.slots.size >= self.most  # no new message can be received anyway
         while self.slots.free and self._budget.allows_retry(self.slots.promised, all_of_it=full):
-            hold = self._pop(self._by_time, self._clock())
+            hold = self._pop_due()
             if hold is None and len(self) >= _CROWDED * self.most:
                 hold = self._pop(self._by_deliveries, math.inf)  # it is the nearest to being dead-lettered
             if hold is None:
                 return
             self._budget.count_retry()
-            self.slots.reserve(hold.number)
+            self.slots.reserve(hold.number, hanging=hold.verdict.timed_out)
             self.end(hold)
+
+    def _pop_due(self) -> Hold | None:
+        """The hold that has been due for longest, of those for which there is a slot."""
+        now, others = self._clock(), self._by_time
+        if not self.slots.free_for_hanging:
+            return self._pop(others, now)
+        hanging = self._hanging_by_time
+        first = self._pop(hanging, min(now, others[0][0]) if others else now)
+        return first or self._pop(others, now) or self._pop(hanging, now)
 
     def _pop(self, heap: list[tuple[float, int, Hold]], up_to: float) -> Hold | None:
         while heap and heap[0][0] <= up_to:

@@ -64,6 +64,7 @@ class RetrySlots:
         self._return_wait, self._clock = return_wait, clock
         self._under_way: set[int] = set()
         self._reserved: dict[int, float] = {}  # when each was handed back, or infinity until then
+        self._hanging: set[int] = set()  # their last try timed out; some may have left their slots
         self._asking_since = math.inf
 
     @property
@@ -71,11 +72,17 @@ class RetrySlots:
         return len(self._under_way) + len(self._reserved) < self.size
 
     @property
+    def free_for_hanging(self) -> bool:
+        """Retries that may hang again leave one slot to the others, unless there is only one."""
+        return self.free and len(self._still_hanging()) < max(1, self.size - 1)
+
+    @property
     def promised(self) -> int:
         """How many retries have yet to start, and so to spend their part of the budget."""
         return len(self._reserved)
 
-    def reserve(self, number: int) -> None:
+    def reserve(self, number: int, *, hanging: bool = False) -> None:
+        self._hanging = self._still_hanging() | ({number} if hanging else set())
         self._reserved[number] = math.inf
 
     def handed_back(self, number: int) -> None:
@@ -104,6 +111,9 @@ class RetrySlots:
         if self._asking_since <= now - self._return_wait:
             for number in self._handed_back_before(now - self._return_wait):
                 del self._reserved[number]
+
+    def _still_hanging(self) -> set[int]:
+        return {number for number in self._hanging if number in self._under_way or number in self._reserved}
 
     def _handed_back_before(self, moment: float) -> list[int]:
         return [number for number, at in self._reserved.items() if at < moment]

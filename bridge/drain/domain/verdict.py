@@ -43,6 +43,7 @@ class Reply:
     error: str = ""
     sent: bool = True  # False only if the request cannot have reached the target
     page: bool = False  # a 2xx with an HTML document, so probably a gateway's answer and not the target's
+    timed_out: bool = False
 
     @property
     def succeeded(self) -> bool:
@@ -78,6 +79,7 @@ class Verdict:
     unknown: bool = False  # the target may have made a job
     past: EarlierPosts = EarlierPosts()
     retry_after: float | None = None
+    timed_out: bool = False
 
     @property
     def completes(self) -> bool:
@@ -117,7 +119,8 @@ CONFLICT = Verdict(
 def judge(reply: Reply, past: EarlierPosts, hold_statuses: Collection[int]) -> Verdict:
     status, unknown = reply.status, past.unknown
     if status is None:
-        return Verdict(Outcome.FAILED, reply.error, unknown=unknown or reply.sent, past=past)
+        unknown = unknown or reply.sent
+        return Verdict(Outcome.FAILED, reply.error, unknown=unknown, past=past, timed_out=reply.timed_out)
     # After a rule was edited, a target that made a job of an earlier POST refuses the key with a new body.
     made_earlier = unknown and status == 422 and _KEY_WAS_USED.search(reply.content[:LONGEST_DESCRIPTION])
     if reply.succeeded or made_earlier:

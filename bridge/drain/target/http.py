@@ -76,7 +76,7 @@ class HttpSession:
         address, authorization = _without_credentials(url)
         if authorization:
             headers["Authorization"] = authorization
-        response, received, error = None, bytearray(), ""
+        response, received, error, timed_out = None, bytearray(), "", False
         try:
             async with (
                 asyncio.timeout(self._timeout),
@@ -96,11 +96,11 @@ class HttpSession:
             words = getattr(cause, "strerror", None) or "no answer"
             return Reply(None, error=f"cannot connect: {words}", sent=False)
         except TimeoutError:
-            error = f"no answer in {self._timeout:g} s"
+            error, timed_out = f"no answer in {self._timeout:g} s", True
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             error = "the connection was cut"
         if response is None:
-            return Reply(None, error=error)
+            return Reply(None, error=error, timed_out=timed_out)
         # The status stands even if the rest of the answer never came.
         answer = _unpacked(bytes(received), response.headers.get("Content-Encoding", ""), longest_reply)
         retry_after = _seconds_until(response.headers.get("Retry-After"))

@@ -20,7 +20,8 @@ from bridge.drain.domain.timings import DEFAULT_TIMINGS as TIMINGS
 from bridge.drain.domain.verdict import IN_FLIGHT, WITHHELD, EarlierPosts, Reply, judge
 
 CONCURRENCY, TICK, TIMEOUT, MAX_DELIVERIES = 16, 30, 90, 10
-ACCEPT, REJECT, FAIL, HANG = Reply(202), Reply(422), Reply(500), Reply(None, error="no answer")
+ACCEPT, REJECT, FAIL = Reply(202), Reply(422), Reply(500)
+HANG = Reply(None, error="no answer", timed_out=True)
 
 
 @dataclass(eq=False)

@@ -84,6 +84,20 @@ def test_requests_that_hang_cost_only_the_slots_of_their_first_try():
     assert world.replicas[0].most_retries <= CONCURRENCY / 4 + 1
 
 
+def test_retries_that_hang_leave_a_slot_for_other_retries():
+    def answer(message, now):
+        return (ACCEPT if message.posts else FAIL) if message.tenant == "flaky" else REPLIES[message.tenant]
+
+    world = World(4, answer)
+    world.traffic(4, 400, good=1)
+    for n in range(8):
+        world.after(10 + n, lambda: world.send("hanging"))
+    for n in range(5):
+        world.after(150 + 40 * n, lambda: world.send("flaky"))
+    world.run(400)
+    assert longest_wait(world.of("flaky")) < 4
+
+
 def test_retries_take_a_quarter_of_the_ceiling_while_new_messages_wait():
     world = World(5, by_tenant, ceiling=50)
     for _ in range(200):
