@@ -83,7 +83,7 @@ def _as_plain_values(message: Message) -> plain.Message:
         content_encoding=plain.as_id(own and own.content_encoding),
         enqueued_ms=round(enqueued.timestamp() * 1000) if enqueued else 0,
         sequence_number=number_of(message),
-        redelivered=bool(message.delivery_count),
+        deliveries=message.delivery_count or 0,
     )
 
 

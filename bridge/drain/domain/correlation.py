@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from bridge.drain.domain.request import Request, idempotency_key
-from bridge.drain.domain.verdict import CONFLICT, IGNORED, IN_FLIGHT, Outcome, Verdict
+from bridge.drain.domain.settlement import back_off_seconds
+from bridge.drain.domain.timings import Timings
+from bridge.drain.domain.verdict import CONFLICT, IGNORED, IN_FLIGHT, EarlierPosts, Outcome, Verdict
 
 
 class CorrelationState(StrEnum):
@@ -69,6 +71,26 @@ def known_verdict(row: CorrelationRow, request: Request, now: float) -> Verdict 
     if not row.matches(request):
         return CONFLICT
     return Verdict(Outcome.DUPLICATE, job_id=row.job_id) if row.state == CorrelationState.ACCEPTED else None
+
+
+def back_off_verdict(
+    row: CorrelationRow, request: Request, past: EarlierPosts, now: float, timings: Timings
+) -> Verdict | None:
+    """Withholds a message that was handed back before its retry was due.
+
+    Without an acceptance since its failure, that may have been an outage, which has no back-off.
+    """
+    if not (row.state in FAILED_STATES and request.deliveries and past.outlived and not past.by_twin):
+        return None
+    failure = Verdict(
+        Outcome.FAILED,
+        status=row.status,
+        past=EarlierPosts(tries=max(0, row.tries - 1)),
+        retry_after=0 if row.lease_until else None,  # it had one, which has passed
+    )
+    wait = row.updated_at + back_off_seconds(failure, request.deliveries - 1, timings) - now
+    unanswered = row.status is None and row.state == CorrelationState.UNKNOWN
+    return Verdict(Outcome.WITHHELD, retry_after=wait, timed_out=unanswered) if wait > 0 else None
 
 
 def verdict_without_a_post(row: CorrelationRow | None, request: Request, now: float) -> Verdict:

@@ -52,6 +52,9 @@ class Gate:
         self._unanswered: dict[str, float] = {}  # when each POST under way started
         self.shut_at = self.opened_at = self._proof_at = self._failed_at = -math.inf
         self.throttled = False  # the latest failure was a 429 or came with Retry-After
+        self.accepted_amid_failures = False  # a POST that started after the very first failure was accepted
+        self.untried_failed = False  # some request has failed its first try
+        self._first_failed_at = math.inf
         self._failure, self._failures_in_a_row, self._patience = "", 0.0, float(_LEAST_PATIENCE)
 
     @property
@@ -88,13 +91,16 @@ class Gate:
         started = self._unanswered.pop(key)
         if verdict.from_target:
             self._proof_at = max(self._proof_at, started)
+            self.accepted_amid_failures |= verdict.completes and started >= self._first_failed_at
             if not self.is_shut:
                 self._end_run(self._failures_in_a_row)
             elif started >= self.shut_at:
                 self.reopen()
         elif verdict.outcome is Outcome.FAILED:
             self._failed_at, self._failure, self.throttled = self.clock(), verdict.reason, verdict.throttled
+            self._first_failed_at = min(self._first_failed_at, self._failed_at)
             self._failures_in_a_row += first_try
+            self.untried_failed |= first_try
             if self._failures_in_a_row >= self._patience / 4:
                 self.shut()
             if self.is_shut:  # another replica may have written "open" to the ledger

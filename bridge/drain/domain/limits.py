@@ -42,6 +42,11 @@ class Budget:
                 self.left = self._size
             self._on_change()
 
+    def refund(self) -> None:
+        """For a message that was received but is not due, and so puts no load on the target."""
+        self.left = min(self._size, self.left + 1)
+        self._on_change()
+
 
 class Window:
     """How many requests may be under way. It starts at 1, so that few messages meet an outage."""

@@ -94,7 +94,7 @@ class Mapper:
             content=post.content,
             own_fields=post.own_fields,
             trace_headers=post.trace_headers,
-            redelivered=message.redelivered,
+            deliveries=message.deliveries,
             header_fields=post.header_fields,
             dedupe_id=shown(dedupe_id) if within or correlation != dedupe_id else None,
             digest=message.digest(),

@@ -28,7 +28,7 @@ class Message:
     content_encoding: str = ""
     enqueued_ms: int = 0
     sequence_number: int = 0
-    redelivered: bool = False
+    deliveries: int = 0  # before this one
     loads: Callable[[str], Any] = bodies.loads_exact
     # Not `cached_property`: in Python 3.11 its lock would make every message wait for one large body.
     _data: bytes | Malformed | None = field(default=None, init=False, repr=False)

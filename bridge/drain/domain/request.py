@@ -25,7 +25,7 @@ class Request:
     content: bytes = field(default=b"", repr=False)
     own_fields: frozenset[str] = frozenset()  # those of BULK_FIELDS that the content has
     trace_headers: dict[str, str] = field(default_factory=dict)
-    redelivered: bool = False
+    deliveries: int = 0  # before this one
     header_fields: dict[str, str] = field(default_factory=dict, repr=False)  # for the headers' templates
     dedupe_id: str | None = None  # made safe by `shown`; None if `correlation` is the whole of it
     digest: str | None = None  # of the message as it was sent

@@ -26,6 +26,7 @@ class Timings:
     session_accept: float = 3  # for the broker to offer a session
     session_linger: float = 0.3  # for a session's next message, on top of the time that it takes to travel
     session_turn: float = 5  # after this a session makes way if another is waiting
+    session_search: float = 20  # for `sbridge drain` to find an untried session behind a shut gate
     shutdown_posts: float = 17  # for POSTs to finish after SIGTERM
     shutdown_settle: float = 3  # for their messages to be settled
     shutdown_heartbeat: float = 1

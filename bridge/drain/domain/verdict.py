@@ -28,7 +28,7 @@ class Outcome(StrEnum):
     MALFORMED = "malformed"
     IGNORED = "ignored"
     FAILED = "failed"  # POSTed, to be tried again
-    WITHHELD = "withheld"  # not POSTed, because of the gate, a shutdown or an earlier Retry-After
+    WITHHELD = "withheld"  # not POSTed, because of the gate, a shutdown, a Retry-After or a back-off
     IN_FLIGHT = "in_flight"  # not POSTed, because its correlation is claimed
 
 
@@ -93,6 +93,11 @@ class Verdict:
     def from_target(self) -> bool:
         """The target accepted or rejected the request, which proves that it works."""
         return self.outcome in (Outcome.ACCEPTED, Outcome.REJECTED)
+
+    @property
+    def not_due(self) -> bool:
+        """It was not POSTed, because it must wait out a Retry-After or a back-off."""
+        return self.outcome is Outcome.WITHHELD and self.throttled
 
     @property
     def blameless(self) -> bool:

@@ -1,5 +1,6 @@
 """A claim is the sole right to POST for a correlation. It is a lease, held until the verdict is recorded."""
 
+import math
 import secrets
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields, replace
@@ -10,6 +11,7 @@ from bridge.drain.domain.correlation import (
     CorrelationRow,
     CorrelationState,
     as_before_rules,
+    back_off_verdict,
     known_verdict,
     verdict_without_a_post,
     with_earlier_key,
@@ -36,6 +38,7 @@ Listener = Callable[[Connection, Sequence[tuple[Request, Verdict]]], None]
 class Claims:
     def __init__(self, ledger: Ledger, listener: Listener | None = None) -> None:
         self._ledger, self._listener = ledger, listener
+        self._first_claim_at = math.inf
 
     async def claim(self, request: Request, *, peeked: bool = False) -> CorrelationClaim | Verdict:
         """Returns a claim, or a verdict if the ledger already decides the request without a POST."""
@@ -60,6 +63,7 @@ class Claims:
         self, connection: Connection, wanted: list[CorrelationClaim]
     ) -> Sequence[CorrelationClaim | Verdict]:
         now, wanted = self._ledger.now(), _with_ids_from_before_rules(connection, wanted)
+        self._first_claim_at = min(self._first_claim_at, now)
         firsts = {claim.request.id: claim for claim in reversed(wanted) if claim.request.postable}
         if self._write_claims(connection, firsts.values(), now, _IF_NEW) == len(wanted):
             return wanted
@@ -80,7 +84,11 @@ class Claims:
             elif verdict := known_verdict(row, request, now):
                 answers.append(verdict)
             else:
-                earlier = earlier_posts(connection, self._ledger.scope, rows.pop(request.id), request)
+                earlier = earlier_posts(connection, self._ledger.scope, row, request)
+                if verdict := self._inherited_back_off(claim, row, earlier, now):
+                    answers.append(verdict)
+                    continue
+                del rows[request.id]
                 retaken.append(replace(claim, request=with_earlier_key(row, request), past=earlier))
                 answers.append(retaken[-1])
         self._write_claims(connection, retaken, now, _REPLACING)
@@ -88,6 +96,14 @@ class Claims:
         decided = [(c, v) for c, v in judged if isinstance(v, Verdict) and not c.peeked]
         self._add_history(connection, decided, now)
         return answers
+
+    def _inherited_back_off(
+        self, claim: CorrelationClaim, row: CorrelationRow, past: EarlierPosts, now: float
+    ) -> Verdict | None:
+        """Only for failures from before our start: later ones have a hold, which may rightly end early."""
+        if claim.peeked or row.updated_at >= self._first_claim_at:
+            return None
+        return back_off_verdict(row, claim.request, past, now, self._ledger.timings)
 
     def _write_claims(
         self, connection: Connection, claims: Collection[CorrelationClaim], now: float, on_conflict: str

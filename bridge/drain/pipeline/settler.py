@@ -49,6 +49,8 @@ class Settler:
     async def settle(self, message: Message, verdict: Verdict, owner: LockOwner, holding: Waiting) -> Action:
         """While the message is held, which is inside `holding()`, it has no body."""
         self.holds.slots.end(number_of(message))
+        if verdict.not_due:
+            self._budget.refund()
         if self.holds:  # a retry slot may have become free
             self._changed.set()
         try:

@@ -144,7 +144,7 @@ class Submitter:
         finally:
             started = self._started.pop(claim.fence, 0)
             self._intake.gate.post_ended(claim.fence, verdict, first_try=not claim.past.tries)
-        if verdict.outcome is Outcome.FAILED and request.redelivered and not self._intake.gate.is_shut:
+        if verdict.outcome is Outcome.FAILED and request.deliveries and not self._intake.gate.is_shut:
             self._intake.window.widen()  # otherwise bad messages that keep coming back would fill it
         if reply:
             self.metrics.post_seconds.observe(time.monotonic() - started)

@@ -1,9 +1,11 @@
 """Runs a single tick without Celery, for `sbridge drain`."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bridge.drain.domain.gate import Gate
 from bridge.drain.domain.settlement import Action
 from bridge.drain.domain.verdict import Outcome
 from bridge.drain.runtime.replica import Replica
@@ -36,21 +38,36 @@ async def drain_once(routes: Sequence[Route], stop: asyncio.Event | None = None)
     """A route ends when its budget is spent, its entity is empty or its gate shuts. Nothing stays locked."""
     stop = stop or asyncio.Event()
     errors: dict[Route, BridgeError | None] = {}  # of the routes that have ended
+    working: set[Route] = set()  # their last POST failed, but their target is not down
     async with Replica(routes).running() as replica:
         replica.tick()
+        started = time.monotonic()
         while len(errors) < len(routes):
             await asyncio.sleep(0.02)
+            seconds = time.monotonic() - started
             bug = BridgeError(replica.health.bug) if replica.health.bug else None
             for route in routes:
-                if route not in errors and (bug or stop.is_set() or _is_over(route)):
+                if route not in errors and (bug or stop.is_set() or _is_over(route, seconds)):
                     errors[route] = bug or route.bus.error
-                    if route.intake.gate.failing:
-                        route.log_context.run(route.intake.gate.shut)
+                    if route.log_context.run(_leave_gate, route.intake.gate):
+                        working.add(route)
                     route.intake.stop()
-    return {route.name: _result(route, errors[route]) for route in routes}
+    return {route.name: _result(route, errors[route], working=route in working) for route in routes}
 
 
-def _result(route: Route, error: BridgeError | None) -> TickResult:
+def _leave_gate(gate: Gate) -> bool:
+    """Sets the state that the next run finds. Returns True if it shuts although the target works."""
+    gate.review()
+    if gate.failing and gate.accepted_amid_failures and not gate.is_shut:
+        # Only for this replica: an outage may just have begun, so held messages are handed back as in one.
+        gate.follow_shut("the last POST of this run failed")
+        return True
+    if gate.failing:
+        gate.shut()
+    return False
+
+
+def _result(route: Route, error: BridgeError | None, *, working: bool) -> TickResult:
     intake = route.intake
     outcomes, settled = route.submitter.outcomes, route.settler.settled
     counts = TickCounts(
@@ -61,14 +78,19 @@ def _result(route: Route, error: BridgeError | None) -> TickResult:
         dead_lettered=settled[Action.DEAD_LETTER],
         abandoned=settled[Action.ABANDON] + settled[Action.RELEASE],
     )
-    return TickResult(counts, intake.paused, intake.ledger_error or intake.gate.shut_reason, error)
+    outage = intake.ledger_error or (None if working else intake.gate.shut_reason)
+    return TickResult(counts, intake.paused, outage, error)
 
 
-def _is_over(route: Route) -> bool:
+def _is_over(route: Route, seconds: float) -> bool:
     """A gate that was shut at the start gets one probe, and a connection that breaks is reopened."""
     intake, gate, bus = route.intake, route.intake.gate, route.bus
     tried = route.budget.spent or gate.failing or route.prober.must_wait
+    if route.settings.sessions and not route.budget.spent:
+        # The broker offers the sessions that failed first, so one probe would never get past them.
+        tried = gate.untried_failed or (tried and seconds > intake.timings.session_search)
     hopeless = bus.failures > _BUS_FAILURES_IN_A_ROW or bus.total_failures > _BUS_FAILURES_IN_ALL
     no_bus = bus.error and (not route.budget.spent or hopeless)
-    done = not route.consumer.busy and (route.budget.left <= 0 or route.consumer.empty)
+    full = len(route.holds) >= route.holds.most
+    done = not route.consumer.busy and (route.budget.left <= 0 or route.consumer.empty or full)
     return bool(done or intake.paused or intake.ledger_error or no_bus or (gate.shut_reason and tried))

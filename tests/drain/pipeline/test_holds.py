@@ -86,3 +86,22 @@ def test_many_locks_are_renewed_in_few_calls(bridge, bus, target, monkeypatch):
     bridge.start()
     until(lambda: sum(calls) >= 150)
     assert len(calls) <= 15
+
+
+def test_single_ticks_keep_the_back_off_and_spend_no_budget_on_it(bridge, bus, target):
+    bridge.scale(1000, "first_back_off", "longest_back_off", "longest_throttled_back_off")
+    target.script = lambda call: {0: Answer(500), 1: Answer(429), 2: LATER}.get(call.body["n"])
+    bus.send(*map(message, range(12)))
+    one_by_one = {"SERVICEBUS_DRAIN_MAX_MESSAGES": 4, "SERVICEBUS_DRAIN_CONCURRENCY": 1}
+    assert [bridge.drain(**one_by_one).get("submitted") for _ in range(3)] == [1, 4, 4]
+    assert target.posted() == list(range(12))
+    assert [waiting.delivery_count for waiting in bus.active()] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("failing", "outage"), [({0, 2}, None), ({1, 2}, "HTTP 500")])
+def test_a_single_tick_reports_no_outage_if_acceptances_followed_failures(
+    bridge, bus, target, failing, outage
+):
+    target.script = lambda call: Answer(500) if call.body["n"] in failing else None
+    bus.send(*map(message, range(3)))
+    assert bridge.tick(SERVICEBUS_DRAIN_MAX_MESSAGES=3, SERVICEBUS_DRAIN_CONCURRENCY=1).outage == outage

@@ -139,3 +139,12 @@ def test_large_bodies_are_received_a_few_at_a_time(bridge, bus, target, monkeypa
 def test_a_mismatch_names_the_setting(bridge, entity, setting):
     with pytest.raises(BridgeError, match="SERVICEBUS_SESSIONS"):
         bridge.tick(SERVICEBUS_REQUEST_QUEUE=entity, SERVICEBUS_SESSIONS=setting)
+
+
+def test_a_single_tick_looks_past_throttled_sessions(bridge, bus, target):
+    target.script = lambda call: None if call.body["n"] == "good0" else Answer(429)
+    send(bus, "ab", 1)
+    assert bridge.tick().outage and set(target.posted()) == {"a0", "b0"}
+    send(bus, ["good"], 1)
+    bridge.tick(SERVICEBUS_DRAIN_MAX_MESSAGES=5)
+    assert list(target.jobs.values()) == [{"n": "good0"}]

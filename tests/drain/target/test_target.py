@@ -140,7 +140,7 @@ async def test_each_member_of_a_bulk_has_its_own_key_order_and_reply(target):
     results = [{"code": 202, "job_id": "a"}, {"code": 422, "detail": "no"}]
     target.always(200, {"results": results})
     own = request(2, content=b'{"idempotency_key": "mine"}', own_fields=frozenset({"idempotency_key"}))
-    replies = await post_in_bulk(target, [request(1), own, request(3, redelivered=True)])
+    replies = await post_in_bulk(target, [request(1), own, request(3, deliveries=1)])
     assert target.calls[-1].body["jobs"] == [
         {"n": 1, "idempotency_key": "key-1", "job_order": "1000-1", "correlation_id": "order 1/é"},
         {"idempotency_key": "mine", "job_order": "1000-2", "correlation_id": "order 2/é"},
