@@ -16,7 +16,7 @@ _EVENTS_PER_TURN = 500
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class PublishTurn:
     oldest_at: float | None  # when the oldest unpublished event was recorded
     events: Sequence[Event] = ()  # none if it is another replica's turn
     until: float = 0  # when the turn lapses, unless it is renewed
@@ -35,15 +35,15 @@ def latest_events(connection: Connection, ids: Collection[str]) -> dict[str, Eve
     return {row.id: Event(*row) for row in rows}
 
 
-async def take_turn(ledger: Ledger, fence: str) -> Turn:
-    def take(connection: Connection) -> Turn:
+async def take_turn(ledger: Ledger, fence: str) -> PublishTurn:
+    def take(connection: Connection) -> PublishTurn:
         now, values = ledger.now(), {"scope": ledger.scope, "fence": fence}
         oldest_at = connection.execute(_OLDEST, values).scalar()
         lease = {"now": now, "lease_until": now + ledger.timings.publish_lease}
         if oldest_at is None or not connection.execute(_LEASE, values | lease).rowcount:
-            return Turn(oldest_at)
+            return PublishTurn(oldest_at)
         waiting = [Event(*row) for row in connection.execute(_WAITING, values)]
-        return Turn(oldest_at, _one_each(waiting), lease["lease_until"])
+        return PublishTurn(oldest_at, _one_each(waiting), lease["lease_until"])
 
     return await ledger.write(take)
 

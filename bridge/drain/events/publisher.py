@@ -114,7 +114,7 @@ class Publisher:
             self._failures = 0
         await outbox.end_turn(self._ledger, self._fence, sent, error)
 
-    async def _send_in_turn(self, turn: outbox.Turn, sent: list[Event]) -> None:
+    async def _send_in_turn(self, turn: outbox.PublishTurn, sent: list[Event]) -> None:
         """Renews the turn while the send lasts, or another replica's later events would overtake it."""
         sending, until = asyncio.create_task(self._send(turn.events, sent)), turn.until
         try:

@@ -14,14 +14,14 @@ from bridge.drain.target.credentials import credential_for
 from bridge.drain.target.html import is_html_document
 from bridge.drain.target.http import LONGEST_REPLY, HttpSession
 from bridge.drain.target.issuers import TokenUnavailable
-from bridge.drain.target.rate_limit import RateLimit, Turn
+from bridge.drain.target.rate_limit import PostRateLimit, Turn
 from bridge.drain.target.redaction import Redactor
 
 
 class TargetClient:
     def __init__(self, settings: TargetSettings) -> None:
         self.url = httpx.URL(settings.target_url)
-        self.rate_limit = RateLimit(settings.rate_limit)
+        self.rate_limit = PostRateLimit(settings.rate_limit)
         self.credential = credential_for(settings)
         self.redactor = Redactor(settings)
         self._templates, self._accept_html = settings.header_templates, settings.accept_html

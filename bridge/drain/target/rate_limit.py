@@ -30,7 +30,7 @@ class Turn:
             self._loop.call_later(PERIOD, self._give_back)
 
 
-class RateLimit:
+class PostRateLimit:
     def __init__(self, per_second: int | None) -> None:
         self.is_set = per_second is not None
         self.free = per_second or 0  # turns that nobody has

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 
 from bridge.localbus.entities.base import EntityOptions
-from bridge.localbus.entities.message import Message
+from bridge.localbus.entities.message import AmqpMessage
 
 
 class DuplicateDetector:
@@ -11,7 +11,7 @@ class DuplicateDetector:
         self._options = options
         self._accepted_at: OrderedDict[tuple[bytes, str | None], float] = OrderedDict()  # oldest first
 
-    def admit(self, message: Message) -> bool:
+    def admit(self, message: AmqpMessage) -> bool:
         """False for a duplicate. On a partitioned entity the partition key is part of the identity."""
         if not (window := self._options.duplicate_detection_seconds):
             return True

@@ -35,7 +35,7 @@ def unbatch(payload: bytes) -> list[bytes]:
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
+class AmqpMessage:
     header: Header
     delivery_annotations: dict[Any, Encoded]
     annotations: dict[Any, Any]

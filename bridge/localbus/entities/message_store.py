@@ -10,7 +10,7 @@ from typing import Any
 from uuid import UUID
 
 from bridge.localbus.amqp.values import Int, Symbol, Timestamp
-from bridge.localbus.entities.message import LOCK_TOKEN, Message
+from bridge.localbus.entities.message import LOCK_TOKEN, AmqpMessage
 from bridge.localbus.entities.partitions import position_of
 
 _ACTIVE, _SCHEDULED = Int(0), Int(2)
@@ -20,7 +20,7 @@ _ACTIVE, _SCHEDULED = Int(0), Int(2)
 class StoredMessage:
     """A message together with its state in one entity."""
 
-    message: Message
+    message: AmqpMessage
     sequence_number: int
     enqueued_at: float
     expires_at: float = math.inf

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from bridge.localbus.entities.base import BaseEntity, EntityOptions
 from bridge.localbus.entities.duplicates import DuplicateDetector
-from bridge.localbus.entities.message import Message
+from bridge.localbus.entities.message import AmqpMessage
 from bridge.localbus.entities.partitions import Sequencer
 from bridge.localbus.entities.queue import MessageQueue
 from bridge.localbus.entities.session_queue import SessionQueue
@@ -51,7 +51,7 @@ class Namespace:
             raise NotAllowed(f"'{source}' has no dead letters: only queues and subscriptions do.")
         queues = self.destinations(destination)
 
-        def forward(message: Message) -> None:
+        def forward(message: AmqpMessage) -> None:
             self._enqueue(destination.lower(), queues, message.forwarded_from(source))
 
         queue.forward_dead_letter = forward
@@ -86,7 +86,7 @@ class Namespace:
     def send(self, name: str, payloads: Iterable[bytes]) -> list[int]:
         """Takes all of these messages or none, and gives their sequence numbers."""
         path, queues = name.lower(), self.destinations(name)
-        messages = [Message.parse(payload) for payload in payloads]
+        messages = [AmqpMessage.parse(payload) for payload in payloads]
         needs_sessions = isinstance(self._queues.get(path), SessionQueue)
         if needs_sessions and any(message.session_id is None for message in messages):
             raise NotAllowed("The SessionId was not set on a message, and the entity requires sessions.")
@@ -96,7 +96,7 @@ class Namespace:
         for queue in self._queues.values():
             queue.apply_elapsed_time()
 
-    def _enqueue(self, path: str, queues: list[MessageQueue], message: Message) -> int:
+    def _enqueue(self, path: str, queues: list[MessageQueue], message: AmqpMessage) -> int:
         """A duplicate is dropped, and its sender is not told."""
         number = self._sequencers[path].number(message)
         if self._detectors[path].admit(message):

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import cycle
 from zlib import crc32
 
-from bridge.localbus.entities.message import Message
+from bridge.localbus.entities.message import AmqpMessage
 
 _POSITION_BITS = 48
 
@@ -35,7 +35,7 @@ class Sequencer:
         self._turns = cycle(self._partitions)
         self._last_positions: Counter[int] = Counter()
 
-    def number(self, message: Message) -> int:
+    def number(self, message: AmqpMessage) -> int:
         """Messages with one key share a partition. Those with no key go to each partition in turn."""
         if message.partition_key is None:
             partition = next(self._turns)

@@ -6,7 +6,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 from bridge.localbus.entities.base import BaseEntity, EntityCounts, EntityOptions
-from bridge.localbus.entities.message import Message
+from bridge.localbus.entities.message import AmqpMessage
 from bridge.localbus.entities.message_store import StoredMessage
 from bridge.localbus.entities.partitions import Sequencer
 
@@ -18,7 +18,7 @@ class MessageQueue(BaseEntity):
     def __init__(self, options: EntityOptions, sequencer: Sequencer) -> None:
         super().__init__(options)
         self.dead_letters = BaseEntity(options)
-        self.forward_dead_letter: Callable[[Message], None] | None = None
+        self.forward_dead_letter: Callable[[AmqpMessage], None] | None = None
         self._sequencer = sequencer
         self._due: list[tuple[float, int]] = []  # a heap: when a message becomes active, or expires
         self._scheduled = 0
@@ -27,7 +27,7 @@ class MessageQueue(BaseEntity):
         active = len(self._store) - self._scheduled
         return replace(super().counts(), active=active, dead_lettered=self.dead_letters.counts().active)
 
-    def enqueue(self, message: Message, sequence_number: int) -> None:
+    def enqueue(self, message: AmqpMessage, sequence_number: int) -> None:
         now = self.options.clock()
         entry = StoredMessage(message, sequence_number, now, scheduled=message.scheduled_for > now)
         if entry.scheduled:

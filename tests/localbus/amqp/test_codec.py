@@ -22,7 +22,7 @@ from bridge.localbus.amqp.definitions import (
 from bridge.localbus.amqp.encoding import describe, encode
 from bridge.localbus.amqp.frames import Frame, FrameParser
 from bridge.localbus.amqp.values import Array, DecodeError, Described, Symbol, Timestamp, UInt
-from bridge.localbus.entities.message import Message
+from bridge.localbus.entities.message import AmqpMessage
 from tests.support.bus import encoded
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -75,7 +75,7 @@ def read_every_way(data):
     with contextlib.suppress(DecodeError):
         encode(decode(data))
     with contextlib.suppress(DecodeError):
-        Message.parse(data).encode(0, {}, {})
+        AmqpMessage.parse(data).encode(0, {}, {})
     with contextlib.suppress(DecodeError):
         for frame in FrameParser().feed(data):
             assert isinstance(frame, bytes) or frame.encode()
