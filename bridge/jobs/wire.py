@@ -238,6 +238,8 @@ class WorkRequest(_Body):
     release: list[AttemptId] = Field(default_factory=list)
     unstarted: list[Unstarted] = Field(default_factory=list)
     renew: list[Renewal] = Field(default_factory=list)
+    call_id: Name | None = Field(None, description="A random name for this call, for `unanswered`.")
+    unanswered: list[Name] | None = Field(None, description="Earlier calls whose answers never came.")
     declared: dict[Name, list[Name]] | None = Field(None, description="By kind, the options on its `@job`.")
 
 

@@ -54,6 +54,7 @@ class QueueService:
         """`hung_up` returns if the caller disconnects. Claims that do not reach the caller are undone."""
         request = call.request
         self.timer.workers_seen.add(request.worker)
+        self.undelivered.add_unanswered(request.unanswered or ())
         await self._check_unfit(call.reports)
         if not request.claim:
             return await self._work(call)
@@ -61,6 +62,8 @@ class QueueService:
         try:
             answer = await (self._long_poll(call, gone) if request.wait else self._work(call))
             delivered = not (gone.done() and answer.jobs)
+            if delivered and answer.jobs and request.call_id:
+                self.undelivered.remember(request.call_id, call.claimed)
             return answer
         finally:
             gone.cancel()

@@ -3,7 +3,10 @@
 import asyncio
 import os
 import random
+import secrets
 import socket
+import time
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence, Set
 
 import httpx
@@ -36,6 +39,8 @@ class WorkApi:
         self._http = httpx.AsyncClient(**connection.http_options())
         name = f"{socket.gethostname()}:{os.getpid()}"
         self.terms: dict[str, object] = {"worker": name, "queues": queues, "lease": timing.lease}
+        # Each is named until its leases would have lapsed, since only one of several services knows it.
+        self._unanswered: deque[tuple[str, float]] = deque(maxlen=32)
         self._failures = 0
 
     async def close(self) -> None:
@@ -51,7 +56,7 @@ class WorkApi:
             try:
                 return (await self._call({"declared": declared})).unenforced
             except QueueError as error:
-                if error.status_code == 422 and "declared: unknown field" in str(error):
+                if error.status_code == 422 and ": unknown field" in str(error):
                     raise QueueError("the queue is older than this worker; upgrade it first", 422) from None
                 if not error.transient:
                     raise
@@ -98,16 +103,28 @@ class WorkApi:
             b'"%b":[%b]' % (field.encode(), b",".join(each.json for each in reports if each.field == field))
             for field in {report.field for report in reports}
         ]
-        body = b",".join([encode({**self.terms, **fields}).removesuffix(b"}"), *sorted(lists)]) + b"}"
+        call_id, now = secrets.token_hex(8), time.monotonic()
+        names = {"call_id": call_id, "unanswered": [each for each, until in self._unanswered if until > now]}
+        body = (
+            b",".join([encode({**self.terms, **names, **fields}).removesuffix(b"}"), *sorted(lists)]) + b"}"
+        )
         try:
-            response = await self._http.post("v1/work", content=body)
-        except httpx.RequestError as error:
-            raise self._connection.unreachable(error) from error
-        reply = self._connection.read(response, _REPLY_DECODER.decode)
+            reply = await self._post(body)
+        except QueueError as error:
+            if fields.get("claim") and not isinstance(error.__cause__, httpx.ConnectError):
+                self._unanswered.append((call_id, now + self._timing.lease))
+            raise
         if self._failures:
             log.info("queue_available")
             self._failures = 0
         return reply
+
+    async def _post(self, body: bytes) -> _Reply:
+        try:
+            response = await self._http.post("v1/work", content=body)
+        except httpx.RequestError as error:
+            raise self._connection.unreachable(error) from error
+        return self._connection.read(response, _REPLY_DECODER.decode)
 
     def _note(self, error: QueueError) -> None:
         if not self._failures:

@@ -1,5 +1,6 @@
 """The worker and a queue that is away, out of reach or refuses."""
 
+import json
 import signal
 from contextlib import closing
 
@@ -74,9 +75,26 @@ async def test_a_report_is_kept_until_the_queue_has_heard_it(fault):
         route.side_effect = [fault, httpx.Response(200, json={"jobs": [], "lost": []})]
         while outbox:
             await api.report(outbox, outbox.take(10))
-    first, second = (call.request.content for call in route.calls)
-    assert first == second
-    assert b'"result":42' in first
+    first, second = (json.loads(call.request.content) for call in route.calls)
+    assert (first["finished"], first["release"]) == (second["finished"], second["release"])
+    assert first["finished"][0]["result"] == 42
+
+
+@pytest.mark.anyio
+async def test_a_claim_whose_answer_is_lost_is_undone_uncharged(queue):
+    def lose_the_answer(request):
+        queue.post("/v1/work", request.content)
+        raise httpx.ReadError("")
+
+    job_id, api = queue.add(), WorkApi(QueueConnection.load(QUEUE_URL="http://127.0.0.1:9"), None, Timing())
+    with respx.mock(assert_all_called=False) as mock:
+        mock.route(port=int(queue.url.rpartition(":")[2])).pass_through()
+        mock.post("http://127.0.0.1:9/v1/work").side_effect = lose_the_answer
+        assert await api.poll(1, 1) == []
+        assert queue.status(job_id) == "running"
+        await api.renew([], set())
+    job = reaches(queue, job_id, "ready")
+    assert (job["attempt"], job["suspect"]) == (0, False)
 
 
 @pytest.mark.anyio

@@ -1,6 +1,7 @@
 """Takes back the claims of a work call whose answer never reached its worker."""
 
 import asyncio
+from collections.abc import Iterable
 
 from bridge.db.database import DatabaseUnavailable
 from bridge.queue.domain import attempts
@@ -9,6 +10,7 @@ from bridge.queue.faults import Faults
 from bridge.queue.storage.store import Store
 
 _RETRY_SECONDS = 0.5
+_REMEMBERED_CALLS = 256
 
 
 class UndeliveredClaims:
@@ -17,7 +19,19 @@ class UndeliveredClaims:
     def __init__(self, store: Store, faults: Faults) -> None:
         self._store, self._faults = store, faults
         self._waiting: list[Claimed] = []
+        self._answered: dict[str, Claimed] = {}  # by call id, oldest first
         self._added = asyncio.Event()
+
+    def remember(self, call_id: str, claimed: Claimed) -> None:
+        """An answer can still be lost on its way, which only the worker finds out."""
+        self._answered[call_id] = claimed
+        if len(self._answered) > _REMEMBERED_CALLS:
+            del self._answered[next(iter(self._answered))]
+
+    def add_unanswered(self, call_ids: Iterable[str]) -> None:
+        for call_id in call_ids:
+            if claimed := self._answered.pop(call_id, None):
+                self.add(claimed)
 
     def add(self, claimed: Claimed) -> None:
         claimed.abandoned = True
