@@ -10,7 +10,6 @@ from collections.abc import Callable
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from types import SimpleNamespace
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import httpx
@@ -19,8 +18,7 @@ from multidict import CIMultiDict
 
 from bridge.drain.domain.verdict import LONGEST_RETRY_AFTER, Reply
 from bridge.drain.settings import tls_context
-from bridge.drain.settings.types import is_http_url
-from bridge.settings import SettingsError
+from bridge.drain.settings.proxy import configured_proxy
 
 LONGEST_REPLY = 1024 * 1024
 _HEADERS = {"Accept": "application/json", "User-Agent": "servicebus-bridge"}
@@ -32,13 +30,7 @@ _WINDOW_BITS = {"gzip": (31,), "deflate": (15, -15)}
 
 
 def proxy_for(url: httpx.URL) -> str | None:
-    direct = url.host in ("127.0.0.1", "localhost", "::1") or proxy_bypass(url.host)
-    if direct or not (proxy := getproxies().get(url.scheme)):
-        return None
-    proxy = proxy if "://" in proxy else f"http://{proxy}"  # as curl reads it
-    if not is_http_url(proxy):
-        raise SettingsError(f"{url.scheme.upper()}_PROXY: give an HTTP proxy, as in http://host:3128")
-    return proxy
+    return None if url.host in ("127.0.0.1", "localhost", "::1") else configured_proxy(url.scheme, url.host)
 
 
 def basic_authorization(user: str, password: str) -> str:
