@@ -1,5 +1,6 @@
 """A local bus for each test. The helpers go straight to its store, since an SDK link takes a second."""
 
+import itertools
 import json
 from contextlib import ExitStack
 
@@ -11,6 +12,7 @@ from azure.servicebus.amqp import AmqpAnnotatedMessage
 
 from bridge.drain.bus import throttling
 from bridge.localbus import LocalBus
+from bridge.localbus.protocol.links import RequestLink
 
 STRICT = {"throttle_every": 13, "partitions": 2, "duplicate_detection_seconds": 600}
 
@@ -46,6 +48,18 @@ class Bus:
 
     def counts(self, entity="requests"):
         return self.local.counts(entity)
+
+    def detach_management_link_at_call(self, number):
+        """The one open management link takes that many calls, answers none and is detached."""
+        channels = [each for one in self.connections() for each in list(one._channels.values())]
+        links = [link for _, some in channels for link in list(some.values())]
+        [management] = [link for link in links if isinstance(link, RequestLink) and link.path != "$cbs"]
+        calls = itertools.count(1)
+        management.on_transfer = lambda *_: next(calls) == number and management.detach()
+        return management
+
+    def connections(self):
+        return self.local._call(lambda: list(self.local._listener._connections))
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from azure.servicebus.exceptions import ServiceBusAuthenticationError, ServiceBu
 from bridge.drain.bus.bugs import describe_bug, is_bug, report_bug
 from bridge.drain.bus.proxy import websocket_proxy
 from bridge.drain.bus.sdk_internals.decoding import tolerate_undecodable_messages
+from bridge.drain.bus.sdk_internals.management_link import keep_management_link
 from bridge.drain.bus.throttling import StillThrottled, Throttling, repeat_if_throttled
 from bridge.drain.domain.settlement import Action, Settlement
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
@@ -88,8 +89,10 @@ class Bus:
         if dead_letters:
             options["sub_queue"] = ServiceBusSubQueue.DEAD_LETTER
         if subscription := self.settings.subscription:
-            return self._client.get_subscription_receiver(self._name, subscription, **options)
-        return self._client.get_queue_receiver(self._name, **options)
+            receiver = self._client.get_subscription_receiver(self._name, subscription, **options)
+        else:
+            receiver = self._client.get_queue_receiver(self._name, **options)
+        return keep_management_link(receiver)
 
     def sender(self, queue_or_topic: str | None = None) -> ServiceBusSender:
         """Returns a sender for the producers' entity, or for the named one. It works for topics too."""

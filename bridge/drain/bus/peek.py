@@ -9,7 +9,6 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.aio import ServiceBusReceiver
 
 from bridge.drain.bus.message import number_of, partition_in, partition_of, size_of
-from bridge.drain.bus.sdk_internals.upkeep import mend_management_link
 from bridge.drain.bus.throttling import repeat_if_throttled
 
 log = structlog.get_logger()
@@ -36,9 +35,8 @@ async def peek_pages(peek: Peek, start: int, *, first: int, largest: int) -> Asy
 
 
 def peek_with(receiver: ServiceBusReceiver, seconds: float) -> Peek:
-    async def peek(most: int, start: int) -> list[Message]:
-        await mend_management_link(receiver)
-        return await asyncio.wait_for(receiver.peek_messages(most, sequence_number=start), seconds)
+    def peek(most: int, start: int) -> Awaitable[list[Message]]:
+        return asyncio.wait_for(receiver.peek_messages(most, sequence_number=start), seconds)
 
     return lambda most, start: repeat_if_throttled(lambda: peek(most, start))
 

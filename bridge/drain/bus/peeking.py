@@ -11,7 +11,7 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 from bridge.drain.bus.client import Bus, close_quietly, open_link
 from bridge.drain.bus.message import number_of, partition_of
 from bridge.drain.bus.peek import lowest_first, peek_pages, peek_with
-from bridge.drain.bus.sdk_internals.upkeep import stop_keep_alive
+from bridge.drain.bus.sdk_internals.keep_alive import stop_keep_alive
 
 SESSIONS_HIDE = "an entity with sessions cannot be peeked"
 PARTITIONS_HIDE = "the entity is partitioned, so peeking may leave messages out"

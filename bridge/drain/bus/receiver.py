@@ -22,7 +22,6 @@ from bridge.drain.bus.message import number_of, partition_of
 from bridge.drain.bus.sdk_internals.link import AmqpLink
 from bridge.drain.bus.sdk_internals.locks import take_expiry
 from bridge.drain.bus.sdk_internals.own_connection import OwnConnection
-from bridge.drain.bus.sdk_internals.upkeep import mend_management_link
 from bridge.drain.bus.throttling import Throttling
 from bridge.drain.domain.lock_renewal import lock_duration, locks_per_call, renewal_wait
 from bridge.drain.domain.settlement import Action, Settlement
@@ -186,7 +185,6 @@ class ManagedReceiver:
             async with asyncio.timeout(OPEN_SECONDS):  # Python 3.11's wait_for can swallow a cancel
                 await link.check()
             if self._calls:
-                await mend_management_link(receiver)
                 await self._make_calls(receiver, link)
                 continue
             self._has_calls.clear()

@@ -8,7 +8,6 @@ from azure.servicebus._pyamqp.aio import _cbs_async
 from azure.servicebus.exceptions import ServiceBusError
 
 from bridge.drain.bus.client import settle
-from bridge.localbus.protocol.links import RequestLink
 from bridge.localbus.protocol.permissions import Permissions
 from tests.support.bridge import message
 from tests.support.target import Answer
@@ -53,12 +52,8 @@ def fill(bus, sessions, each):
     bus.send(*(message(f"{s}-{n}", session_id=str(s)) for n in range(each) for s in range(sessions)))
 
 
-def connections(bus):
-    return bus.local._call(lambda: list(bus.local._listener._connections))
-
-
 def channels(bus):
-    return bus.local._call(lambda: [each for one in connections(bus) for each in one._channels.values()])
+    return [each for one in bus.connections() for each in list(one._channels.values())]
 
 
 def lock_ends(bus):
@@ -78,7 +73,7 @@ def test_short_sessions_sign_in_once_and_leave_nothing_open(bridge, bus, target,
     bridge.start()
     until(lambda: bus.counts().completed == 60, bus.counts)
     until(lambda: len(channels(bus)) <= 2, "only the token's channel and one request for a session")
-    assert (len(connections(bus)), len(tokens), lock_ends(bus)) == (1, 1, [])
+    assert (len(bus.connections()), len(tokens), lock_ends(bus)) == (1, 1, [])
     assert (bus.counts().deliveries, len(target.calls)) == (60, 60)
 
 
@@ -112,11 +107,11 @@ def test_a_session_that_loses_its_lock_takes_no_other_with_it(bridge, bus, targe
     fill(bus, 3, 2)
     bridge.start()
     until(lambda: len(target.calls) == 3)
-    first, queue = connections(bus), bus.local._namespace.entity("requests")
+    first, queue = bus.connections(), bus.local._namespace.entity("requests")
     bus.local._call(lambda: queue.close_session(queue._sessions["1"]))
     answer.set()
     until(lambda: bus.counts().completed == 6, bus.counts)
-    assert (connections(bus), bus.counts().deliveries, len(target.calls)) == (first, 7, 6)
+    assert (bus.connections(), bus.counts().deliveries, len(target.calls)) == (first, 7, 6)
 
 
 def test_a_session_that_keeps_failing_waits_while_others_drain(bridge, bus, monkeypatch):
@@ -139,27 +134,25 @@ def test_locks_outlast_a_new_token_and_a_detached_management_link(bridge, bus, t
     monkeypatch.setattr(
         _cbs_async, "check_expiration_and_refresh_status", lambda *_: (False, bool(due and due.pop()))
     )
-    fill(bus, 1, 1)
+    fill(bus, 3, 1)
     bridge.start()
-    until(lambda: target.calls)
+    until(lambda: len(target.calls) == 3)
     wait_for_renewals(bus)
-    links = [link for _, some in channels(bus) for link in list(some.values())]
-    [management] = [link for link in links if isinstance(link, RequestLink) and link.path != "$cbs"]
-    management.on_transfer = lambda *_: management.detach()  # just as a renewal arrives
+    management = bus.detach_management_link_at_call(3)
     until(lambda: management.ended)
     due.append(True)
     until(lambda: len(tokens) == 2, "the new token")
     wait_for_renewals(bus)
     answer.set()
-    until(lambda: bus.counts().completed, bus.counts)
-    assert (len(tokens), bus.counts().deliveries) == (2, 1)
+    until(lambda: bus.counts().completed == 3, bus.counts)
+    assert (len(tokens), bus.counts().deliveries) == (2, 3)
 
 
 def test_a_connection_that_has_lost_its_token_is_replaced(bridge, start_bus):
     bus = bridge.use(start_bus(session_queues=["requests"], keys={}))
     replica = bridge.start()
     until(lambda: len(channels(bus)) == 2, "a request for a session")
-    connections(bus)[0]._context.permissions._rights = ()
+    bus.connections()[0]._context.permissions._rights = ()
     until(lambda: replica.route.bus.error, "a refusal")
     fill(bus, 1, 1)
     until(lambda: bus.counts().completed, bus.counts)

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
-from azure.servicebus._pyamqp.aio import _link_async
+from azure.servicebus._pyamqp.aio import _cbs_async, _link_async
 from azure.servicebus.aio import ServiceBusReceiver
 from azure.servicebus.exceptions import ServiceBusError
 from structlog.testing import capture_logs
@@ -14,6 +14,8 @@ from bridge.drain.bus.client import Bus, cancel_all
 from bridge.drain.bus.receiver import ManagedReceiver
 from bridge.drain.bus.sdk_internals.link import AmqpLink
 from bridge.drain.domain.settlement import Action, Settlement
+from bridge.localbus.amqp import definitions as amqp
+from bridge.localbus.protocol.permissions import Permissions
 from tests.support.bridge import message
 from tests.support.waiting import PATIENCE, until
 
@@ -74,6 +76,38 @@ async def test_management_calls_outlast_the_credit_that_the_sdk_grants(bridge, b
         for _ in range(20):
             assert await holder.round_trip()
             assert await other(1, 1)
+        assert holder.bus.total_failures == 0
+
+
+async def test_calls_that_meet_the_detaching_of_their_link_are_repeated(bridge, bus):
+    bus.send(1)
+    async with holding(bridge, 0) as holder:
+        management = bus.detach_management_link_at_call(3)
+        assert all(await asyncio.gather(*(holder.round_trip() for _ in range(3))))
+        assert (management.ended, holder.bus.total_failures) == (True, 0)
+
+
+async def test_a_peek_that_meets_the_detaching_of_its_link_is_repeated(bridge, bus):
+    bus.send(1)
+    async with Bus(bridge.load(), bridge.timings) as opened, opened.receiver() as receiver:
+        await peek.peek_with(receiver, PATIENCE)(1, 1)
+        management = bus.detach_management_link_at_call(1)
+        assert await peek.peek_with(receiver, PATIENCE)(1, 1)
+        assert management.ended
+
+
+async def test_calls_go_on_while_the_token_is_refreshed(bridge, bus, monkeypatch):
+    tokens, due = [], []
+    monkeypatch.setattr(Permissions, "put_token", lambda _, token: tokens.append(token))
+    monkeypatch.setattr(
+        _cbs_async, "check_expiration_and_refresh_status", lambda *_: (False, bool(due and due.pop()))
+    )
+    bus.send(1)
+    async with holding(bridge, 0) as holder:
+        for signed_in in range(1, 6):
+            due.append(True)
+            while len(tokens) == signed_in:
+                assert await holder.round_trip()
         assert holder.bus.total_failures == 0
 
 
@@ -167,6 +201,18 @@ async def test_a_call_that_makes_the_sdk_close_the_link_gives_its_own_cause(brid
         await eventually(lambda: holder.bus.total_failures)
         await cancel_all([peeking])
         assert "the broker's own words" in str(holder.bus.error)
+
+
+async def test_a_close_by_the_broker_is_reported_in_its_words_and_healed(bridge, bus):
+    async with holding(bridge, 1) as holder:
+        [connection] = bus.connections()
+        error = amqp.Error(condition="amqp:connection:forced", description="the broker's own words")
+        with capture_logs() as logs:
+            bus.local._call(lambda: connection._close(error))
+            await eventually(lambda: holder.bus.total_failures)
+        assert ["the broker's own words" in line["error"] for line in logs if "error" in line] == [True]
+        bus.send(1)
+        await eventually(lambda: holder.held)
 
 
 def test_a_partitioned_queue_drains_on_one_connection_though_throttled(bridge, start_bus, target):

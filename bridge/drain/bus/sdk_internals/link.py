@@ -24,7 +24,7 @@ from azure.servicebus._pyamqp.receiver import check_disposition_outcome, outcome
 from azure.servicebus.aio import ServiceBusReceiver
 
 from bridge.drain.bus.bugs import report_bug
-from bridge.drain.bus.sdk_internals.upkeep import stop_keep_alive
+from bridge.drain.bus.sdk_internals.keep_alive import stop_keep_alive
 from bridge.drain.domain.settlement import Action, Settlement
 
 

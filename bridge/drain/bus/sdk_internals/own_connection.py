@@ -10,26 +10,28 @@ from typing import Any, cast
 
 from azure.servicebus.aio import ServiceBusReceiver
 
+from bridge.drain.bus.sdk_internals.unsent_frames import UnsentFrames
+
 
 class OwnConnection:
     """Takes over an open receiver's connection. One task must call `exchange` again and again."""
 
     def __init__(self, receiver: ServiceBusReceiver) -> None:
         self._connection = connection = cast(Any, receiver._handler)._connection
-        self._transport = connection._transport
-        self._read_frame, self._write = connection.listen, self._transport.write
-        self._close, self._transport.close = self._transport.close, self._flush_and_close
+        self._transport = transport = connection._transport
+        self._unsent = UnsentFrames(transport.write, self._on_frame_added)
+        self._read_frame, self._close = connection.listen, transport.close
         self._reader: asyncio.Task[Any] | None = None
-        self._unsent: list[bytes] = []
         self._heard = asyncio.Event()
         self._reading: asyncio.Timeout | None = None
         self._interrupted = False
-        connection.listen, self._transport.write = self._wait_for_frames, self._queue
+        connection.listen = self._wait_for_frames
+        transport.write, transport.close = self._unsent.add, self._flush_and_close
 
     async def exchange(self, seconds: float) -> None:
         """Sends the queued frames in one write, and reads until the time is up or `interrupt` is called."""
         self._interrupted, self._reader = False, asyncio.current_task()
-        await self._flush()
+        await self._unsent.flush()
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(0 if self._interrupted else seconds) as self._reading:
@@ -51,21 +53,15 @@ class OwnConnection:
 
     def hand_back(self) -> None:
         """Lets the SDK close the connection. What is still queued goes out before its first frame."""
-        self._connection.listen, self._transport.write = self._read_frame, self._flush
+        self._connection.listen, self._transport.write = self._read_frame, self._unsent.flush
 
-    async def _queue(self, frame: bytes) -> None:
-        self._unsent.append(frame)
+    def _on_frame_added(self) -> None:
         if asyncio.current_task() is not self._reader:  # it would cancel its own handling of a frame
             self.interrupt()
 
-    async def _flush(self, last_frame: bytes = b"") -> None:
-        frames, self._unsent = self._unsent, []
-        if data := b"".join([*frames, last_frame]):
-            await self._write(data)
-
     async def _flush_and_close(self) -> None:
         with contextlib.suppress(OSError, RuntimeError):  # the second is from uvloop, on a closed socket
-            await self._flush()
+            await self._unsent.flush()
         await self._close()
 
     async def _wait_for_frames(self, **_: object) -> None:

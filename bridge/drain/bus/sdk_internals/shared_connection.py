@@ -13,7 +13,8 @@ from azure.servicebus._pyamqp.error import AMQPConnectionError, ErrorCondition
 from azure.servicebus.aio import ServiceBusReceiver
 from azure.servicebus.aio._async_utils import create_authentication
 
-from bridge.drain.bus.sdk_internals.upkeep import mend_management_link
+from bridge.drain.bus.sdk_internals.management_link import mend_management_link
+from bridge.drain.bus.sdk_internals.unsent_frames import UnsentFrames
 
 
 class SharedConnection:
@@ -28,8 +29,8 @@ class SharedConnection:
         self.unanswered_since: float | None = None  # since when an answer is due and nothing has arrived
         self._receiver: Any = receiver
         self._connection: Any = None
-        self._unsent: list[bytes] = []
         self._has_unsent = asyncio.Event()
+        self._unsent = UnsentFrames(self._write, self._has_unsent.set)
 
     async def open(self) -> None:
         self._receiver._create_handler(await cast(Any, create_authentication)(self._receiver))
@@ -39,7 +40,7 @@ class SharedConnection:
             await client.open_async()
         finally:
             self._connection = client._connection
-        self._connection._transport.write = self._queue  # the SDK's would wait for `read` to return
+        self._connection._transport.write = self._unsent.add
         self._token, client._cbs_authenticator = client._cbs_authenticator, None  # only `sign_in` sends it
         self._share(client)
 
@@ -57,7 +58,8 @@ class SharedConnection:
     async def write(self) -> None:
         while True:
             await self._has_unsent.wait()
-            await self._flush()
+            self._has_unsent.clear()
+            await self._unsent.flush()
 
     async def sign_in(self) -> None:
         """Sends a token if one is due, and waits until the broker has taken it."""
@@ -90,7 +92,7 @@ class SharedConnection:
         """Frees the sessions that are still locked, if the broker can be reached."""
         self._receiver._handler = None
         if self._connection:
-            self._connection._transport.write = self._flush
+            self._connection._transport.write = self._unsent.flush
             await self._connection.close()
 
     def _share(self, client: Any) -> None:
@@ -98,23 +100,10 @@ class SharedConnection:
         client._connection = client._session._connection = listener
         client._external_connection = True
 
-    async def _queue(self, frame: bytes) -> None:
-        self._unsent.append(frame)
-        self._has_unsent.set()
-
-    async def _flush(self, last_frame: bytes = b"") -> None:
-        frames, self._unsent = self._unsent, []
-        self._has_unsent.clear()
-        await self._connection._transport._write(b"".join([*frames, last_frame]))
+    async def _write(self, frames: bytes) -> None:
+        await self._connection._transport._write(frames)  # its `write` would wait for `read` to return
 
     async def _call_management(self, *request: Any, **options: Any) -> Any:
-        """The broker may detach the link just as a call goes out. That must not cost a session its lock."""
-        try:
-            return await self._call_once(*request, **options)
-        except ValueError:  # how the SDK reports it
-            return await self._call_once(*request, **options)
-
-    async def _call_once(self, *request: Any, **options: Any) -> Any:
         await mend_management_link(self._receiver)
         self.expect_answer()
         return await self._client.mgmt_request_async(*request, **options)
