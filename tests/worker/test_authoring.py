@@ -104,12 +104,11 @@ def test_a_timeout_says_where_the_job_was_and_reaches_sentry(shared, kind):
     assert event["exception"]["values"][0]["type"] == "TimeoutError"
 
 
-def test_a_failure_reaches_a_sentry_that_has_its_default_settings(shared):
-    queue, _, folder = shared
+def test_a_failure_reaches_a_sentry_that_has_its_default_settings(sbridge, queue, work):
+    worker = work(AUTHORED)
     job_id = reaches(queue, queue.add(kind="fail", args={"card": "1"}, max_attempts=1), "failed")["job_id"]
-    reaches(queue, queue.add(kind="async_hang", timeout=0.1, max_attempts=1), "failed")  # it flushes
-    until(lambda: (folder / "sentry").exists() and job_id in (folder / "sentry").read_text())
-    [event] = [each for each in sentry_events(folder) if each["extra"]["job_id"] == job_id]
+    assert worker.terminate() == 0
+    [event] = [each for each in sentry_events(sbridge.folder) if each["extra"]["job_id"] == job_id]
     assert event["exception"]["values"][0]["type"] == "ValueError"
 
 
@@ -140,6 +139,13 @@ def test_each_process_runs_its_hooks_and_flushes_each_failure_to_sentry_once(sbr
         assert list(event["tags"]) == [event["extra"]["job_id"]]
         assert event["exception"]["values"][0]["value"] == "4111-4111"
     assert len(lines(worker, "job_failed")) == 3 and "4111-4111" not in worker.stderr
+
+
+def test_a_modules_own_setting_of_the_garbage_collector_is_kept(sbridge, queue, work):
+    module = "import gc\nfrom bridge import job\ngc.set_threshold(1234)\n@job\ndef threshold(): "
+    (sbridge.folder / "tasks.py").write_text(f"{module}return gc.get_threshold()[0]")
+    work("tasks")
+    assert reaches(queue, queue.add(kind="threshold"), "succeeded")["result"] == 1234
 
 
 def test_a_startup_hook_that_fails_stops_the_worker_before_any_claim(sbridge, queue, work):
