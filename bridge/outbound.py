@@ -51,8 +51,13 @@ def configured_proxy(scheme: str, host: str) -> str | None:
     return proxy
 
 
+def is_local(url: httpx.URL) -> bool:
+    """A proxy cannot reach a service on this machine."""
+    return url.host in ("127.0.0.1", "localhost", "::1")
+
+
 def proxy_for(url: httpx.URL) -> str | None:
-    return None if url.host in ("127.0.0.1", "localhost", "::1") else configured_proxy(url.scheme, url.host)
+    return None if is_local(url) else configured_proxy(url.scheme, url.host)
 
 
 @cache

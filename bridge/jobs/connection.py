@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator
 from pydantic_core import to_jsonable_python
 
 from bridge.errors import BridgeError
+from bridge.outbound import is_local, tls_context
 from bridge.settings import Settings
 
 Reply = TypeVar("Reply")
@@ -65,13 +66,14 @@ class QueueConnection(Settings):
         return headers
 
     def http_options(self) -> dict[str, Any]:
+        url = httpx.URL(str(self.url))
         return {
-            "base_url": str(self.url),
+            "base_url": url,
             "headers": self.headers,
             "timeout": httpx.Timeout(READ_SECONDS, connect=CONNECT_SECONDS),
             "limits": httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
-            # A proxy set in the environment cannot reach this machine's own queue.
-            "trust_env": self.url.host not in ("127.0.0.1", "localhost", "[::1]"),
+            "trust_env": not is_local(url),
+            "verify": tls_context() if url.scheme == "https" else True,
         }
 
     def unreachable(self, error: Exception) -> QueueError:
