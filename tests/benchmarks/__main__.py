@@ -30,7 +30,7 @@ def read_options():
     )
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help="a case or a group, as listed below (default: all)")
-    add("--repeats", type=int, default=3, help="a figure is the median of this many runs (default: 3)")
+    add("--repeats", type=int, help="a figure is the median of this many runs (default: 3, or 9 brief ones)")
     add("--scale", type=float, default=1, help="multiplies every size (default: 1)")
     add("--quick", action="store_true", help="one run at a tenth of the size: a check, not a measurement")
     add("--database", choices=["postgresql", "sqlite"], help="only this one (default: as each case says)")
@@ -41,7 +41,7 @@ def read_options():
     options = parser.parse_args()
     if unknown := [name for name in options.cases if name not in GROUPS | CASES]:
         parser.error(f"no case or group is named {', '.join(unknown)}; --help lists them")
-    if options.repeats < 1 or options.scale <= 0:
+    if (options.repeats is not None and options.repeats < 1) or options.scale <= 0:
         parser.error("--repeats and --scale must be above 0")
     if options.quick:
         options.repeats, options.scale = 1, 0.1

@@ -9,7 +9,7 @@ from functools import partial
 from tests.benchmarks import node_peer, report, sql
 from tests.benchmarks.bus import open_bus, open_session_bus
 from tests.benchmarks.raw_http import Target
-from tests.benchmarks.stage import DATABASES, require
+from tests.benchmarks.stage import BRIEF_REPEATS, DATABASES, require
 
 TARGET_DELAY = 0.02
 # The last rule matches, and rebuilds each message. Targets are checked by the producer's correlation id.
@@ -121,7 +121,9 @@ async def with_rules(stage):
     def rate(routes):
         return bridge_rate(stage, bus, stage.new_database(database), stage.size(5000), routes=routes)
 
-    rates = await stage.medians({"rules": partial(rate, _RULES), "no rules": partial(rate, None)})
+    rates = await stage.medians(
+        {"rules": partial(rate, _RULES), "no rules": partial(rate, None)}, BRIEF_REPEATS
+    )
     measure = f"a route with rules, 1,000 a tick, 64 POSTs, ledger on {DATABASES[database]}"
     yield report.compared(measure, rates["rules"], "no rules", rates["no rules"], 0.9)
 

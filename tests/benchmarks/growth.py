@@ -10,7 +10,7 @@ from tests.benchmarks import report, sql
 from tests.benchmarks.bridge_cases import bridge_rate
 from tests.benchmarks.bus import open_bus
 from tests.benchmarks.service import Service, keyed, noops
-from tests.benchmarks.stage import DATABASES, require
+from tests.benchmarks.stage import BRIEF_REPEATS, DATABASES, require
 
 ROWS = 1_000_000
 _AT_LEAST = 0.8
@@ -30,7 +30,7 @@ async def ledger(stage):
             run = partial(
                 bridge_rate, stage, bus, count=stage.size(5000), bulk=True
             )  # the ledger's hardest case
-            rates = await stage.medians({"full": partial(run, full), "new": partial(run, new)})
+            rates = await stage.medians({"full": partial(run, full), "new": partial(run, new)}, BRIEF_REPEATS)
             measure = f"bridge in bulk, {rows:,} ledger rows, {DATABASES[kind]}"
             yield report.compared(measure, rates["full"], "new", rates["new"], _AT_LEAST)
 
@@ -76,7 +76,8 @@ async def jobs(stage, *, name, status, idle, measured=lambda n: {}):
                 {
                     each: partial(service.drain_rate, len(backlog), partial(submit, service, submits[each]))
                     for each, service in services.items()
-                }
+                },
+                BRIEF_REPEATS,
             )
             require((await full.counts())[status] > rows, f"the {name} jobs did not stay as they were")
             submits = {each: statistics.median(rates) for each, rates in submits.items()}

@@ -5,7 +5,7 @@ from functools import partial
 from tests.benchmarks import report, sql
 from tests.benchmarks.peers import Pgqueuer, Procrastinate
 from tests.benchmarks.service import CONNECTIONS, KEYS, Service, keyed, noops
-from tests.benchmarks.stage import DATABASES, require
+from tests.benchmarks.stage import BRIEF_REPEATS, DATABASES, require
 
 BACKLOG = 10_000
 _SLOW_BACKLOG = 1000  # for procrastinate's drains and single enqueues, which would take minutes
@@ -21,7 +21,7 @@ async def _beside_peers(stage, measure, at_least, ours, theirs, *, worker, slow=
     runs["pgqueuer"] = partial(theirs, pgqueuer, count)
     runs |= {name: partial(run, pgqueuer, count) for name, run in also}
     runs["procrastinate"] = partial(theirs, await Procrastinate(stage).start(), stage.size(slow))
-    rates = await stage.medians(runs)
+    rates = await stage.medians(runs, BRIEF_REPEATS)
     for kind in stage.databases():
         row = partial(report.compared, f"{measure}, {DATABASES[kind]}", rates[kind])
         yield row("pgqueuer", rates["pgqueuer"], at_least if kind == "postgresql" else None)
@@ -101,14 +101,13 @@ async def batches(stage):
     for kind in stage.databases():
         async with stage.scene():
             service = await Service(stage, kind).start()
-            await _drain(service, noops(stage.size(2000)))  # or the first run alone would be cold
             for count, each in ((stage.size(1000), 5), (1, stage.size(2000))):
                 runs = {
                     "in batches": partial(_drain_in_batches, service, count, each, callback=False),
                     "with callbacks": partial(_drain_in_batches, service, count, each, callback=True),
                     "without": partial(_drain, service, noops(count * each)),
                 }
-                inside, with_callbacks, without = (await stage.medians(runs)).values()
+                inside, with_callbacks, without = (await stage.medians(runs, BRIEF_REPEATS)).values()
                 where = f"across {count:,} batches" if count > 1 else "in one batch"
                 measure = f"{count * each:,} finishes {where}, {DATABASES[kind]}"
                 yield report.compared(

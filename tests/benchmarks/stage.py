@@ -16,6 +16,7 @@ from tests.support.postgres import Postgres
 from tests.support.processes import BIN, Launcher, is_setting
 
 DATABASES = {"postgresql": "PostgreSQL", "sqlite": "SQLite"}
+BRIEF_REPEATS = 9  # for runs of a few seconds or less, which one stall of the machine can halve
 _PATIENCE = 600
 
 
@@ -92,10 +93,10 @@ class Stage(ExitStack):
             require(time.monotonic() < deadline, f"gave up waiting for {what}")
             await asyncio.sleep(every)
 
-    async def medians(self, runs):
+    async def medians(self, runs, repeats=3):
         """The runs take turns, so that a busy spell of the machine falls on all of them."""
         figures = {name: [] for name in runs}
-        for _ in range(self.options.repeats):
+        for _ in range(self.options.repeats or repeats):
             for name, run in runs.items():
                 figures[name].append(await run())
                 progress(f"  {name}: {figures[name][-1]:,.0f}")
