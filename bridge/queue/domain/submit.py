@@ -61,14 +61,14 @@ class _Intake:
 
     def take(self, call: PreparedCall) -> Answer:
         tx = self._tx
-        if call.key.receipt_id and (receipt := idempotency.recall(tx, call.key)):
+        if receipt := idempotency.recall(tx, call.key):
             job_id, known = receipt.subject, tx.jobs.get(seq_of(receipt.subject))
             status = known.status if known and known.id == job_id else self._statuses.get(job_id)
             return Answer(job_id, str(status or receipt.status), str(receipt.outcome))
         if call.request.batch_id:
             self._check_batch(call.request.batch_id)
         outcome: Outcome = "coalesced"
-        if not (call.coalesce_key and (job := self._coalesce(call))):
+        if not (job := self._coalesce(call)):
             job, outcome = create(tx, call)
             if job.coalesce_key:
                 self._holders[job.coalesce_key] = job
@@ -121,7 +121,7 @@ def create(tx: Transaction, call: PreparedCall, callback_of: str | None = None) 
     request, now = call.request, tx.now
     seq, job_id = tx.jobs.next_seq_and_id()
     run_at = max(request.run_at.timestamp(), now) if request.run_at else now + request.delay
-    job = JobRow(  # keywords would cost more than all else here
+    job = JobRow(
         seq,
         job_id,
         request.kind,
