@@ -8,7 +8,7 @@ import { routes } from "./routes.js";
 
 export const BRIDGE_SITE = {
   name: "sbridge",
-  tokenSetting: "BRIDGE_ADMIN_TOKENS",
+  tokenSetting: "BRIDGE_ADMIN_TOKENS, or from the setting that sbridge up names",
   views: [
     { path: "routes", tab: "Routes", draw: routes },
     { path: "dead-letters", tab: "Dead letters", draw: deadLetters },
