@@ -161,7 +161,7 @@ class ManagedReceiver:
         tasks = [asyncio.create_task(duty) for duty in duties]
         try:
             ended, _ = await asyncio.wait(tasks, return_when="FIRST_EXCEPTION")
-            tasks.remove(failed := ended.pop())
+            tasks.remove(failed := next(task for task in ended if task.exception()))
             failed.result()
         finally:
             await cancel_all(tasks)

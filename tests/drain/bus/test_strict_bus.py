@@ -15,6 +15,8 @@ from bridge.drain.bus.receiver import ManagedReceiver
 from bridge.drain.bus.sdk_internals.link import AmqpLink
 from bridge.drain.domain.settlement import Action, Settlement
 from bridge.localbus.amqp import definitions as amqp
+from bridge.localbus.errors import NotAllowed
+from bridge.localbus.protocol.links import RequestLink
 from bridge.localbus.protocol.permissions import Permissions
 from tests.support.bridge import message
 from tests.support.waiting import PATIENCE, until
@@ -85,6 +87,30 @@ async def test_calls_that_meet_the_detaching_of_their_link_are_repeated(bridge, 
         management = bus.detach_management_link_at_call(3)
         assert all(await asyncio.gather(*(holder.round_trip() for _ in range(3))))
         assert (management.ended, holder.bus.total_failures) == (True, 0)
+
+
+async def test_detached_links_give_their_handles_back(bridge, bus):
+    async with holding(bridge, 0) as holder:
+        holder.receiver._link._client._session.handle_max = 12  # 255 on Azure
+        for _ in range(20):
+            bus.detach_management_link_at_call(1)
+            await holder.round_trip()
+        assert holder.bus.total_failures == 0
+
+
+async def test_every_refused_call_is_counted_as_a_failure(bridge, bus, monkeypatch):
+    def refuse(link, *arguments):
+        if link.path != "$cbs":
+            refused.append(link)
+            raise NotAllowed("the broker's own words")
+        consume(link, *arguments)
+
+    refused, consume = [], RequestLink.consume
+    async with holding(bridge, 0) as holder:
+        monkeypatch.setattr(RequestLink, "consume", refuse)
+        with pytest.raises(ConnectionError):
+            await holder.round_trip()
+        await eventually(lambda: holder.bus.total_failures == len(set(refused)) >= 3)
 
 
 async def test_a_peek_that_meets_the_detaching_of_its_link_is_repeated(bridge, bus):

@@ -2,10 +2,11 @@
 
 from typing import Any, cast
 
-from azure.servicebus._pyamqp.constants import ManagementLinkState
+from azure.servicebus._pyamqp.constants import LinkState, ManagementLinkState
 from azure.servicebus.aio import ServiceBusReceiver
 
 _WORKING = (ManagementLinkState.OPENING, ManagementLinkState.OPEN)
+_DETACHED = (LinkState.DETACHED, LinkState.ERROR)
 
 
 def keep_management_link(receiver: ServiceBusReceiver) -> ServiceBusReceiver:
@@ -27,12 +28,14 @@ def keep_management_link(receiver: ServiceBusReceiver) -> ServiceBusReceiver:
 
 
 async def mend_management_link(receiver: ServiceBusReceiver) -> None:
-    """The SDK's link wears out, and then every call on it fails."""
+    """Drops a detached link, so that the SDK opens another, and renews what a working one uses up."""
     client = cast(Any, receiver._handler)
     for node, operation in list(client._mgmt_links.items()) if client else ():
         link = operation._mgmt_link
         if link.state not in _WORKING:  # Azure detaches a link that has been idle
-            link._pending_operations.clear()  # or closing would replace the error that gets them repeated
+            _free_handles(operation._session)
+            # The calls that wait on it are about to raise ValueError. `close` would give them another error.
+            link._pending_operations.clear()
             await client._mgmt_links.pop(node).close()
             continue
         operation._mgmt_error = None  # or one refused call would be raised again for ever
@@ -41,3 +44,12 @@ async def mend_management_link(receiver: ServiceBusReceiver) -> None:
         replies._received_delivery_tags.clear()  # each is kept until its settlement, and no reply is settled
         if replies.current_link_credit < replies.link_credit / 2:  # it is granted only once
             await replies.flow()
+
+
+def _free_handles(channel: Any) -> None:
+    """Forgets the links that both ends have detached. The SDK keeps them, and Azure allows only 255."""
+    for link in list(channel.links.values()):
+        if link.state in _DETACHED and link.remote_handle is not None:
+            del channel.links[link.name], channel._output_handles[link.handle]
+            if channel._input_handles.get(link.remote_handle) is link:
+                del channel._input_handles[link.remote_handle]

@@ -104,7 +104,7 @@ class SharedConnection:
         await self._connection._transport._write(frames)  # its `write` would wait for `read` to return
 
     async def _call_management(self, *request: Any, **options: Any) -> Any:
-        await mend_management_link(self._receiver)
+        await mend_management_link(self._receiver)  # the calling session has no such link of its own
         self.expect_answer()
         return await self._client.mgmt_request_async(*request, **options)
 
