@@ -62,7 +62,12 @@ def proxy_for(url: httpx.URL) -> str | None:
 
 @cache
 def tls_context() -> ssl.SSLContext:
-    """The one TLS context of the process, because loading the certificates blocks for a long time."""
+    """The shared TLS context of the process, because loading the certificates blocks for a long time."""
+    return new_tls_context()
+
+
+def new_tls_context() -> ssl.SSLContext:
+    """For httpx, which makes a context announce HTTP, so that the bus could not share it."""
     try:
         return httpx.create_ssl_context()
     except OSError as error:

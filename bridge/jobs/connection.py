@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator
 from pydantic_core import to_jsonable_python
 
 from bridge.errors import BridgeError
-from bridge.outbound import is_local, tls_context
+from bridge.outbound import is_local, new_tls_context
 from bridge.settings import Settings
 
 Reply = TypeVar("Reply")
@@ -73,7 +73,7 @@ class QueueConnection(Settings):
             "timeout": httpx.Timeout(READ_SECONDS, connect=CONNECT_SECONDS),
             "limits": httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
             "trust_env": not is_local(url),
-            "verify": tls_context() if url.scheme == "https" else True,
+            "verify": url.scheme == "https" and new_tls_context(),  # plain HTTP loads no certificates
         }
 
     def unreachable(self, error: Exception) -> QueueError:

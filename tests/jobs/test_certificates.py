@@ -8,7 +8,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from bridge import Client, QueueError
-from bridge.outbound import tls_context
 from tests.support.processes import require
 
 
@@ -32,13 +31,11 @@ def url(tmp_path):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield f"https://127.0.0.1:{server.server_port}"
         server.shutdown()
-    tls_context.cache_clear()
 
 
 def test_the_client_trusts_the_certificate_only_with_ssl_cert_file(url, tmp_path, monkeypatch):
     with Client(url, patience=0) as client, pytest.raises(QueueError, match="cannot reach"):
         client.submit("report")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
-    tls_context.cache_clear()
     with Client(url, patience=0) as client:
         assert client.submit("report").job_id == "a"
