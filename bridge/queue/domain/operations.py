@@ -69,6 +69,8 @@ def _lock(tx: Transaction, job_id: str, allowed: frozenset[Status], action: str)
     for job in tx.lock_jobs([seq_of(job_id)]):
         if job.id == job_id:
             if job.status not in allowed:
-                raise ApiError(409, f"a job that is {job.status} cannot be {action}")
+                stopping = job.status == Status.RUNNING and job.reason
+                until = " until its cancel has taken effect" if stopping else ""
+                raise ApiError(409, f"a job that is {job.status} cannot be {action}{until}")
             return job
     raise ApiError(404, "no such job")

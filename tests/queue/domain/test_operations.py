@@ -21,6 +21,14 @@ def test_each_action_needs_the_right_status(queue):
     assert queue.counts() == {}
 
 
+def test_a_retry_that_comes_before_a_cancel_takes_effect_says_so(queue):
+    job = f"/v1/jobs/{queue.add()}"
+    queue.take()
+    assert "cancel" not in queue.expect(409, "POST", f"{job}/retry")["detail"]
+    queue.post(f"{job}/cancel")
+    assert "until its cancel has taken effect" in queue.expect(409, "POST", f"{job}/retry")["detail"]
+
+
 def test_a_paused_queue_takes_submits_and_gives_no_job(queue):
     queue.post("/v1/queues/mail%2Fbulk/pause")
     held, free = queue.add(queue="mail/bulk"), queue.add()
