@@ -8,7 +8,7 @@ import { routes } from "./routes.js";
 
 export const BRIDGE_SITE = {
   name: "sbridge",
-  tokenSetting: "BRIDGE_ADMIN_TOKENS, or from the setting that sbridge up names",
+  tokenSetting: "BRIDGE_ADMIN_TOKENS or, if that is not set, from QUEUE_ADMIN_TOKENS",
   views: [
     { path: "routes", tab: "Routes", draw: routes },
     { path: "dead-letters", tab: "Dead letters", draw: deadLetters },
