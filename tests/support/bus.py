@@ -51,8 +51,7 @@ class Bus:
 
     def detach_management_link_at_call(self, number):
         """The one open management link takes that many calls, answers none and is detached."""
-        channels = [each for one in self.connections() for each in list(one._channels.values())]
-        links = [link for _, some in channels for link in list(some.values())]
+        links = [link for _, some in self.channels() for link in list(some.values())]
         [management] = [link for link in links if isinstance(link, RequestLink) and link.path != "$cbs"]
         calls = itertools.count(1)
         management.on_transfer = lambda *_: next(calls) == number and management.detach()
@@ -60,6 +59,9 @@ class Bus:
 
     def connections(self):
         return self.local._call(lambda: list(self.local._listener._connections))
+
+    def channels(self):
+        return [each for one in self.connections() for each in list(one._channels.values())]
 
 
 @pytest.fixture

@@ -4,11 +4,9 @@ import threading
 import time
 
 import pytest
-from azure.servicebus._pyamqp.aio import _cbs_async
 from azure.servicebus.exceptions import ServiceBusError
 
 from bridge.drain.bus.client import settle
-from bridge.localbus.protocol.permissions import Permissions
 from tests.support.bridge import message
 from tests.support.target import Answer
 from tests.support.waiting import until
@@ -52,10 +50,6 @@ def fill(bus, sessions, each):
     bus.send(*(message(f"{s}-{n}", session_id=str(s)) for n in range(each) for s in range(sessions)))
 
 
-def channels(bus):
-    return [each for one in bus.connections() for each in list(one._channels.values())]
-
-
 def lock_ends(bus):
     locks = bus.local._namespace.entity("requests")._sessions
     return bus.local._call(lambda: [lock.until for lock in locks.values()])
@@ -66,13 +60,11 @@ def wait_for_renewals(bus):
     until(lambda: min(lock_ends(bus)) > granted, "renewals")
 
 
-def test_short_sessions_sign_in_once_and_leave_nothing_open(bridge, bus, target, monkeypatch):
-    tokens = []
-    monkeypatch.setattr(Permissions, "put_token", lambda _, token: tokens.append(token))
+def test_short_sessions_sign_in_once_and_leave_nothing_open(bridge, bus, target, tokens):
     fill(bus, 60, 1)
     bridge.start()
     until(lambda: bus.counts().completed == 60, bus.counts)
-    until(lambda: len(channels(bus)) <= 2, "only the token's channel and one request for a session")
+    until(lambda: len(bus.channels()) <= 2, "only the token's channel and one request for a session")
     assert (len(bus.connections()), len(tokens), lock_ends(bus)) == (1, 1, [])
     assert (bus.counts().deliveries, len(target.calls)) == (60, 60)
 
@@ -97,7 +89,7 @@ def test_a_lost_connection_loses_doubles_and_reorders_nothing(bridge, bus, targe
 
 def test_an_idle_bridge_leaves_a_silent_connection(bridge, bus):
     bridge.start()
-    until(lambda: len(channels(bus)) == 2, "a request for a session")
+    until(lambda: len(bus.channels()) == 2, "a request for a session")
     bus.silence_connections()
     fill(bus, 1, 1)
     until(lambda: bus.counts().completed, bus.counts)
@@ -128,19 +120,16 @@ def test_a_session_that_keeps_failing_waits_while_others_drain(bridge, bus, monk
     assert bus.counts().deliveries == 20
 
 
-def test_locks_outlast_a_new_token_and_a_detached_management_link(bridge, bus, target, answer, monkeypatch):
-    tokens, due = [], []
-    monkeypatch.setattr(Permissions, "put_token", lambda _, token: tokens.append(token))
-    monkeypatch.setattr(
-        _cbs_async, "check_expiration_and_refresh_status", lambda *_: (False, bool(due and due.pop()))
-    )
+def test_locks_outlast_a_new_token_and_a_detached_management_link(
+    bridge, bus, target, answer, tokens, make_token_due
+):
     fill(bus, 3, 1)
     bridge.start()
     until(lambda: len(target.calls) == 3)
     wait_for_renewals(bus)
     management = bus.detach_management_link_at_call(3)
     until(lambda: management.ended)
-    due.append(True)
+    make_token_due()
     until(lambda: len(tokens) == 2, "the new token")
     wait_for_renewals(bus)
     answer.set()
@@ -151,7 +140,7 @@ def test_locks_outlast_a_new_token_and_a_detached_management_link(bridge, bus, t
 def test_a_connection_that_has_lost_its_token_is_replaced(bridge, start_bus):
     bus = bridge.use(start_bus(session_queues=["requests"], keys={}))
     replica = bridge.start()
-    until(lambda: len(channels(bus)) == 2, "a request for a session")
+    until(lambda: len(bus.channels()) == 2, "a request for a session")
     bus.connections()[0]._context.permissions._rights = ()
     until(lambda: replica.route.bus.error, "a refusal")
     fill(bus, 1, 1)

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
-from azure.servicebus._pyamqp.aio import _cbs_async, _link_async
+from azure.servicebus._pyamqp.aio import _link_async
 from azure.servicebus.aio import ServiceBusReceiver
 from azure.servicebus.exceptions import ServiceBusError
 from structlog.testing import capture_logs
@@ -17,7 +17,6 @@ from bridge.drain.domain.settlement import Action, Settlement
 from bridge.localbus.amqp import definitions as amqp
 from bridge.localbus.errors import NotAllowed
 from bridge.localbus.protocol.links import RequestLink
-from bridge.localbus.protocol.permissions import Permissions
 from tests.support.bridge import message
 from tests.support.waiting import PATIENCE, until
 
@@ -122,16 +121,11 @@ async def test_a_peek_that_meets_the_detaching_of_its_link_is_repeated(bridge, b
         assert management.ended
 
 
-async def test_calls_go_on_while_the_token_is_refreshed(bridge, bus, monkeypatch):
-    tokens, due = [], []
-    monkeypatch.setattr(Permissions, "put_token", lambda _, token: tokens.append(token))
-    monkeypatch.setattr(
-        _cbs_async, "check_expiration_and_refresh_status", lambda *_: (False, bool(due and due.pop()))
-    )
+async def test_calls_go_on_while_the_token_is_refreshed(bridge, bus, tokens, make_token_due):
     bus.send(1)
     async with holding(bridge, 0) as holder:
         for signed_in in range(1, 6):
-            due.append(True)
+            make_token_due()
             while len(tokens) == signed_in:
                 assert await holder.round_trip()
         assert holder.bus.total_failures == 0
