@@ -12,7 +12,7 @@ import yarl
 from bridge.settings import SettingsError
 
 HOST_LABEL = r"[A-Za-z0-9_-]{1,63}"
-HOST = rf"{HOST_LABEL}(\.{HOST_LABEL})*\.?|[0-9A-Fa-f:.]*:[0-9A-Fa-f:.]*"
+_HOST = rf"{HOST_LABEL}(\.{HOST_LABEL})*\.?|[0-9A-Fa-f:.]*:[0-9A-Fa-f:.]*"
 # A second scheme, a second URL, or a comment that `docker run --env-file` left in the value.
 _NOT_ONE_URL = r"(?i)^https?://https?:/|[\s,;]https?://|\s#"
 
@@ -21,7 +21,7 @@ def has_address(text: str) -> bool:
     try:
         url = httpx.URL(text)
         valid_port = url.port is None or 0 < url.port <= 65535
-        return bool(url.host and re.fullmatch(HOST, url.raw_host.decode()) and valid_port)
+        return bool(url.host and re.fullmatch(_HOST, url.raw_host.decode()) and valid_port)
     except (httpx.InvalidURL, ValueError):
         return False
 
@@ -67,7 +67,7 @@ def tls_context() -> ssl.SSLContext:
 
 
 def new_tls_context() -> ssl.SSLContext:
-    """For httpx, which makes a context announce HTTP, so that the bus could not share it."""
+    """httpx needs its own, because it sets a context's protocol to HTTP, which is wrong for the bus."""
     try:
         return httpx.create_ssl_context()
     except OSError as error:

@@ -35,6 +35,9 @@ class _ClaimedJobs(msgspec.Struct):
     jobs: list[msgspec.Raw]
 
 
+_DECODER = msgspec.json.Decoder(_ClaimedJobs)
+
+
 @dataclass(frozen=True)
 class AttemptRecord:
     """One attempt that a test ran."""
@@ -167,5 +170,4 @@ class InProcessWorker:
 
     def _work(self, **fields: object) -> list[msgspec.Raw]:
         reply = self._http.post("v1/work", content=msgspec.json.encode(self._terms | fields))
-        parse = msgspec.json.Decoder(_ClaimedJobs).decode
-        return CONNECTION.read(reply.status_code, reply.headers, reply.content, parse).jobs
+        return CONNECTION.read(reply.status_code, reply.headers, reply.content, _DECODER.decode).jobs

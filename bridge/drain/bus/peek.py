@@ -35,10 +35,9 @@ async def peek_pages(peek: Peek, start: int, *, first: int, largest: int) -> Asy
 
 
 def peek_with(receiver: ServiceBusReceiver, seconds: float) -> Peek:
-    def peek(most: int, start: int) -> Awaitable[list[Message]]:
-        return asyncio.wait_for(receiver.peek_messages(most, sequence_number=start), seconds)
-
-    return lambda most, start: repeat_if_throttled(lambda: peek(most, start))
+    return lambda most, start: repeat_if_throttled(
+        lambda: asyncio.wait_for(receiver.peek_messages(most, sequence_number=start), seconds)
+    )
 
 
 def lowest_first(peek: Peek) -> Peek:

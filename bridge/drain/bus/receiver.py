@@ -66,7 +66,7 @@ class ManagedReceiver:
         self._locks: dict[Message, _Lock] = {}
         self._calls: deque[_QueuedCall] = deque()
         self._has_calls = asyncio.Event()
-        self._call_overdue = False  # deliveries then stop, so that they cannot hide that its answer is lost
+        self._call_overdue = False  # stops deliveries, which would make a lost answer look merely slow
         self._heard_at = self._reviewed_at = self._peeked_at = 0.0
         self._waiting_since: float | None = None  # since when the broker has had credit and sent nothing
         self._answered_peek_at = 0.0  # when the latest answered peek was sent
@@ -180,7 +180,7 @@ class ManagedReceiver:
                 self._review()
 
     async def _keep_calling(self, receiver: ServiceBusReceiver, link: AmqpLink) -> None:
-        """It also refreshes the token, since the SDK fails a call that is made meanwhile."""
+        """Makes the queued calls, and refreshes the token between them. The SDK cannot do both at once."""
         while True:
             async with asyncio.timeout(OPEN_SECONDS):  # Python 3.11's wait_for can swallow a cancel
                 await link.check()

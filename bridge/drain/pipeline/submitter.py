@@ -52,7 +52,7 @@ class Submitter:
         self.rate_limit = target.rate_limit
         intake.gate.turn_wait = PERIOD if self.rate_limit.is_set else 0
         self._started: dict[str, float] = {}  # when the POST under way started, by its claim's fence
-        self.on_bulk_start: Callable[[], object] = lambda: None  # it makes `room_before_posts`
+        self.on_bulk_start: Callable[[], object] = lambda: None  # `room_before_posts` has then grown
         self._recording = 0  # how many POSTs have ended, and await the ledger
         self._claimed: dict[str, tuple[CorrelationClaim, asyncio.Event]] = {}
         self._limits: set[asyncio.Timeout] = set()

@@ -68,7 +68,7 @@ class _Intake:
         if call.request.batch_id:
             self._check_batch(call.request.batch_id)
         outcome: Outcome = "coalesced"
-        if not (job := self._coalesce(call)):
+        if (job := self._coalesce(call)) is None:
             job, outcome = create(tx, call)
             if job.coalesce_key:
                 self._holders[job.coalesce_key] = job
