@@ -47,6 +47,27 @@ class Status(StrEnum):
 PENDING = frozenset({Status.SCHEDULED, Status.BLOCKED, Status.READY})
 ENDED = frozenset({Status.SUCCEEDED, Status.FAILED, Status.DISCARDED, Status.CANCELLED})
 
+
+class ErrorCode(StrEnum):
+    """Why a call was refused. A code never changes, but the wording of a `detail` may."""
+
+    INVALID_REQUEST = "invalid_request"  # a 400 or 422 that has no code of its own
+    INVALID_ARGUMENTS = "invalid_arguments"  # the job's declaration does not take them
+    UNKNOWN_KIND = "unknown_kind"
+    IDEMPOTENCY_KEY_REUSED = "idempotency_key_reused"
+    TOO_LARGE = "too_large"
+    UNAUTHORIZED = "unauthorized"
+    FORBIDDEN = "forbidden"
+    TOO_MANY_REQUESTS = "too_many_requests"
+    NO_SUCH_CALL = "no_such_call"
+    JOB_NOT_FOUND = "job_not_found"
+    BATCH_NOT_FOUND = "batch_not_found"
+    BATCH_CLOSED = "batch_closed"  # it has finished, or is being cancelled
+    WRONG_STATUS = "wrong_status"  # the job's status does not allow the action
+    DATABASE_UNAVAILABLE = "database_unavailable"
+    INTERNAL_ERROR = "internal_error"
+
+
 Outcome = Literal["created", "coalesced", "discarded", "dropped"]
 BatchStatus = Literal["open", "running", "succeeded", "failed"]
 
@@ -127,14 +148,20 @@ class AcceptedJob(Submitted):
     code: Literal[202] = 202
 
 
-class Problem(BaseModel):
+class _Refusal(BaseModel):
+    detail: str
+    job_id: str | None = Field(None, description="With `idempotency_key_reused`, the key's first job.")
+
+
+class Problem(_Refusal):
     """The body of every error."""
 
-    detail: str
+    code: ErrorCode = Field(description="The cause of the error, for programs.")
 
 
-class RefusedJob(Problem):
+class RefusedJob(_Refusal):
     code: int
+    error_code: str | None = Field(None, description="The `code` of the error that it would have got alone.")
 
 
 class BulkReply(BaseModel):
@@ -176,6 +203,7 @@ class Job(BaseModel):
     traceback: str | None = Field(None, description="Of `error`. Only worker and admin tokens see it.")
     progress: Progress | None = Field(None, description="What the latest attempt last reported.")
     reason: str | None
+    cancelling: bool = Field(False, description="It is running, and has been cancelled.")
     batch_id: str | None
     callback_of: Batch | None = Field(description="The batch, as it finished, whose callback this job is.")
     correlation_id: str | None

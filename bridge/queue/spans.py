@@ -28,7 +28,7 @@ class SubmitSpans:
             answers = await store(calls)
         for span, answer in zip(started, answers, strict=True):
             if isinstance(answer, ApiError):
-                spans.end(span, {}, str(answer.code))
+                spans.end(span, {}, str(answer.status))
             else:
                 spans.end(span, {"messaging.message.id": answer.job_id, "sbridge.outcome": answer.outcome})
         return answers

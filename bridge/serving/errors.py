@@ -1,12 +1,14 @@
 """The error that becomes an HTTP reply."""
 
+from collections.abc import Mapping
+
 from bridge.errors import BridgeError
 
 
 class HttpError(BridgeError):
     """Its text is the reply's `detail`."""
 
-    def __init__(self, code: int, detail: str, headers: dict[str, str] | None = None) -> None:
+    def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(detail)
-        self.code = code
-        self.headers = headers
+        self.status = self.code = status
+        self.headers = dict(headers or {})

@@ -1,23 +1,21 @@
-"""The ASGI application. Every request passes the access rules, and every error gets a `detail`."""
+"""The ASGI application. Every request passes the access rules, and every error gets a `code`."""
 
-from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
-from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from bridge.db.database import DatabaseUnavailable
-from bridge.errors import explain
 from bridge.jobs import wire
 from bridge.queue.api import batches, bulk_actions, health, jobs, metrics, openapi, submitting, work, workers
 from bridge.queue.api.access import AccessRules
-from bridge.queue.api.bodies import queue_of, reply
+from bridge.queue.api.bodies import reply
 from bridge.queue.api.request_limit import LIMITED_CALLS, RequestLimit
+from bridge.queue.errors import problem_of
 from bridge.queue.service import QueueService
 from bridge.queue.settings import QueueSettings
+from bridge.serving.application import Application
 from bridge.serving.errors import HttpError
 
 # FastAPI describes these routes, but calling them directly more than doubles their speed.
@@ -26,17 +24,17 @@ _HOT_ROUTES = {
     "POST /v1/jobs/bulk": submitting.submit_jobs,
     "POST /v1/work": work.work,
 }
-_EXPECTED = (HttpError, DatabaseUnavailable, RequestValidationError, ClientDisconnect)
+_UNAVAILABLE = HttpError(503, "the database is unavailable")  # the cause names hosts, so only the log has it
 
 
-class App:
+class App(Application):
     def __init__(self, queue: QueueService, settings: QueueSettings, page: APIRouter) -> None:
         self._queue = queue
         self._access = AccessRules(settings)
         self._limit = None
         if settings.limits_requests:
             self._limit = RequestLimit(settings.requests_per_window, settings.window_seconds)
-        self._api = _Api(
+        api = _Api(
             title="servicebus-bridge queue",
             version=version("servicebus-bridge"),
             description=openapi.INTRODUCTION,
@@ -46,26 +44,31 @@ class App:
             # FastAPI's own spans and logs would hold queries and exceptions' texts.
             telemetry={"tracing": False, "metrics": False, "logs": False},
             responses={"4XX": {"model": wire.Problem}},  # keeps FastAPI from describing its own form of 422
-            exception_handlers=dict.fromkeys((*_EXPECTED, Exception), _error_reply),
         )
         for routes in (submitting, work, workers, jobs, bulk_actions, batches, health, metrics):
-            self._api.include_router(routes.router)
-        self._api.include_router(page)
+            api.include_router(routes.router)
+        api.include_router(page)
+        super().__init__(api)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def route(self, request: Request) -> ASGIApp:
+        scope = request.scope
         scope["queue"] = self._queue
         if query := scope["query_string"]:  # a parameter left blank, as a form sends it, is left out
             scope["query_string"] = b"&".join(part for part in query.split(b"&") if part.partition(b"=")[2])
-        call, request = f"{scope['method']} {scope['path']}", Request(scope, receive)
-        try:
-            caller, scope["role"] = self._access.admit(call, dict(scope["headers"]))
-            if self._limit and call in LIMITED_CALLS:
-                self._limit.spend(caller)
-            answer = await _HOT_ROUTES[call](request) if call in _HOT_ROUTES else self._api
-        except Exception as error:
-            answer = await _error_reply(request, error)
-        with suppress(Exception):  # FastAPI raises an error again after `_error_reply` has handled it
-            await answer(scope, receive, send)
+        call = f"{scope['method']} {scope['path']}"
+        caller, scope["role"] = self._access.admit(call, dict(scope["headers"]))
+        if self._limit and call in LIMITED_CALLS:
+            self._limit.spend(caller)
+        return await _HOT_ROUTES[call](request) if call in _HOT_ROUTES else self.api
+
+    def explain_failure(self, request: Request, error: Exception) -> HttpError:
+        if isinstance(error, DatabaseUnavailable):
+            return _UNAVAILABLE
+        self._queue.faults.record("request_failed", error, path=request.scope["path"])
+        return HttpError(500, "internal error; see the service's log")
+
+    def error_reply(self, error: HttpError) -> Response:
+        return reply(problem_of(error), error.status, error.headers)
 
 
 class _Api(FastAPI):
@@ -76,19 +79,4 @@ class _Api(FastAPI):
 
 
 def unavailable() -> Response:
-    """The reply leaves out the cause, which names hosts. The log has it."""
-    return reply({"detail": "the database is unavailable"}, 503)
-
-
-async def _error_reply(request: Request, error: Exception) -> Response:
-    match error:
-        case HttpError():
-            return reply({"detail": str(error)}, error.code, error.headers)
-        case RequestValidationError():
-            return reply({"detail": explain(error.errors(), lambda loc: loc[1:] or ["body"])}, 422)
-        case DatabaseUnavailable():
-            return unavailable()
-        case ClientDisconnect():
-            return reply({"detail": "body: cut short"}, 400)
-    (await queue_of(request)).faults.record("request_failed", error, path=request.scope["path"])
-    return reply({"detail": "internal error; see the service's log"}, 500)
+    return reply(problem_of(_UNAVAILABLE), _UNAVAILABLE.status)

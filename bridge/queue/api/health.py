@@ -20,7 +20,8 @@ async def ready(service: Service) -> Response:
     """
     faults = {"faults": recent} if (recent := service.faults.recent()) else {}
     if service.faults.seconds_since(TIMER_FAILED) < _TIMER_RETRIES_WITHIN:
-        return reply({"detail": "internal error in the timer; see the service's log", **faults}, 503)
+        detail = "internal error in the timer; see the service's log"
+        return reply({"detail": detail, "code": wire.ErrorCode.INTERNAL_ERROR, **faults}, 503)
     await service.prove_writable(None)
     return reply({"ready": True, **faults})
 

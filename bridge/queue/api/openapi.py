@@ -12,7 +12,7 @@ from bridge.queue.api.request_limit import LIMITED_CALLS
 
 INTRODUCTION = """\
 Bodies are JSON. Durations are seconds and may be fractional. Times are ISO 8601 with an offset.
-Every error has a `detail` that names the cause. An unknown field or filter is refused.
+Every error has a `detail` for people and a `code` for programs. An unknown field or filter is refused.
 
 Send a token as `Authorization: Bearer`. Its role is `submit`, `worker` or `admin`, and each of these may
 do all that the ones before it may. A `metrics` token may only read `/metrics`.

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 
-from bridge.queue.errors import ApiError
+from bridge.serving.errors import HttpError
 
 LIMITED_CALLS = frozenset({"POST /v1/jobs", "POST /v1/jobs/bulk", "POST /v1/batches"})
 
@@ -23,5 +23,5 @@ class RequestLimit:
             expiries.popleft()
         if len(expiries) >= self._requests:
             detail = f"more than {self._requests} submit calls in {self._seconds:g} seconds"
-            raise ApiError(429, detail, {"Retry-After": str(math.ceil(expiries[0] - now))})
+            raise HttpError(429, detail, {"Retry-After": str(math.ceil(expiries[0] - now))})
         expiries.append(now + self._seconds)

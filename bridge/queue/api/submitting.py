@@ -12,7 +12,7 @@ from bridge.queue.api.bodies import queue_of, read_json, reply, takes
 from bridge.queue.domain import validation
 from bridge.queue.domain.submit import Answer
 from bridge.queue.domain.validation import Definitions, PreparedCall
-from bridge.queue.errors import ApiError
+from bridge.queue.errors import ApiError, problem_of
 from bridge.queue.storage.reading import View
 from bridge.queue.storage.records import digest
 from bridge.tracing import trace_context
@@ -118,5 +118,6 @@ def _submitted(answer: Answer) -> View:
 
 def _result(answer: Answer | ApiError) -> View:
     if isinstance(answer, ApiError):
-        return {"code": answer.code, "detail": str(answer)}
+        problem = problem_of(answer)
+        return {**problem, "code": answer.status, "error_code": problem["code"]}
     return {"code": 202, **_submitted(answer)}

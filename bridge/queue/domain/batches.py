@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from bridge.jobs.wire import MAX_JOBS, BatchRequest, JobRequest
+from bridge.jobs.wire import MAX_JOBS, BatchRequest, ErrorCode, JobRequest
 from bridge.queue.domain import idempotency, payloads, submit, validation
 from bridge.queue.domain.idempotency import RequestKey
 from bridge.queue.domain.validation import Definitions, PreparedCall
@@ -68,21 +68,21 @@ def _prepare_job(
             raise ApiError(422, "batch_id: a batch's own jobs and callbacks cannot join another")
         return validation.prepare(job.model_copy(update={"batch_id": batch_id}), definitions, trace)
     except ApiError as refusal:
-        raise ApiError(refusal.code, f"{field}.{refusal}") from None
+        raise refusal.inside(field) from None
 
 
 def create(tx: Transaction, new: NewBatch) -> str:
     """Creates the batch with all its jobs, or raises. Returns the batch's id."""
     tx.lock(submit.names_to_lock(new.members))
     tx.receipts.load([new.key.receipt_id])
-    if receipt := idempotency.recall(tx, new.key):
+    if receipt := idempotency.recall(tx, new.key, "batch_id"):
         return receipt.subject
     idempotency.remember(tx, new.key, new.id, None, None)
     tx.batches.save(BatchRow(new.id, "open" if new.open else "running", tx.now, tx.now))
     tx.sql.run("insert_batch_details", id=new.id, metadata=new.metadata, callbacks=new.callbacks)
     for number, answer in enumerate(submit.submit(tx, new.members)):
         if isinstance(answer, ApiError):
-            raise ApiError(answer.code, f"jobs.{number}.{answer}")
+            raise answer.inside(f"jobs.{number}")
     return new.id
 
 
@@ -96,7 +96,7 @@ def begin_cancelling(tx: Transaction, batch_id: str) -> None:
     """Closes the batch to new jobs, and marks it to fail when its last job has ended."""
     batch = _lock(tx, batch_id)
     if batch.ended_at is not None:
-        raise ApiError(409, "the batch has finished")
+        raise ApiError(409, "the batch has finished", ErrorCode.BATCH_CLOSED)
     _close(tx, batch, "cancelled")
 
 
@@ -140,7 +140,7 @@ def _lock(tx: Transaction, batch_id: str) -> BatchRow:
     tx.batches.load([batch_id])
     if batch := tx.batches.get(batch_id):
         return batch
-    raise ApiError(404, "no such batch")
+    raise ApiError(404, "no such batch", ErrorCode.BATCH_NOT_FOUND)
 
 
 def _close(tx: Transaction, batch: BatchRow, reason: str | None = None) -> None:

@@ -5,6 +5,7 @@ Keys are not locked. If two transactions store the same key, its unique index ma
 
 from typing import NamedTuple
 
+from bridge.jobs.wire import ErrorCode
 from bridge.queue.errors import ApiError
 from bridge.queue.storage.records import Receipt
 from bridge.queue.storage.transaction import Transaction
@@ -20,12 +21,14 @@ class RequestKey(NamedTuple):
     exact: str = ""  # of its arguments, with every digit
 
 
-def recall(tx: Transaction, key: RequestKey) -> Receipt | None:
+def recall(tx: Transaction, key: RequestKey, id_field: str) -> Receipt | None:
+    """A refusal names the key's first job or batch in `id_field`."""
     receipt = tx.receipts.get(key.receipt_id) if key.receipt_id else None
     if receipt is None or receipt.expires_at <= tx.now:
         return None
     if receipt.fingerprint != key.rounded or receipt.exact_fingerprint not in (None, key.exact):
-        raise ApiError(422, "idempotency_key: this Idempotency-Key was already used with another body")
+        detail = "idempotency_key: this Idempotency-Key was already used with another body"
+        raise ApiError(422, detail, ErrorCode.IDEMPOTENCY_KEY_REUSED, **{id_field: receipt.subject})
     return receipt
 
 

@@ -1,6 +1,6 @@
 """What an operator does to jobs and queues."""
 
-from bridge.jobs.wire import ENDED, MAX_JOBS, PENDING, Status
+from bridge.jobs.wire import ENDED, MAX_JOBS, PENDING, ErrorCode, Status
 from bridge.queue.domain import lifecycle
 from bridge.queue.errors import ApiError
 from bridge.queue.storage import retention
@@ -71,6 +71,8 @@ def _lock(tx: Transaction, job_id: str, allowed: frozenset[Status], action: str)
             if job.status not in allowed:
                 stopping = job.status == Status.RUNNING and job.reason
                 until = " until its cancel has taken effect" if stopping else ""
-                raise ApiError(409, f"a job that is {job.status} cannot be {action}{until}")
+                raise ApiError(
+                    409, f"a job that is {job.status} cannot be {action}{until}", ErrorCode.WRONG_STATUS
+                )
             return job
-    raise ApiError(404, "no such job")
+    raise ApiError(404, "no such job", ErrorCode.JOB_NOT_FOUND)

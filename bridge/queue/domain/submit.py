@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from bridge.jobs.wire import Outcome
+from bridge.jobs.wire import ErrorCode, Outcome
 from bridge.queue.domain import idempotency, lifecycle, rates, slots
 from bridge.queue.domain.policies import coalescing
 from bridge.queue.domain.validation import PreparedCall
@@ -61,7 +61,7 @@ class _Intake:
 
     def take(self, call: PreparedCall) -> Answer:
         tx = self._tx
-        if receipt := idempotency.recall(tx, call.key):
+        if receipt := idempotency.recall(tx, call.key, "job_id"):
             job_id, known = receipt.subject, tx.jobs.get(seq_of(receipt.subject))
             status = known.status if known and known.id == job_id else self._statuses.get(job_id)
             return Answer(job_id, str(status or receipt.status), str(receipt.outcome))
@@ -78,11 +78,11 @@ class _Intake:
     def _check_batch(self, batch_id: str) -> None:
         batch = self._tx.batches.get(batch_id)
         if batch is None:
-            raise ApiError(422, "batch_id: no such batch")
+            raise ApiError(422, "batch_id: no such batch", ErrorCode.BATCH_NOT_FOUND)
         if batch.ended_at is not None:
-            raise ApiError(409, "batch_id: the batch has finished")
+            raise ApiError(409, "batch_id: the batch has finished", ErrorCode.BATCH_CLOSED)
         if batch.reason:
-            raise ApiError(409, f"batch_id: the batch is {batch.reason}")
+            raise ApiError(409, f"batch_id: the batch is {batch.reason}", ErrorCode.BATCH_CLOSED)
         batch.active_at = self._tx.now
         self._tx.batches.save(batch)
 

@@ -14,7 +14,7 @@ from bridge.jobs import groups
 from bridge.jobs.arguments import InvalidJob
 from bridge.jobs.definition import JobDefinition
 from bridge.jobs.policies import MAX_KEY_LENGTH, MAX_SECONDS, Concurrency, RateLimit
-from bridge.jobs.wire import MAX_DEPTH, JobRequest
+from bridge.jobs.wire import MAX_DEPTH, ErrorCode, JobRequest
 from bridge.queue.domain import payloads
 from bridge.queue.domain.idempotency import RequestKey
 from bridge.queue.domain.policies import coalescing, concurrency, rate_limit
@@ -104,11 +104,11 @@ def storable(correlation_id: str) -> str:
 def _declared(sent: JobRequest, definitions: Definitions) -> JobRequest:
     definition = definitions.by_kind.get(sent.kind)
     if not (definition or definitions.any_kind):
-        raise ApiError(422, "kind: no such job is declared")
+        raise ApiError(422, "kind: no such job is declared", ErrorCode.UNKNOWN_KIND)
     try:
         request = definition.apply(sent) if definition else sent
     except InvalidJob as error:
-        raise ApiError(422, str(error)) from None
+        raise ApiError(422, str(error), ErrorCode.INVALID_ARGUMENTS) from None
     if definitions.by_kind and (sent.concurrency or sent.rate_limit):
         _check_groups(sent, definitions.by_kind)
     return request

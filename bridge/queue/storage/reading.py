@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from orjson import Fragment
 
-from bridge.jobs.wire import MAX_FAILED_ATTEMPTS, MAX_REQUEST_BYTES, Status
+from bridge.jobs.wire import MAX_FAILED_ATTEMPTS, MAX_REQUEST_BYTES, ErrorCode, Status
 from bridge.queue.errors import ApiError
 from bridge.queue.storage.filters import JobFilter, find_jobs
 from bridge.queue.storage.records import BatchRow, parse_policies, seq_of
@@ -63,6 +63,7 @@ def job_view(row: Row) -> View:
         "traceback": traceback and Fragment(traceback),
         "progress": progress and Fragment(progress),
         "reason": reason,
+        "cancelling": reason is not None and status == "running",
         "batch_id": batch_id,
         "callback_of": callback_of and Fragment(callback_of),
         "correlation_id": correlation_id,
@@ -91,13 +92,13 @@ def get_job(sql: Sql, job_id: str, *, for_submitter: bool = False) -> View:
                 job["traceback"] = None
                 job |= _WITHOUT_OTHERS_CALLS if parse_policies(policies).coalesce else {}
             return job
-    raise ApiError(404, "no such job")
+    raise ApiError(404, "no such job", ErrorCode.JOB_NOT_FOUND)
 
 
 def failed_attempts(sql: Sql, job_id: str) -> list[View]:
     """Oldest first."""
     if sql.value("id_of_job", seq=seq_of(job_id)) != job_id:
-        raise ApiError(404, "no such job")
+        raise ApiError(404, "no such job", ErrorCode.JOB_NOT_FOUND)
     attempts = sql.dicts("failed_attempts", seq=seq_of(job_id), limit=MAX_FAILED_ATTEMPTS)
     for each in attempts:
         each |= {name: each[name] and Fragment(each[name]) for name in ("error", "traceback")}
@@ -187,7 +188,7 @@ def batch_view(batch: BatchRow, metadata: str) -> View:
 def get_batch(sql: Sql, batch_id: str) -> View:
     for *batch, metadata in sql.rows("batch_view", id=batch_id):
         return batch_view(BatchRow(*batch), metadata)
-    raise ApiError(404, "no such batch")
+    raise ApiError(404, "no such batch", ErrorCode.BATCH_NOT_FOUND)
 
 
 def find_batches(

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bridge.queue.api.request_limit import RequestLimit
-from bridge.queue.errors import ApiError
 from bridge.queue.settings import QueueSettings
+from bridge.serving.errors import HttpError
 from tests.support.queue import Clock, ticket
 
 TOKENS = {"QUEUE_SUBMIT_TOKENS": "one, two", "QUEUE_WORKER_TOKENS": "worker", "QUEUE_ADMIN_TOKENS": "admin"}
@@ -90,12 +90,12 @@ def test_the_window_slides_and_a_refusal_spends_nothing():
     for clock.now in (0, 6):
         limit.spend(b"caller")
     for clock.now, wait in [(7.5, "3"), (9.9, "1")]:
-        with pytest.raises(ApiError) as refused:
+        with pytest.raises(HttpError) as refused:
             limit.spend(b"caller")
         assert refused.value.headers == {"Retry-After": wait}
     clock.now = 10
     limit.spend(b"caller")
-    with pytest.raises(ApiError):
+    with pytest.raises(HttpError):
         limit.spend(b"caller")
 
 
