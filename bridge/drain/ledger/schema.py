@@ -41,6 +41,7 @@ correlations = Table(
     Column("dedupe_id", Text),  # null if `correlation` is the whole of it
     *_indexes_for_trace("bridge_correlations"),
     Index("bridge_correlations_by_time", "scope", "updated_at"),
+    Index("bridge_correlations_by_order", "scope", "job_order"),
     _partial_index("bridge_correlations_by_job", "job_id", where="job_id IS NOT NULL"),
     _partial_index("bridge_correlations_by_message", "message_id", where="message_id IS NOT NULL"),
 )
@@ -62,6 +63,7 @@ history = Table(
     Index("bridge_history_by_id", "id"),
     Index("bridge_history_by_message", "message_id"),
     Index("bridge_history_by_time", "scope", "at"),
+    Index("bridge_history_by_order", "scope", "job_order"),
 )
 
 gates = Table(
