@@ -25,11 +25,15 @@ def current_revision(connection: Connection, revisions: Path, version_table: str
     return current
 
 
+def latest_revision(revisions: Path) -> str | None:
+    return ScriptDirectory(revisions, version_locations=[revisions]).get_current_head()
+
+
 def migrate(connection: Connection, revisions: Path, version_table: str) -> None:
     """Run it as a write. Replicas that start together take turns, and the later ones find nothing to do."""
-    scripts = ScriptDirectory(revisions, version_locations=[revisions])
-    if current_revision(connection, revisions, version_table) == scripts.get_current_head():
+    if current_revision(connection, revisions, version_table) == latest_revision(revisions):
         return
+    scripts = ScriptDirectory(revisions, version_locations=[revisions])
     if connection.dialect.name == "postgresql":
         from bridge.db.postgresql import extend_deadline  # slow to import, and SQLite does without it
 

@@ -77,14 +77,10 @@ def test_no_request_makes_a_second_job_and_events_go_on(cli, bridge, bus, target
 
 
 @pytest.mark.usefixtures("revision_1")
-def test_commands_read_it_and_leave_it_as_it_is(cli, engine):
+def test_commands_that_read_say_what_to_do_and_leave_it_as_it_is(cli, engine):
     before = contents(engine)
-    assert cli("status", "--json").json["events"]["unpublished"] == 1
-    traced = cli("trace", "m2", "--json").json
-    assert (traced["requests"][0]["verdict"], traced["events"][0]["status"]) == ("accepted", "accepted")
-    assert cli("doctor", "--json").json["passed"]
-    assert cli("pause", "--json").json["paused"]
-    cli("resume")
+    for command in (["status"], ["trace", "m2"], ["pause"], ["resume"]):
+        assert "start this version's bridge" in cli(*command, fails=True).error
     assert contents(engine) == before
 
 

@@ -1,9 +1,11 @@
 """One scope's part of the ledger's database: transactions, the clock and migrations."""
 
 import copy
+import statistics
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -11,9 +13,10 @@ from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import DBAPIError
 
 from bridge.db.database import Database, DatabaseUnavailable, cause_of
-from bridge.db.migrate import current_revision, migrate
+from bridge.db.migrate import current_revision, latest_revision, migrate
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
 from bridge.drain.ledger.schema import metadata
+from bridge.errors import BridgeError
 from bridge.settings import SettingsError
 
 T = TypeVar("T")
@@ -21,6 +24,8 @@ Item = TypeVar("Item")
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _VERSION_TABLE = "bridge_version"
+_STARTED_AT = time.time() - time.monotonic()
+_CLOCK_READINGS = 61  # about two minutes of heartbeats
 # A plan made while the ledger is small would go on scanning it whole until statistics catch up.
 _POSTGRESQL_SETTINGS = {
     "plan_cache_mode": "force_custom_plan",
@@ -33,24 +38,33 @@ class LedgerFault(Exception):
     """A bug, such as a broken constraint. It replaces the driver's error, which may quote a row."""
 
 
+class OlderLedger(BridgeError):
+    """A command that only reads never migrates, since an older bridge could not start again afterwards."""
+
+
 @dataclass
 class _DatabaseState:
     prepared: bool = False
-    skew: float = 0  # of its clock from ours
+    skew: float = 0  # of its clock from `_steady_time`
+    skews: deque[float] = field(default_factory=lambda: deque(maxlen=_CLOCK_READINGS))
+
+
+def _steady_time() -> float:
+    """The wall clock as it would be if nobody had set it since this process started."""
+    return _STARTED_AT + time.monotonic()
 
 
 class Ledger:
     """An outage comes out as DatabaseUnavailable, and so does a database without the ledger's tables.
 
-    It migrates on first use. With `migrates=False` the tables may be at any released revision, so queries
-    must name only the columns that all of those have.
+    It migrates on first use, unless `migrates` is false.
     """
 
     def __init__(
         self,
         url: str,
         scope: str,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] = _steady_time,
         *,
         migrates: bool = True,
         timings: Timings = DEFAULT_TIMINGS,
@@ -82,15 +96,17 @@ class Ledger:
         return await self._run(lambda: self._database.write_grouped(work, item))
 
     async def exists(self) -> bool:
-        """Whether the ledger has been created. Raises if a newer version has migrated it."""
-        return await self.read(_revision) is not None
+        """Whether the ledger has been created. Raises if it is of another version."""
+        return await self.read(_exists)
 
     def set_clock(self, connection: Connection) -> None:
+        """Follows the median of the latest readings, so that a clock that is briefly wrong does no harm."""
+        theirs = time.time()
         if connection.dialect.name == "postgresql":
-            before = time.time()
             theirs = connection.execute(text("SELECT date_part('epoch', clock_timestamp())")).scalar_one()
-            if time.time() - before < 1:  # a slow answer says little about the time
-                self._state.skew = theirs - before
+        skews = self._state.skews
+        skews.extend([round(theirs - _steady_time(), 2)] * (1 if skews else _CLOCK_READINGS))
+        self._state.skew = statistics.median(skews)
 
     def close(self) -> None:
         self._database.close()
@@ -122,8 +138,14 @@ class Ledger:
         return callers
 
 
-def _revision(connection: Connection) -> str | None:
-    return current_revision(connection, _MIGRATIONS, _VERSION_TABLE)
+def _exists(connection: Connection) -> bool:
+    revision = current_revision(connection, _MIGRATIONS, _VERSION_TABLE)
+    if revision not in (None, latest_revision(_MIGRATIONS)):
+        raise OlderLedger(
+            "the ledger is of an older version: start this version's bridge, which migrates it, "
+            "or use the older `sbridge`"
+        )
+    return revision is not None
 
 
 def _has_all_tables(connection: Connection) -> bool:

@@ -1,4 +1,6 @@
 import asyncio
+import time
+import zlib
 from contextlib import closing
 
 import pytest
@@ -27,7 +29,8 @@ DENIED = Verdict(Outcome.FAILED, "HTTP 404", status=404)
 
 
 def request(correlation="c", body="same", number=1, subject=""):
-    return Request(correlation, correlation, None, 1000, number, fingerprint=body, properties_digest=subject)
+    enqueued = zlib.crc32(correlation.encode())  # no two messages have both the same time and number
+    return Request(correlation, correlation, None, enqueued, number, None, body, subject)
 
 
 @pytest.fixture
@@ -133,6 +136,20 @@ async def test_retention_forgets_only_what_is_old(ledger, claims, clock):
     counts = [select(func.count()).select_from(table) for table in (schema.correlations, schema.history)]
     assert await ledger.read(lambda connection: [connection.scalar(count) for count in counts]) == [1, 0]
     assert await claims.claim(request()) == DUPLICATE
+
+
+async def test_the_ledgers_time_follows_only_a_step_of_the_clock_that_lasts(tmp_path, monkeypatch):
+    real = time.time
+    with closing(Ledger(f"sqlite:///{tmp_path}/ledger.db", "scope")) as ledger:
+
+        async def days_ahead_after(heartbeats):
+            for _ in range(heartbeats):
+                await ledger.write(ledger.set_clock)
+            return round((ledger.now() - real()) / 86400)
+
+        assert await days_ahead_after(1) == 0
+        monkeypatch.setattr(time, "time", lambda: real() + 8 * 86400)
+        assert [await days_ahead_after(20), await days_ahead_after(20)] == [0, 8]
 
 
 async def test_retry_after_binds_its_request_until_it_ends_or_an_operator_resumes(ledger, clock):
