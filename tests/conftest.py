@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.bridge import bridge  # noqa: F401 (fixture)
 from tests.support.bus import bus, start_bus  # noqa: F401 (fixtures)
+from tests.support.deliveries import queue_as_target  # noqa: F401 (fixture)
 from tests.support.postgres import PgBouncer, Postgres, Relay
 from tests.support.processes import Launcher, is_setting
 from tests.support.target import target  # noqa: F401 (fixture)

@@ -44,7 +44,7 @@ def edited_request(message: Message, body: bytes, settings: BridgeSettings) -> R
         id=known_as.id,
         correlation=original.correlation,
         dedupe_id=dedupe_id,
-        id_without_rules=known_as.id_without_rules,
+        other_ids=known_as.other_ids,
         key=key,
         content=edited.content.replace(edited.key.encode(), key.encode()) if edited.postable else b"",
     )

@@ -27,6 +27,7 @@ from bridge.drain.domain.gate_sync import SharedState
 from bridge.drain.domain.request import Request, key_of
 from bridge.drain.domain.verdict import CONFLICT, WITHHELD, Outcome, Verdict
 from bridge.drain.ledger.claims import read_rows
+from bridge.drain.ledger.store import OlderLedger
 from bridge.drain.runtime.route import Route, open_route
 from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError
@@ -86,9 +87,12 @@ async def replay_edited(
 
 async def replay_warning(settings: BridgeSettings) -> str | None:
     """What an operator should know first, if this ledger may not be the bridge's."""
-    async with existing_ledger(settings) as ledger:
-        if (await read_bridge_state(ledger)).known:
-            return None
+    try:
+        async with existing_ledger(settings) as ledger:
+            if (await read_bridge_state(ledger)).known:
+                return None
+    except OlderLedger:
+        return "the replay migrates the ledger, and an older bridge cannot start on it afterwards"
     return f"only the Idempotency-Key prevents a second job, as {unused_ledger_warning(settings)}"
 
 
@@ -161,20 +165,23 @@ class _Replay:
         presumed = conflicted and (self._as_new or not self._ledger_known)
         verdict = CONFLICT if presumed else await self._submit(request)
         if verdict is CONFLICT and self._as_new:
-            return await self._submit(await self._as_new_request(message, request))
+            verdict = await self._submit(await self._as_new_request(message, request))
+        if verdict.earlier_body and self._body is not None:
+            exists = f"the job {verdict.job_id}" if verdict.job_id else "a job"
+            return Verdict(Outcome.CONFLICT, "JobExists", f"{exists} exists, with an earlier body")
         return verdict
 
     async def _as_new_request(self, message: Message, request: Request) -> Request:
         """Derives a new correlation from the old one, the body and the Subject, so a rerun gets the same."""
         old = request.dedupe_id or request.correlation
         plain = self._renamed(message, old, request.key)
-        if not request.properties_digest:
+        if not (properties := request.properties_digest.rstrip("+")):
             return plain
         # Replays that revision 1 recorded left the Subject out of the name.
         rows = await self._route.ledger.read(lambda connection: read_rows(connection, [plain.id], lock=False))
         if any(row.may_have_job and row.matches(plain) for row in rows.values()):
             return plain
-        return self._renamed(message, old, key_of(request.key, request.properties_digest))
+        return self._renamed(message, old, key_of(request.key, properties))
 
     def _renamed(self, message: Message, correlation: str, digest: str) -> Request:
         settings = self._route.settings

@@ -6,7 +6,15 @@ from enum import StrEnum
 from bridge.drain.domain.request import Request, idempotency_key
 from bridge.drain.domain.settlement import back_off_seconds
 from bridge.drain.domain.timings import Timings
-from bridge.drain.domain.verdict import CONFLICT, IGNORED, IN_FLIGHT, EarlierPosts, Outcome, Verdict
+from bridge.drain.domain.verdict import (
+    CONFLICT,
+    IGNORED,
+    IN_FLIGHT,
+    KEY_REUSED,
+    EarlierPosts,
+    Outcome,
+    Verdict,
+)
 
 
 class CorrelationState(StrEnum):
@@ -33,8 +41,11 @@ class CorrelationRow:
     status: int | None
     job_id: str | None
     updated_at: float
-    message_id: str | None = None
+    message_id: str | None = None  # None if it equals the correlation
     digest: str | None = None
+    id: str = ""
+    correlation: str = ""
+    dedupe_id: str | None = None
 
     @property
     def may_have_job(self) -> bool:
@@ -46,14 +57,24 @@ class CorrelationRow:
         return self.job_order == request.order or (self.digest is not None and self.digest == request.digest)
 
     def matches(self, request: Request) -> bool:
-        """A row from before Subjects were recorded matches any Subject."""
-        alike = self.fingerprint == request.fingerprint and self.subject in (None, request.properties_digest)
+        """Older rows lack the digest of the properties or its part after a `+`, and match any."""
+        digests = (None, request.properties_digest, request.properties_digest.partition("+")[0])
+        alike = self.fingerprint == request.fingerprint and self.subject in digests
         return alike or self.is_of(request)
 
-    def is_of_message(self, request: Request) -> bool:
-        """As `matches`, but a message with another message id is another message."""
-        same_id = bool(request.message_id) and self.message_id == request.message_id
-        return self.job_order == request.order or (same_id and self.matches(request))
+    def is_of_same_message(self, request: Request) -> bool:
+        """The request is from the row's own message, or from a copy that was sent with its message id."""
+        if self.job_order == request.order:
+            return True
+        message_id = self.correlation if self.message_id is None else self.message_id
+        same_correlation = self.correlation == request.correlation or self.is_of(request)
+        return message_id == request.message_id and same_correlation and self.matches(request)
+
+    def duplicate(self, request: Request) -> Verdict:
+        edited = self.job_order == request.order and self.digest != request.digest
+        return Verdict(
+            Outcome.DUPLICATE, job_id=self.job_id, earlier_body=edited or self.status == KEY_REUSED
+        )
 
     def defers(self, request: Request, now: float) -> bool:
         """The target answered this request with a Retry-After that is still in force."""
@@ -70,7 +91,7 @@ def known_verdict(row: CorrelationRow, request: Request, now: float) -> Verdict 
         return None
     if not row.matches(request):
         return CONFLICT
-    return Verdict(Outcome.DUPLICATE, job_id=row.job_id) if row.state == CorrelationState.ACCEPTED else None
+    return row.duplicate(request) if row.state == CorrelationState.ACCEPTED else None
 
 
 def back_off_verdict(
@@ -109,11 +130,10 @@ def with_earlier_key(row: CorrelationRow, request: Request) -> Request:
     return _with_key(request, request.id, row.fingerprint)
 
 
-def as_before_rules(row: CorrelationRow | None, request: Request) -> Request:
-    """`row` is that of `id_without_rules`. A message that may have got a job under that id keeps it."""
-    if not (request.id_without_rules and row and row.may_have_job and row.is_of_message(request)):
-        return request
-    return replace(_with_key(request, request.id_without_rules, request.fingerprint), dedupe_id=None)
+def as_known_before(row: CorrelationRow, request: Request) -> Request:
+    """Gives the request the ids that its message had in `row`, before the route was edited."""
+    renamed = _with_key(request, row.id, request.fingerprint)
+    return replace(renamed, correlation=row.correlation, dedupe_id=row.dedupe_id)
 
 
 def _with_key(request: Request, identity: str, fingerprint: str) -> Request:

@@ -79,7 +79,7 @@ class Mapper:
                 post = self._post(identity, envelope, job, bodies.dumps(job))
         except (Malformed, *UNREADABLE) as error:
             problem, unmatched = str(bodies.malformed(error)), isinstance(error, NoMatchingRule)
-        id_changed = self.rules and not dedupe_as and message.correlation_id not in ("", dedupe_id)
+        defaults = () if dedupe_as else (message.correlation_id, message.message_id)
         return Request(
             id=identity,
             correlation=shown(correlation),
@@ -97,7 +97,7 @@ class Mapper:
             header_fields=post.header_fields,
             dedupe_id=shown(dedupe_id) if within or correlation != dedupe_id else None,
             digest=message.digest(),
-            id_without_rules=ledger_id(scope, message.correlation_id) if id_changed else None,
+            other_ids=tuple(ledger_id(scope, each) for each in defaults if each not in ("", dedupe_id)),
             rule=index,
             ignored=ignored,
             unmatched=unmatched,

@@ -29,7 +29,7 @@ class Request:
     header_fields: dict[str, str] = field(default_factory=dict, repr=False)  # for the headers' templates
     dedupe_id: str | None = None  # made safe by `shown`; None if `correlation` is the whole of it
     digest: str | None = None  # of the message as it was sent
-    id_without_rules: str | None = None  # the `id` that it had before its route got rules, if that differs
+    other_ids: tuple[str, ...] = ()  # its `id` by each default source of the dedupe id, if that is another
     rule: int | None = None  # the index of the rule that matches
     ignored: bool = False
     unmatched: bool = False  # the problem is that no rule matches
@@ -37,6 +37,11 @@ class Request:
     @property
     def postable(self) -> bool:
         return not (self.problem or self.ignored)
+
+    @property
+    def has_own_key(self) -> bool:
+        """The target dedupes it by `key`, and not by a key that the producer or a rule put in its body."""
+        return "idempotency_key" not in self.own_fields or self.key.encode() in self.content
 
     @property
     def dead_letter_reason(self) -> str:

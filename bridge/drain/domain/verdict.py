@@ -1,6 +1,5 @@
 """A verdict is what the bridge decides about one try of a request. `judge` makes one from a reply."""
 
-import re
 from codecs import BOM_UTF8
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,14 +9,13 @@ from typing import Any
 import orjson
 
 from bridge.drain.domain.request import shown
+from bridge.jobs.wire import ErrorCode
 
 LONGEST_DESCRIPTION = 4096
 LONGEST_RETRY_AFTER = 3600
 DENIALS = (403, 404)
+KEY_REUSED = 422
 _DENIALS_TO_REJECT = 3
-_KEY_WAS_USED = re.compile(
-    rb"(?i)idempotency[-_ ]?key[^{}]{0,100}?(already|reused|was used|different|another)"
-)
 
 
 class Outcome(StrEnum):
@@ -26,6 +24,7 @@ class Outcome(StrEnum):
     REJECTED = "rejected"
     CONFLICT = "conflict"
     MALFORMED = "malformed"
+    UNMATCHED = "unmatched"  # by any rule
     IGNORED = "ignored"
     FAILED = "failed"  # POSTed, to be tried again
     WITHHELD = "withheld"  # not POSTed, because of the gate, a shutdown, a Retry-After or a back-off
@@ -66,6 +65,7 @@ class EarlierPosts:
     denials: int = 0  # this message's 403s and 404s after which another request was accepted
     outlived: bool = False  # the target has accepted another request since the latest of them
     by_twin: bool = False  # the latest of them was for a twin: another message with this correlation
+    other_body: bool = False  # the first of them had another body, and this POST has its key
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +80,7 @@ class Verdict:
     past: EarlierPosts = EarlierPosts()
     retry_after: float | None = None
     timed_out: bool = False
+    earlier_body: bool = False  # the request has a job, but that was made from another body
 
     @property
     def completes(self) -> bool:
@@ -87,7 +88,7 @@ class Verdict:
 
     @property
     def dead_letters(self) -> bool:
-        return self.outcome in (Outcome.REJECTED, Outcome.CONFLICT, Outcome.MALFORMED)
+        return self.outcome in (Outcome.REJECTED, Outcome.CONFLICT, Outcome.MALFORMED, Outcome.UNMATCHED)
 
     @property
     def reason_label(self) -> str:
@@ -126,24 +127,34 @@ CONFLICT = Verdict(
 )
 
 
-def judge(reply: Reply, past: EarlierPosts, hold_statuses: Collection[int]) -> Verdict:
+def judge(
+    reply: Reply, past: EarlierPosts, hold_statuses: Collection[int], *, own_key: bool = True
+) -> Verdict:
+    """`own_key` is false if the body has an idempotency key, which other messages may share."""
     status, unknown = reply.status, past.unknown
     if status is None:
         unknown = unknown or reply.sent
         return Verdict(Outcome.FAILED, reply.error, unknown=unknown, past=past, timed_out=reply.timed_out)
-    # After a rule was edited, a target that made a job of an earlier POST refuses the key with a new body.
-    made_earlier = unknown and status == 422 and _KEY_WAS_USED.search(reply.content[:LONGEST_DESCRIPTION])
-    if reply.succeeded or made_earlier:
+    if reply.succeeded:
         return _accepted(status, reply)
+    if unknown and own_key and _names_the_keys_job(reply):
+        made = _accepted(status, reply)
+        return replace(made, status_urls=(f"/v1/jobs/{made.job_id}",), earlier_body=True)
     denied_often = status in DENIALS and past.denials + 1 >= _DENIALS_TO_REJECT
     # A twin may differ in an ignored field, and a target that has its key then answers 422.
-    key_in_use = status == 409 or (status == 422 and past.by_twin)
+    key_in_use = status == 409 or (status == KEY_REUSED and past.by_twin)
     held = (status in hold_statuses and not denied_often) or (unknown and key_in_use)
     if 400 <= status < 500 and not held:
         return Verdict(Outcome.REJECTED, f"Rejected{status}", _own_words(status, reply.content), status)
     unknown = unknown or status >= 500 or reply.page
     failed = Verdict(Outcome.FAILED, reply.summary, status=status, unknown=unknown, past=past)
     return replace(failed, retry_after=reply.retry_after)
+
+
+def _names_the_keys_job(reply: Reply) -> bool:
+    """Our queue answers so if a rule or the message was edited after an earlier POST had made a job."""
+    fields = json_object(reply.content) if reply.status == KEY_REUSED else {}
+    return fields.get("code") == ErrorCode.IDEMPOTENCY_KEY_REUSED and bool(fields.get("job_id"))
 
 
 def _accepted(status: int, reply: Reply) -> Verdict:
@@ -157,7 +168,8 @@ def _accepted(status: int, reply: Reply) -> Verdict:
 
 def _own_words(status: int, content: bytes) -> str:
     fields = json_object(content)
-    detail = fields["detail"] if list(fields) == ["detail"] else None
+    only_words = list(fields) == ["detail"] or fields.get("code") in tuple(ErrorCode)
+    detail = fields.get("detail") if only_words else None
     words = detail if isinstance(detail, str) else content.decode("utf-8-sig", errors="replace")
     # Service Bus counts characters as .NET does, in UTF-16 units.
     cut = words.strip().encode("utf-16-le")[: 2 * LONGEST_DESCRIPTION].decode("utf-16-le", errors="ignore")

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, Double, Select, TextClause, func, select, text
+from sqlalchemy import Connection, CursorResult, Double, Select, TextClause, func, select, text
 
 
 def execute_with_rows(
@@ -20,10 +20,14 @@ def execute_with_rows(
     values: Mapping[str, Any],
 ) -> int:
     """`{given}` in the statement is a table of `rows` with `columns` ("name type, ..."). Returns a count."""
-    if not rows:
-        return 0
-    compiled = _with_given(statement, columns, connection.dialect.name)
-    return connection.execute(compiled, {"rows": orjson.dumps(rows).decode(), **values}).rowcount
+    return _execute(connection, statement, columns, rows, values).rowcount if rows else 0
+
+
+def select_with_rows(
+    connection: Connection, query: str, columns: str, rows: Sequence[Sequence[Any]], values: Mapping[str, Any]
+) -> Sequence[Sequence[Any]]:
+    """As `execute_with_rows`, but returns the query's rows."""
+    return _execute(connection, query, columns, rows, values).all()
 
 
 def fetch_rows(connection: Connection, query: Select[Any]) -> Sequence[Sequence[Any]]:
@@ -35,6 +39,17 @@ def fetch_rows(connection: Connection, query: Select[Any]) -> Sequence[Sequence[
     found = connection.execute(select(func.json_group_array(func.json_array(*fields)))).scalar_one()
     rows: list[list[Any]] = orjson.loads(found)
     return rows
+
+
+def _execute(
+    connection: Connection,
+    statement: str,
+    columns: str,
+    rows: Sequence[Sequence[Any]],
+    values: Mapping[str, Any],
+) -> CursorResult[Any]:
+    compiled = _with_given(statement, columns, connection.dialect.name)
+    return connection.execute(compiled, {"rows": orjson.dumps(rows).decode(), **values})
 
 
 @cache

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, exists, select, update
 from bridge.drain.domain.correlation import (
     CorrelationRow,
     CorrelationState,
-    as_before_rules,
+    as_known_before,
     back_off_verdict,
     known_verdict,
     verdict_without_a_post,
@@ -18,7 +18,7 @@ from bridge.drain.domain.correlation import (
 )
 from bridge.drain.domain.request import Request, pack_fields
 from bridge.drain.domain.verdict import DENIALS, IN_FLIGHT, EarlierPosts, Outcome, Verdict
-from bridge.drain.ledger.bulk_sql import execute_with_rows
+from bridge.drain.ledger.bulk_sql import execute_with_rows, select_with_rows
 from bridge.drain.ledger.schema import correlations, history
 from bridge.drain.ledger.store import Ledger
 
@@ -62,7 +62,7 @@ class Claims:
     def _claim_all(
         self, connection: Connection, wanted: list[CorrelationClaim]
     ) -> Sequence[CorrelationClaim | Verdict]:
-        now, wanted = self._ledger.now(), _with_ids_from_before_rules(connection, wanted)
+        now, wanted = self._ledger.now(), _as_known_before(connection, self._ledger.scope, wanted)
         self._first_claim_at = min(self._first_claim_at, now)
         firsts = {claim.request.id: claim for claim in reversed(wanted) if claim.request.postable}
         if self._write_claims(connection, firsts.values(), now, _IF_NEW) == len(wanted):
@@ -154,17 +154,21 @@ class Claims:
             self._listener(connection, final)
 
 
-def _with_ids_from_before_rules(
-    connection: Connection, wanted: list[CorrelationClaim]
+def _as_known_before(
+    connection: Connection, scope: str, wanted: list[CorrelationClaim]
 ) -> list[CorrelationClaim]:
-    """A route's first rule changes its dedupe id, which must not give any message a second job."""
-    ids = {each for claim in wanted if (each := claim.request.id_without_rules)}
-    if not (rows := read_rows(connection, ids, lock=False) if ids else {}):
+    """An edit of the route can change a message's dedupe id, which must not give it a second job."""
+    requests = [claim.request for claim in wanted]
+    given = [(n, r.id, r.order, *(*r.other_ids, None, None)[:2]) for n, r in enumerate(requests)]
+    found = select_with_rows(connection, _OTHER_ROWS, _OTHER_ROWS_COLUMNS, given, {"scope": scope})
+    if not found:
         return wanted
-    return [
-        replace(claim, request=as_before_rules(rows.get(claim.request.id_without_rules or ""), claim.request))
-        for claim in wanted
-    ]
+    rows, known = read_rows(connection, {other for _, other, _ in found}, lock=False), list(wanted)
+    for n, other, was_duplicate in found:
+        row = rows.get(other)
+        if row and row.may_have_job and (was_duplicate or row.is_of_same_message(requests[n])):
+            known[n] = replace(wanted[n], request=as_known_before(row, requests[n]))
+    return known
 
 
 def _was_a_duplicate(connection: Connection, row: CorrelationRow, request: Request) -> bool:
@@ -181,9 +185,9 @@ def earlier_posts(connection: Connection, scope: str, row: CorrelationRow, reque
     later = (correlations.c.scope == scope) & (correlations.c.updated_at > row.updated_at)
     accepted_since = exists().where(later, correlations.c.state == CorrelationState.ACCEPTED)
     outlived = bool(connection.scalar(select(accepted_since)))
-    by_twin = row.job_order != request.order
+    by_twin, other_body = row.job_order != request.order, row.fingerprint != request.fingerprint
     denials = 0 if by_twin else row.denials + (outlived and row.status in DENIALS)
-    return EarlierPosts(row.may_have_job, row.tries, denials, outlived, by_twin)
+    return EarlierPosts(row.may_have_job, row.tries, denials, outlived, by_twin, other_body)
 
 
 def read_rows(
@@ -191,9 +195,9 @@ def read_rows(
 ) -> dict[str, CorrelationRow]:
     """Locks the rows in the order of their ids, so that replicas cannot deadlock."""
     columns = [correlations.c[field.name] for field in fields(CorrelationRow)]
-    query = select(correlations.c.id, *columns).where(correlations.c.id.in_(list(ids)))
+    query = select(*columns).where(correlations.c.id.in_(list(ids)))
     rows = connection.execute(query.order_by(correlations.c.id).with_for_update() if lock else query)
-    return {row[0]: CorrelationRow(*row[1:]) for row in rows}
+    return {row.id: CorrelationRow(*row) for row in rows}
 
 
 def _as_row(claim: CorrelationClaim) -> tuple[str | int | None, ...]:
@@ -211,11 +215,28 @@ def _as_row(claim: CorrelationClaim) -> tuple[str | int | None, ...]:
 
 
 def _state_after(claim: CorrelationClaim, verdict: Verdict) -> CorrelationState:
-    if verdict.from_target:
-        return CorrelationState.ACCEPTED if verdict.completes else CorrelationState.REJECTED
+    if verdict.completes:
+        return CorrelationState.ACCEPTED
+    if verdict.dead_letters:  # the rejection of one body says nothing of what became of another
+        earlier_job = claim.past.unknown and claim.past.other_body
+        return CorrelationState.UNKNOWN if earlier_job else CorrelationState.REJECTED
     unknown = claim.past.unknown if verdict.outcome is Outcome.WITHHELD else verdict.unknown
     return CorrelationState.UNKNOWN if unknown else CorrelationState.UNTAKEN
 
+
+_OTHER_ROWS_COLUMNS = "place integer, id text, job_order text, other_id text, third_id text"
+# SQLite keeps the order of a CROSS JOIN, so each given row costs a few look-ups in an index.
+_OTHER_ROWS = f"""
+    WITH wanted AS MATERIALIZED (SELECT * FROM {{given}})
+    SELECT place, other.id, false FROM wanted CROSS JOIN {correlations.name} AS other
+    WHERE other.id IN (other_id, third_id)
+    UNION ALL
+    SELECT place, other.id, false FROM wanted CROSS JOIN {correlations.name} AS other
+    WHERE scope = :scope AND other.job_order = wanted.job_order AND other.id <> wanted.id
+    UNION ALL
+    SELECT place, other.id, true FROM wanted CROSS JOIN {history.name} AS other
+    WHERE scope = :scope AND other.job_order = wanted.job_order AND other.id <> wanted.id
+        AND outcome = 'duplicate'"""
 
 _CLAIM_COLUMNS = (
     "id text, correlation text, fingerprint text, fence text, message_id text, job_order text, "

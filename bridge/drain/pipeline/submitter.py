@@ -161,7 +161,8 @@ class Submitter:
         request, verdict = claim.request, WITHHELD
         try:
             reply = await self._send(claim, probe)
-            verdict = judge(reply, claim.past, self._settings.hold_statuses) if reply else WITHHELD
+            if reply:
+                verdict = judge(reply, claim.past, self._settings.hold_statuses, own_key=request.has_own_key)
         except asyncio.CancelledError:
             verdict = _CUT_SHORT if claim.fence in self._started else WITHHELD
             await self._record(claim, verdict, retry=False)  # the next try need not wait for the lease

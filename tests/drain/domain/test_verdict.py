@@ -4,6 +4,7 @@ from bridge.drain.domain.settlement import Action, settlement_for
 from bridge.drain.domain.verdict import WITHHELD, EarlierPosts, Outcome, Reply, judge
 
 HOLD = (401, 403, 404, 408, 429)
+REUSED = b'{"detail": "no", "code": "idempotency_key_reused", "job_id": "first"}'
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,21 @@ HOLD = (401, 403, 404, 408, 429)
 def test_the_verdict_table(status, past, outcome, unknown):
     verdict = judge(Reply(status), past, HOLD)
     assert (verdict.outcome, verdict.unknown) == (outcome, unknown)
+
+
+@pytest.mark.parametrize(
+    ("content", "unknown", "own_key", "outcome"),
+    [
+        (REUSED, True, True, Outcome.ACCEPTED),
+        (REUSED, False, True, Outcome.REJECTED),
+        (REUSED, True, False, Outcome.REJECTED),
+        (b'{"code": "idempotency_key_reused"}', True, True, Outcome.REJECTED),
+        (b'{"detail": "Idempotency-Key was already used", "job_id": "first"}', True, True, Outcome.REJECTED),
+        (b'{"code": ["idempotency_key_reused"], "job_id": "first"}', True, True, Outcome.REJECTED),
+    ],
+)
+def test_only_a_code_and_a_job_id_say_that_our_key_has_its_job(content, unknown, own_key, outcome):
+    assert judge(Reply(422, content), EarlierPosts(unknown), HOLD, own_key=own_key).outcome is outcome
 
 
 def test_with_nothing_held_every_4xx_is_a_rejection():
@@ -60,6 +76,7 @@ def test_the_job_id_is_taken_if_there_is_one(content, job_id):
     [
         (b'{"detail": "caf\\u00e9"}', "café"),
         (b'{"detail": "no", "code": 7}', '{"detail": "no", "code": 7}'),
+        (REUSED, "no"),
         (b"<h1>\xff</h1>", "<h1>\ufffd</h1>"),
         (b"", "the target answered 400 and gave no reason"),
         (b"x" * 5000, "x" * 4096),
