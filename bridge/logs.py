@@ -18,6 +18,7 @@ class LogSettings(Settings):
     level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = Field(
         "info", alias="SBRIDGE_LOG_LEVEL"
     )
+    """The lowest level that is logged: `debug`, `info`, `warning` or `error`."""
 
 
 def log_level() -> int:

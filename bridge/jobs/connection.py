@@ -35,7 +35,9 @@ class QueueError(BridgeError):
 
 class QueueConnection(Settings):
     url: HttpUrl = Field(HttpUrl("http://127.0.0.1:8080"), alias="QUEUE_URL")
+    """The queue's address, without `/v1`, for workers, clients, commands and the page."""
     token: SecretStr | None = Field(None, alias="QUEUE_TOKEN")
+    """The token with which they call it."""
 
     @field_validator("url")
     @classmethod

@@ -11,14 +11,24 @@ from bridge.settings import CommaSeparated, Settings
 
 class QueueSettings(Settings):
     database_url: DatabaseUrl = Field("sqlite:///.sbridge/queue.db", alias="QUEUE_DATABASE_URL", repr=False)
+    """The queue's database: SQLite, or PostgreSQL, which several services can share."""
     require_database_url: bool = Field(False, alias="QUEUE_REQUIRE_DATABASE_URL")
+    """Refuses to start unless that URL is set. It is on in the image."""
     submit_tokens: CommaSeparated[Token] = Field((), alias="QUEUE_SUBMIT_TOKENS", repr=False)
+    """Tokens that may submit jobs and read them by id."""
     worker_tokens: CommaSeparated[Token] = Field((), alias="QUEUE_WORKER_TOKENS", repr=False)
+    """Tokens that may also claim jobs."""
     admin_tokens: CommaSeparated[Token] = Field((), alias="QUEUE_ADMIN_TOKENS", repr=False)
+    """Tokens that may do everything."""
     metrics_tokens: CommaSeparated[Token] = Field((), alias="QUEUE_METRICS_TOKENS", repr=False)
+    """Tokens that may only read `/metrics`."""
     requests_per_window: int = Field(2000, ge=0, alias="OPENAPI_RATE_LIMIT_REQUESTS_PER_WINDOW")
+    """The submit calls that a token may make to each service in one window; 0 means any number. Without
+    tokens it applies only if it is set."""
     window_seconds: float = Field(60, ge=0, alias="OPENAPI_RATE_LIMIT_WINDOW_SECONDS")
+    """The length of that window."""
     retention_days: float = Field(7, gt=0, alias="QUEUE_RETENTION_DAYS")
+    """How long ended jobs and batches are kept. Failed jobs stay until they are retried or deleted."""
 
     @property
     def has_tokens(self) -> bool:

@@ -26,6 +26,7 @@ class _UserSettings(Settings):
     namespace: str | None = Field(None, alias="SERVICEBUS_NAMESPACE_FQDN")
     target_url: str | None = Field(None, alias="BRIDGE_TARGET_URL", repr=False)
     routes_file: str | None = Field(None, alias="BRIDGE_ROUTES_FILE")
+    """A TOML file of routes, for which the other variables are defaults. `--routes` overrides it."""
     catch_up: str = Field("true", alias="SERVICEBUS_DRAIN_CATCH_UP")
     page_tokens: CommaSeparated[str] = Field((), alias="BRIDGE_ADMIN_TOKENS", repr=False)
 

@@ -17,6 +17,7 @@ def _is_broker(url: str) -> bool:
 
 class CelerySettings(TickSettings):
     broker_url: str | None = Field(None, alias="CELERY_BROKER_URL", repr=False)
+    """Needed only if Celery's beat and worker run as separate processes."""
 
     @field_validator("broker_url")
     @classmethod

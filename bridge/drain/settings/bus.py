@@ -36,12 +36,20 @@ def with_up_settings(values: dict[str, Any]) -> dict[str, Any]:
 
 class BusSettings(Settings):
     connection_string: types.ConnectionString | None = Field(None, alias="SERVICEBUS_CONNECTION_STRING")
+    """A shared access connection string. Draining needs only the Listen right."""
     namespace_fqdn: types.Host | None = Field(None, alias="SERVICEBUS_NAMESPACE_FQDN")
+    """The namespace's host name, to sign in with Entra instead. It needs the `entra` extra."""
     request_queue: types.EntityName | None = Field(None, alias="SERVICEBUS_REQUEST_QUEUE")
+    """The queue to drain. It defaults to the string's `EntityPath`, or outside a routes file to
+    `requests`."""
     topic: types.EntityName | None = Field(None, alias="SERVICEBUS_TOPIC")
+    """The topic whose subscription is drained, instead of a queue."""
     subscription: types.SubscriptionName | None = Field(None, alias="SERVICEBUS_SUBSCRIPTION")
+    """The subscription to drain."""
     websockets: bool = Field(False, alias="SERVICEBUS_WEBSOCKETS")
+    """Connects through port 443, for networks that block 5671."""
     sessions: bool = Field(False, alias="SERVICEBUS_SESSIONS")
+    """Whether the entity requires sessions."""
 
     @model_validator(mode="before")
     @classmethod

@@ -58,3 +58,4 @@ class HeaderSettings(Settings):
     header_templates: Annotated[dict[str, Template], NoDecode, PlainValidator(_templates)] = Field(
         default_factory=dict, alias="BRIDGE_TARGET_HEADERS", repr=False
     )
+    """Further headers, as a JSON object or a TOML table. Each value is a template."""

@@ -18,11 +18,18 @@ class RequestSettings(HeaderSettings):
     correlation_from: CommaSeparated[types.CorrelationSource] = Field(
         ("correlation_id", "message_id"), alias="BRIDGE_CORRELATION_FROM"
     )
+    """Where the dedupe id is; the first that is present counts. `body.NAME`, `payload.NAME` and
+    `property.NAME` work too. Rules or an envelope change the default."""
     fingerprint_ignore: CommaSeparated[types.ListItem] = Field((), alias="BRIDGE_FINGERPRINT_IGNORE")
+    """Fields that may differ between copies of a request, such as `payload.sentAt`."""
     idempotency_field: str | None = Field(None, alias="BRIDGE_IDEMPOTENCY_FIELD")
+    """A top-level field that also gets the `Idempotency-Key`, unless the producer set it."""
     body_path: str | None = Field(None, alias="BRIDGE_BODY_PATH")
+    """The dotted path to the payload inside a wrapper, such as `data`."""
     envelope: EnvelopeName = EnvelopeName.NONE
+    """Where producers put a message's type, payload and id."""
     rules: Annotated[CheckedRules, NoDecode] = ()
+    """The rules that turn messages into job requests. Without any, the payload is POSTed as it is."""
 
     @field_validator("correlation_from")
     @classmethod

@@ -20,20 +20,27 @@ class TickSettings(Settings):
     """How many messages a tick may receive, and how often one comes. Celery's beat needs only these."""
 
     tick_seconds: float = Field(30, alias="CELERY_BEAT_SERVICEBUS_DRAIN_SECONDS", ge=0.1, le=86400)
+    """The time between ticks."""
     max_messages: int = Field(50, alias="SERVICEBUS_DRAIN_MAX_MESSAGES", ge=1, le=10**12)
+    """The budget: how many messages one tick may receive."""
     catch_up: bool = Field(False, alias="SERVICEBUS_DRAIN_CATCH_UP")
+    """Refills a spent budget at once. It is on in `sbridge up` and in `infra/`."""
 
 
 class LedgerSettings(Settings):
     database_url: DatabaseUrl = Field("sqlite:///.sbridge/ledger.db", alias="BRIDGE_DATABASE_URL", repr=False)
+    """The ledger: SQLite, or `postgresql://user:password@host/name` with libpq's options."""
     retention_days: float = Field(30, alias="BRIDGE_RETENTION_DAYS", gt=0)
+    """How long a duplicate is recognised."""
 
 
 class BridgeSettings(
     BusSettings, TickSettings, RequestSettings, TargetSettings, LedgerSettings, EventSettings
 ):
     metrics_port: int | None = Field(None, alias="BRIDGE_METRICS_PORT", ge=0, le=65535)
+    """The port that serves `/metrics` and `/healthz`, with no token. The image sets 9090."""
     metrics_host: str | None = Field(None, alias="BRIDGE_METRICS_HOST")
+    """The address on which it listens, instead of every interface."""
     _name: str = PrivateAttr("")
     _keys: dict[str, str] = PrivateAttr({})
 

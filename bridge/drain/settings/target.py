@@ -26,22 +26,37 @@ class TargetSettings(HeaderSettings):
     )
 
     target_url: types.HttpUrl = Field("http://127.0.0.1:8080/v1/jobs", alias="BRIDGE_TARGET_URL", repr=False)
+    """Where each request is POSTed."""
     bulk_url: types.HttpUrl | None = Field(None, alias="BRIDGE_TARGET_BULK_URL", repr=False)
+    """Our queue's `/v1/jobs/bulk`, to send many requests in one POST."""
     token: SecretStr | None = Field(None, alias="BRIDGE_TARGET_TOKEN")
+    """A fixed bearer token."""
     token_file: types.File | None = Field(None, alias="BRIDGE_TARGET_TOKEN_FILE")
+    """A file that holds the token. It is read again whenever it changes."""
     token_header: types.HeaderName | None = Field(None, alias="BRIDGE_TARGET_TOKEN_HEADER")
+    """A header that carries either of those, without `Bearer`, instead of `Authorization`."""
     oauth_token_url: types.HttpUrl | None = Field(None, alias="BRIDGE_TARGET_OAUTH_TOKEN_URL", repr=False)
+    """Where to fetch a token with OAuth client credentials."""
     oauth_client_id: str | None = Field(None, alias="BRIDGE_TARGET_OAUTH_CLIENT_ID")
+    """The OAuth client's id."""
     oauth_client_secret: SecretStr | None = Field(None, alias="BRIDGE_TARGET_OAUTH_CLIENT_SECRET")
+    """The OAuth client's secret."""
     oauth_scope: str | None = Field(None, alias="BRIDGE_TARGET_OAUTH_SCOPE")
+    """The scope to ask for, if the issuer needs one."""
     entra_scope: types.EntraScope | None = Field(None, alias="BRIDGE_TARGET_ENTRA_SCOPE")
+    """Sends a token of the bridge's Entra identity, for a scope such as `api://APP-ID/.default`."""
     rate_limit: int | None = Field(None, alias="BRIDGE_TARGET_RATE_LIMIT", ge=1)
+    """The most POSTs in any second, for each route of each replica."""
     timeout_seconds: float = Field(90, alias="BRIDGE_TARGET_TIMEOUT_SECONDS", gt=0)
+    """The time limit for a whole request."""
     accept_html: bool = Field(False, alias="BRIDGE_TARGET_ACCEPT_HTML")
+    """Counts a 2xx with an HTML page as an acceptance."""
     concurrency: int = Field(16, alias="SERVICEBUS_DRAIN_CONCURRENCY", ge=1, le=1000)
+    """How many POSTs may be under way at once."""
     hold_statuses: CommaSeparated[Annotated[int, Field(ge=400, le=499)]] = Field(
         (401, 403, 404, 408, 429), alias="BRIDGE_HOLD_STATUSES"
     )
+    """The 4xx answers that are tried again instead of dead-lettered."""
 
     @model_validator(mode="after")
     def _oauth_is_complete(self) -> Self:

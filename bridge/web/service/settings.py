@@ -9,6 +9,7 @@ from bridge.settings import CommaSeparated, Settings
 
 class WebSettings(Settings):
     admin_tokens: CommaSeparated[Token] = Field((), alias="BRIDGE_ADMIN_TOKENS", repr=False)
+    """The tokens with which operators sign in to the page. With none, it serves only this machine."""
 
 
 def queue_connection() -> QueueConnection | None:
