@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests start hundreds of processes, and without cached bytecode each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench soak
+.PHONY: demo test lint docs bench soak
 
 demo: .venv/.installed
 	@$(BIN)/sbridge demo
@@ -16,6 +16,9 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.test
+	$(BIN)/python -m tests.docs.reference
 
 bench: .venv/.test .venv/.bench
 	$(BIN)/python -m tests.benchmarks $(ARGS)

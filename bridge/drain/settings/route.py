@@ -44,6 +44,11 @@ class BridgeSettings(
     _name: str = PrivateAttr("")
     _keys: dict[str, str] = PrivateAttr({})
 
+    @property
+    def route_name(self) -> str:
+        """The route's name in its file, or empty if the environment gives the only route."""
+        return self._name
+
     def place_in_file(self, name: str, keys: dict[str, str]) -> None:
         """`keys` has the file's key for each variable whose value the environment did not give."""
         self._name, self._keys = name, keys
