@@ -72,6 +72,7 @@ def _provider(service: str, exporters: list[str]) -> trace.TracerProvider:
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
     installed = entry_points(group="opentelemetry_traces_exporter")
     if missing := set(exporters) - installed.names:
@@ -80,7 +81,9 @@ def _provider(service: str, exporters: list[str]) -> trace.TracerProvider:
     resource = Resource.create()
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = resource.merge(Resource({"service.name": service}))
-    provider = TracerProvider(resource=resource, shutdown_on_exit=False)  # that would wait for 30 s
+    # The SDK's default follows the parent, and Application Insights marks every parent as not sampled.
+    sampler = None if os.environ.get("OTEL_TRACES_SAMPLER") else ALWAYS_ON
+    provider = TracerProvider(sampler, resource, shutdown_on_exit=False)  # that would wait for 30 s
     most_waiting = None if os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") else _MOST_WAITING_SPANS
     for name in exporters:
         provider.add_span_processor(BatchSpanProcessor(installed[name].load()(), most_waiting))

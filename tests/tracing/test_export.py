@@ -87,6 +87,21 @@ def test_a_collector_that_never_answers_holds_up_neither_jobs_nor_the_exit(run_f
     assert "OTEL_EXPORTER_OTLP_HEADERS" in log and "s3cret" not in log
 
 
+@pytest.mark.parametrize(
+    ("sampler", "recorded"), [(None, True), ("", True), ("parentbased_always_on", False)]
+)
+def test_a_parent_that_is_not_sampled_counts_only_for_a_sampler_that_was_chosen(sbridge, sampler, recorded):
+    program = f"""
+from bridge.tracing import export, spans, trace_context
+export.start_export("test")
+parent = trace_context.parse("00-{1:032x}-{2:016x}-00", None)
+print(spans.MessagingTracer("process", {{}}).start("job", parent, {{}}).is_recording())
+"""
+    settings = {"OTEL_TRACES_EXPORTER": "console", "OTEL_TRACES_SAMPLER": sampler}
+    process = sbridge.spawn(sys.executable, "-c", program, **settings)
+    assert (process.code, process.stdout) == (0, f"{recorded}\n")
+
+
 def test_grpc_export_is_flushed_at_exit_and_a_dead_collector_does_not_prevent_the_exit(sbridge):
     program = """
 from opentelemetry import trace

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from azure.servicebus import ServiceBusMessage
 from opentelemetry.sdk.trace import TracerProvider
@@ -95,14 +96,14 @@ def test_the_guides_producer_gets_the_trace_that_the_guide_shows(system):
 
 def test_each_message_of_a_bulk_stays_in_its_own_trace(system):
     body = json.dumps({"kind": "parent", "args": {"secret": SECRET}})
-    first, second, malformed, unsampled = (secrets.token_hex(16) for _ in range(4))
+    first, second, unsampled, malformed = (secrets.token_hex(16) for _ in range(4))
 
     def message(text, trace_id, name="traceparent", flags="01"):
         properties = {name: f"00-{trace_id}-{1:016x}-{flags}", "tracestate": "a=1", "key": SECRET}
         return ServiceBusMessage(text, message_id=trace_id, application_properties=properties)
 
     system.bus.send(
-        message(body, unsampled, flags="00"),
+        message(body, unsampled, "Diagnostic-Id", flags="00"),
         message(body, first),
         message(body, second, "Diagnostic-Id"),
         message(SECRET, malformed),
@@ -112,7 +113,7 @@ def test_each_message_of_a_bulk_stays_in_its_own_trace(system):
     bridge = system.sbridge.start("run", **urls, OTEL_BSP_SCHEDULE_DELAY=600_000, OTEL_SERVICE_NAME="mine")
     until(lambda: not system.bus.active())
     assert bridge.terminate() == 0
-    for trace_id in (first, second):
+    for trace_id in (first, second, unsampled):
         spans = expect(system, trace_id, chain("process requests", *FAMILY))
         [received], [attempt] = named("process requests", spans), named("process parent", spans)
         assert (received.service, received.parent_id) == ("mine", f"{1:016x}")
@@ -128,8 +129,14 @@ def test_each_message_of_a_bulk_stays_in_its_own_trace(system):
         assert json.loads(line).items() >= {("event", "parent ran"), ("trace_id", trace_id)}
     [refused] = expect(system, malformed, ["process requests"])
     assert (refused.failed, refused.attributes["error.type"]) == (True, "MalformedMessage")
-    [job] = until(lambda: list(system.client.jobs(kind="child", correlation_id=unsampled)))
-    assert unsampled in job.traceparent and system.collector.spans(unsampled) == []
+
+
+def test_a_submit_that_is_marked_as_not_sampled_gets_its_spans(system):
+    trace_id = secrets.token_hex(16)
+    headers = {"traceparent": f"00-{trace_id}-{1:016x}-00"}
+    body = {"kind": "notify", "args": {"order": 1}}
+    httpx.post(f"{system.url}/v1/jobs", json=body, headers=headers, trust_env=False).raise_for_status()
+    expect(system, trace_id, chain("send notify", "process notify"))
 
 
 def test_each_attempt_is_a_child_of_the_submit_and_names_only_its_errors_type(system):
