@@ -35,6 +35,18 @@ async def caught(coroutine: Coroutine[Any, Any, Any]) -> tuple[Any, BaseExceptio
 
 
 @contextlib.contextmanager
+def variables_of(context: contextvars.Context) -> Iterator[None]:
+    """Sets another context's variables in this one, for the length of a block."""
+    tokens = [variable.set(value) for variable, value in context.items()]
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # a test's async fixture may end in another context
+            for token in tokens:
+                token.var.reset(token)
+
+
+@contextlib.contextmanager
 def _plain(hook: AroundHook, job: RunningJob) -> Iterator[None]:
     """Unlike with `contextmanager` alone, a hook that forgets to re-raise cannot hide a failure."""
     with contextlib.closing(cast(Generator[object, None, None], hook(job))) as steps:
@@ -86,15 +98,13 @@ def _held_on_loop(hook: AroundHook, job: RunningJob, on_loop: OnLoop) -> Iterato
     held = on_loop(caught(hold()))
     wait([entered, held], return_when=FIRST_COMPLETED)
     if entered.done():
-        tokens = [variable.set(value) for variable, value in entered.result().items()]
         try:
-            yield
+            with variables_of(entered.result()):
+                yield
         except BaseException as error:
             job_ended.set_result(error)
         else:
             job_ended.set_result(None)
-        for token in tokens:
-            token.var.reset(token)
     if (failure := held.result()[1]) is not None:
         raise failure
 

@@ -17,10 +17,11 @@ from bridge.jobs.definition import load_jobs
 from bridge.jobs.hooks import declared_hooks
 from bridge.jobs.texts import sendable
 from bridge.tracing.export import flush_spans, start_export
-from bridge.worker import integrations, job_logs, messages, process_hooks, reports, tracebacks
+from bridge.worker import integrations, job_logs, messages, reports, tracebacks
 from bridge.worker.execution import JobExecutor
 from bridge.worker.job_to_run import JobToRun
 from bridge.worker.messages import Kind, ToChild, Unpacker
+from bridge.worker.process_hooks import ProcessHooks
 from bridge.worker.reports import Ticket
 from bridge.worker.runner import Runner
 from bridge.worker.sender import SupervisorSender
@@ -106,14 +107,15 @@ def _run_jobs(jobs: str, threads: int, supervisor: socket.socket, sender: Superv
     definitions = load_jobs(jobs)
     executor = JobExecutor(definitions, declared_hooks.around, Client(), sender.set_progress)
     runner = Runner(executor, threads, sender.add_report)
-    process_hooks.start_up(declared_hooks.startup, runner.on_loop)
-    integrations.close_django_connections()  # or one would be stale by the time of the shutdown hooks
+    hooks = ProcessHooks(declared_hooks, runner.loop.event_loop)
+    hooks.start_up()
+    hooks.context.run(integrations.close_django_connections)  # or shutdown hooks would get stale ones
     start_export("sbridge-worker")  # after the user's code, which may set a tracer provider
     gc.freeze()  # spares each collection a walk over everything imported
     kinds = {name: Kind(each.is_async, each.declared, each.needs_queue) for name, each in definitions.items()}
     sender.send(messages.Ready(kinds))
-    _ChildProcess(supervisor, sender, runner).serve()
-    process_hooks.shut_down(declared_hooks.shutdown, runner.on_loop)
+    hooks.context.run(_ChildProcess(supervisor, sender, runner).serve)
+    hooks.shut_down()
 
 
 def _die_with_supervisor(lifeline: int) -> None:

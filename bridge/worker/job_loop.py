@@ -57,9 +57,9 @@ class JobLoop:
 
     def __init__(self, after_thread_call: Callable[[], None]) -> None:
         self.cancels = 0
-        self._loop = uvloop.new_event_loop()
-        self._loop.set_default_executor(_ThreadsPerJob(after_thread_call))
-        self._loop.set_task_factory(self._create_task)
+        self.event_loop = uvloop.new_event_loop()
+        self.event_loop.set_default_executor(_ThreadsPerJob(after_thread_call))
+        self.event_loop.set_task_factory(self._create_task)
         self._jobs: dict[Ticket, _AsyncJob] = {}
         self._subtasks: WeakKeyDictionary[asyncio.Task[Any], Ticket] = WeakKeyDictionary()
         self._hooks: set[Future[None]] = set()
@@ -73,10 +73,10 @@ class JobLoop:
 
     def start(self, coroutines: Mapping[Ticket, Coroutine[Any, Any, None]]) -> None:
         """They run in copies of the caller's context, and each must await `finish`."""
-        self._loop.call_soon_threadsafe(self._start, coroutines)
+        self.event_loop.call_soon_threadsafe(self._start, coroutines)
 
     def start_hook(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        task = asyncio.run_coroutine_threadsafe(coroutine, self.event_loop)
         self._hooks.add(task)  # the loop itself holds a waiting task only weakly
         task.add_done_callback(self._hooks.discard)
 
@@ -91,7 +91,7 @@ class JobLoop:
 
     def cancel(self, ticket: Ticket) -> None:
         # One more turn of the loop lets a task that was only just created begin, so that it can report.
-        self._loop.call_soon_threadsafe(self._loop.call_soon, self._cancel, ticket)
+        self.event_loop.call_soon_threadsafe(self.event_loop.call_soon, self._cancel, ticket)
 
     async def finish(self, ticket: Ticket) -> None:
         """Cancelling does not stop a call in a thread, so a cancelled job has not ended before that has."""
@@ -107,11 +107,11 @@ class JobLoop:
         """Says whose task the loop is in, and whether it has turned since the previous probe."""
         blocked, self._probing = self._probing, True
         if not blocked:
-            self._loop.call_soon_threadsafe(setattr, self, "_probing", False)
+            self.event_loop.call_soon_threadsafe(setattr, self, "_probing", False)
         return Pong(blocked, self._current_ticket())
 
     def _current_ticket(self) -> Ticket | None:
-        if (task := asyncio.current_task(self._loop)) is None:
+        if (task := asyncio.current_task(self.event_loop)) is None:
             return None
         owners = {job.task: job.ticket for job in list(self._jobs.values())}
         return owners.get(task) or self._subtasks.get(task)
@@ -121,7 +121,7 @@ class JobLoop:
             job = self._jobs[ticket] = _AsyncJob(ticket)
             context = contextvars.copy_context()
             context.run(_current.set, job)
-            job.task = asyncio.Task(coroutine, loop=self._loop, context=context)
+            job.task = asyncio.Task(coroutine, loop=self.event_loop, context=context)
 
     def _create_task(
         self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any
@@ -141,4 +141,4 @@ class JobLoop:
         while True:
             # A job can stop the loop, as by calling sys.exit() in a task of its own.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
-                self._loop.run_forever()
+                self.event_loop.run_forever()

@@ -33,6 +33,37 @@ def connect():
 def pid():
     return os.getpid()
 """
+WITH_VARIABLES = """
+from contextvars import ContextVar
+from bridge import around_job, job, on_shutdown, on_startup
+
+database, tokens = ContextVar("database", default="closed"), []
+
+def add(word):
+    database.set(f"{database.get()}/{word}")
+
+@on_startup
+STYLE connect(): tokens.append(database.set("open"))
+@on_startup
+def make_pool(): add("pooled")
+
+@on_shutdown
+def last(): print(database.get())
+@on_shutdown
+async def disconnect():
+    print(database.get())
+    database.reset(tokens.pop())
+
+@around_job
+def in_thread(_): yield add("around")
+@around_job
+async def on_loop(_): yield add("around")
+
+@job
+def plain(): return database.get()
+@job
+async def awaited(): return database.get()
+"""
 
 
 def lines(worker, event):
@@ -139,6 +170,16 @@ def test_each_process_runs_its_hooks_and_flushes_each_failure_to_sentry_once(sbr
         assert list(event["tags"]) == [event["extra"]["job_id"]]
         assert event["exception"]["values"][0]["value"] == "4111-4111"
     assert len(lines(worker, "job_failed")) == 3 and "4111-4111" not in worker.stderr
+
+
+@pytest.mark.parametrize("style", ["def", "async def"])
+def test_what_a_startup_hook_sets_in_its_context_reaches_jobs_and_other_hooks(sbridge, queue, work, style):
+    (sbridge.folder / "tasks.py").write_text(WITH_VARIABLES.replace("STYLE", style))
+    worker = work("tasks")
+    for kind in ("plain", "awaited") * 2:
+        assert reaches(queue, queue.add(kind=kind), "succeeded")["result"] == "open/pooled/around/around"
+    assert worker.terminate() == 0
+    assert worker.stdout.split() == ["open/pooled", "closed"]
 
 
 def test_a_modules_own_setting_of_the_garbage_collector_is_kept(sbridge, queue, work):
