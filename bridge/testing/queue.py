@@ -64,22 +64,27 @@ class InProcessQueue:
         now = start.timestamp() if start else math.ceil(time.time())
         self._service = InProcessService(Definitions(self._definitions, any_kind), now)
         self._stack = ExitStack()
+        self._variables = ExitStack()  # closed in the test's own context, unlike the rest
         self._worker: InProcessWorker | None = None
         self.attempts: list[AttemptRecord] = []  # all that have run, in the order in which they ended
 
     def __enter__(self) -> Self:
-        return self._open(None)
+        self._variables.enter_context(self._open(None).hooks_variables())
+        return self
 
     def __exit__(self, *_: object) -> None:
-        self._worker = None
-        self._stack.close()
+        self._variables.close()
+        self._close()
 
     async def __aenter__(self) -> Self:
         loop = asyncio.get_running_loop()
-        return await off_the_loop(lambda: self._open(loop))
+        worker = await off_the_loop(lambda: self._open(loop))
+        self._variables.enter_context(worker.hooks_variables())
+        return self
 
     async def __aexit__(self, *_: object) -> None:
-        await off_the_loop(self.__exit__)
+        self._variables.close()
+        await off_the_loop(self._close)
 
     @property
     def now(self) -> datetime:
@@ -115,7 +120,7 @@ class InProcessQueue:
     async def run_until_done_async(self, *, raise_errors: bool = True) -> list[AttemptRecord]:
         return await off_the_loop(lambda: self.run_until_done(raise_errors=raise_errors))
 
-    def _open(self, loop: asyncio.AbstractEventLoop | None) -> Self:
+    def _open(self, loop: asyncio.AbstractEventLoop | None) -> InProcessWorker:
         if not _only_one.acquire(blocking=False):
             raise BridgeError("another InProcessQueue is open; clients can call only one at a time")
         with ExitStack() as stack:
@@ -129,7 +134,11 @@ class InProcessQueue:
             worker = InProcessWorker(self._definitions, self._hooks, self._service, loop, self._timeouts)
             stack.enter_context(worker.started())
             self._worker, self._stack = worker, stack.pop_all()
-        return self
+        return worker
+
+    def _close(self) -> None:
+        self._worker = None
+        self._stack.close()
 
     def _run(
         self, seconds: float, raise_errors: bool, is_done: Callable[[], bool] = lambda: False

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Coroutine, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -23,10 +23,11 @@ from bridge.testing.clients import CONNECTION
 from bridge.testing.service import InProcessService
 from bridge.testing.threads import in_new_thread, running_loop
 from bridge.testing.timeouts import Deadline, Overdue
-from bridge.worker import integrations, outcomes, process_hooks, reports, tracebacks
-from bridge.worker.around import caught
+from bridge.worker import integrations, outcomes, reports, tracebacks
+from bridge.worker.around import caught, variables_of
 from bridge.worker.execution import JobExecutor
 from bridge.worker.job_to_run import JobToRun
+from bridge.worker.process_hooks import ProcessHooks
 from bridge.worker.reports import Report, Ticket
 from bridge.worker.work_api import after_refusal
 
@@ -58,7 +59,8 @@ class InProcessWorker:
         loop: asyncio.AbstractEventLoop,
         timeouts: bool,
     ) -> None:
-        self._hooks, self._service, self.loop, self._timeouts = hooks, service, loop, timeouts
+        self._service, self.loop, self._timeouts = service, loop, timeouts
+        self._hooks = ProcessHooks(hooks, loop)
         self._client = Client(transport=service)
         self._http = httpx.Client(**CONNECTION.http_options(), transport=service)
         around = [self._keep_exception, *hooks.around]
@@ -70,11 +72,15 @@ class InProcessWorker:
 
     @contextmanager
     def started(self) -> Iterator[None]:
-        process_hooks.start_up(self._hooks.startup, self._on_loop)
+        self._hooks.start_up()
         try:
             yield
         finally:
-            process_hooks.shut_down(self._hooks.shutdown, self._on_loop)
+            self._hooks.shut_down()
+
+    def hooks_variables(self) -> AbstractContextManager[None]:
+        """Sets in the caller's context what the startup hooks have set in theirs."""
+        return variables_of(self._hooks.context)
 
     def claim(self) -> JobToRun | None:
         claimed = self._work(claim=1)
@@ -97,7 +103,7 @@ class InProcessWorker:
         timeout = Job.model_validate_json(job.json).timeout if self._timeouts else None
         deadline, started = Deadline(timeout), self._service.now
         try:
-            report = contextvars.copy_context().run(self._execute, job, deadline)
+            report = self._context_for_job().run(self._execute, job, deadline)
         except (asyncio.CancelledError, Overdue) as error:
             report = outcomes.of_exception(job, error)
             self._raised.setdefault(job.ticket, error)
@@ -108,6 +114,13 @@ class InProcessWorker:
             raised.__traceback__ if raised else None
         )
         return reports.failure(job.ticket, str(late), traceback=tracebacks.in_full(late)), late
+
+    def _context_for_job(self) -> contextvars.Context:
+        """The caller's variables over the hooks'. A thread of the test's own has none of the hooks'."""
+        context = self._hooks.context.copy()
+        for variable, value in contextvars.copy_context().items():
+            context.run(variable.set, value)
+        return context
 
     def _report(self, report: Report, progress: list[Progress]) -> None:
         last = [
