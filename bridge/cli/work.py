@@ -31,7 +31,7 @@ def work(
 
     from bridge.variables import warn_of_unknown_variables
     from bridge.worker.main import run_worker
-    from bridge.worker.pool import PoolOptions
+    from bridge.worker.supervisor.process_pool import PoolOptions
     from bridge.worker.timing import Timing
 
     names = [name.strip() for option in queues or () for name in option.split(",") if name.strip()]

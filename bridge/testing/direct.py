@@ -13,7 +13,7 @@ from bridge.jobs.client import Client
 from bridge.jobs.connection import encode
 from bridge.jobs.running import RunningAttempt, running
 from bridge.jobs.wire import Job, JobRequest, Progress, Status, Submitted
-from bridge.worker.job_to_run import JobToRun
+from bridge.worker.execution.job_to_run import JobToRun
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from bridge.worker import integrations
+from bridge.worker.execution import integrations
 
 T = TypeVar("T")
 

@@ -23,13 +23,13 @@ from bridge.testing.clients import CONNECTION
 from bridge.testing.service import InProcessService
 from bridge.testing.threads import in_new_thread, running_loop
 from bridge.testing.timeouts import Deadline, Overdue
-from bridge.worker import integrations, outcomes, reports, tracebacks
-from bridge.worker.around import caught, variables_of
-from bridge.worker.execution import JobExecutor
-from bridge.worker.job_to_run import JobToRun
-from bridge.worker.process_hooks import ProcessHooks
-from bridge.worker.reports import Report, Ticket
-from bridge.worker.work_api import after_refusal
+from bridge.worker import reports
+from bridge.worker.execution import integrations, outcomes, tracebacks
+from bridge.worker.execution.around_hooks import caught, variables_of
+from bridge.worker.execution.executor import JobExecutor
+from bridge.worker.execution.job_to_run import JobToRun
+from bridge.worker.execution.process_hooks import ProcessHooks
+from bridge.worker.reports import Report, Ticket, after_refusal
 
 
 class _ClaimedJobs(msgspec.Struct):

@@ -6,10 +6,10 @@ import signal
 
 from bridge.jobs.connection import QueueConnection
 from bridge.tracing.export import exporting
-from bridge.worker.pool import PoolOptions
-from bridge.worker.supervisor import Supervisor
+from bridge.worker.supervisor.process_pool import PoolOptions
+from bridge.worker.supervisor.work_api import WorkApi
+from bridge.worker.supervisor.work_loop import Supervisor
 from bridge.worker.timing import Timing
-from bridge.worker.work_api import WorkApi
 
 _ALLOCATIONS_PER_COLLECTION = 20_000  # at the default of 700, every claim of 100 jobs would set one off
 

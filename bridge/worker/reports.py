@@ -1,13 +1,12 @@
-"""What a worker has to tell the queue about its attempts, kept until the queue has heard it."""
+"""What a worker has to tell the queue about its attempts, as entries of `POST /v1/work`."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from bridge.jobs.connection import encode
+from bridge.jobs.connection import QueueError, encode
 from bridge.jobs.texts import sendable
 from bridge.jobs.wire import MAX_NOTE, MAX_REQUEST_BYTES
 
@@ -79,6 +78,13 @@ def unstarted(ticket: Ticket, started_at: datetime) -> Report:
     return Report(ticket, "unstarted", _entry(ticket, started_at=started_at))
 
 
+def after_refusal(taken: list[Report], error: QueueError) -> list[Report]:
+    """One result that the queue will not take must not hold up the others."""
+    if len(taken) > 1:
+        return [msgspec.structs.replace(report, alone=True) for report in taken]
+    return [failure(taken[0].ticket, f"the result was refused: {error}", retry=False)]
+
+
 def progress(ticket: Ticket, fraction: float, note: str | None) -> bytes:
     return _entry(ticket, fraction=fraction, note=note and sendable(note)[:MAX_NOTE])
 
@@ -89,32 +95,3 @@ def timeout_text(timeout: float) -> str:
 
 def _entry(ticket: Ticket, **fields: object) -> bytes:
     return encode({"job_id": ticket.job_id, "attempt": ticket.attempt, **fields})
-
-
-class Outbox:
-    def __init__(self, reports: Iterable[Report] = ()) -> None:
-        self.waiting = list(reports)
-        self._sending: set[Report] = set()
-
-    def __len__(self) -> int:
-        return len(self.waiting) + len(self._sending)
-
-    def unheard(self) -> list[Report]:
-        return [*self._sending, *self.waiting]
-
-    def take(self, most: int) -> list[Report]:
-        """The oldest reports that fit one request. They stay unheard until `settle`."""
-        count = size = 0
-        for report in self.waiting[:most]:
-            size += len(report.json) + len(report.progress) + 2
-            if report.alone or size > MAX_REPORT_BYTES:
-                break
-            count += 1
-        count = max(1, count)
-        taken, self.waiting = self.waiting[:count], self.waiting[count:]
-        self._sending.update(taken)
-        return taken
-
-    def settle(self, taken: list[Report], again: Iterable[Report] = ()) -> None:
-        self._sending.difference_update(taken)
-        self.waiting[:0] = again

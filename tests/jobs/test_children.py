@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from bridge import Client, Coalesce, Concurrency, InvalidJob, QueueError, RateLimit, call
 from bridge.jobs.running import RunningAttempt
-from bridge.worker.job_to_run import JobToRun
+from bridge.worker.execution.job_to_run import JobToRun
 from tests.support.queue import RunningQueue
 
 

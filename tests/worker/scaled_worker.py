@@ -7,7 +7,7 @@ import uvloop
 
 from bridge.logs import configure_logs
 from bridge.worker.main import run_worker
-from bridge.worker.pool import PoolOptions
+from bridge.worker.supervisor.process_pool import PoolOptions
 from bridge.worker.timing import Timing
 
 if __name__ == "__main__":

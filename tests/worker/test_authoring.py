@@ -217,7 +217,7 @@ def test_a_later_process_whose_hook_is_slow_or_fails_costs_its_job_nothing(sbrid
 CONFIGURATIONS = """
 import logging.config, os, types
 from bridge.jobs.running import RunningAttempt, running
-from bridge.worker import job_logs
+from bridge.worker.execution import job_logs
 
 def configured(**options):
     console = {"class": "logging.StreamHandler", "formatter": "own"}
@@ -246,7 +246,7 @@ for name, configure in {
 
 
 def test_a_librarys_warnings_appear_but_not_the_urls_that_it_logs(sbridge):
-    script = """import logging; from bridge.worker import job_logs; job_logs.configure_job_logs()
+    script = """import logging; from bridge.worker.execution import job_logs; job_logs.configure_job_logs()
 logging.getLogger("httpx").info("GET /?sig=secret"); logging.getLogger("azure.storage").warning("slow")"""
     lines = sbridge.spawn(sys.executable, "-c", script)
     assert lines.code == 0 and [json.loads(line)["event"] for line in lines.stderr.splitlines()] == ["slow"]

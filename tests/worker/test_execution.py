@@ -16,8 +16,8 @@ import pytest
 from bridge import BridgeError, PermanentError, RetryLater, around_job, current_job, on_shutdown, on_startup
 from bridge.jobs.definition import JobDefinition
 from bridge.jobs.wire import MAX_NOTE, MAX_TRACEBACK, Finished, Job
-from bridge.worker.execution import JobExecutor
-from bridge.worker.job_to_run import JobToRun
+from bridge.worker.execution.executor import JobExecutor
+from bridge.worker.execution.job_to_run import JobToRun
 
 TIME = "2030-01-01T00:00:00Z"
 CLAIMED = {name: None for name, field in Job.model_fields.items() if field.is_required()} | {

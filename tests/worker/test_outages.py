@@ -7,9 +7,10 @@ import pytest
 
 from bridge import QueueError
 from bridge.jobs.connection import QueueConnection
-from bridge.worker.reports import MAX_REPORT_BYTES, Outbox, Ticket, release, success
+from bridge.worker.reports import MAX_REPORT_BYTES, Ticket, release, success
+from bridge.worker.supervisor.unheard_reports import Outbox
+from bridge.worker.supervisor.work_api import WorkApi
 from bridge.worker.timing import Timing
-from bridge.worker.work_api import WorkApi
 from tests.support.processes import free_port
 from tests.support.queue import RunningQueue
 from tests.support.target import Answer

@@ -10,7 +10,7 @@ from opentelemetry.trace import Span
 
 from bridge.tracing import spans
 from bridge.tracing.trace_context import TraceContext
-from bridge.worker.job_to_run import JobToRun
+from bridge.worker.execution.job_to_run import JobToRun
 from bridge.worker.reports import Report, Ticket
 
 

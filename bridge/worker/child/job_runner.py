@@ -12,11 +12,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
 from typing import Any, TypeVar
 
-from bridge.worker import integrations, outcomes, reports, tracebacks
-from bridge.worker.execution import JobExecutor
-from bridge.worker.job_loop import JobLoop
-from bridge.worker.job_to_run import JobToRun
-from bridge.worker.messages import Run
+from bridge.worker import reports
+from bridge.worker.child.event_loop import JobLoop
+from bridge.worker.child_protocol import Run
+from bridge.worker.execution import integrations, outcomes, tracebacks
+from bridge.worker.execution.executor import JobExecutor
+from bridge.worker.execution.job_to_run import JobToRun
 from bridge.worker.reports import Report, Ticket
 
 T = TypeVar("T")

@@ -10,9 +10,9 @@ from typing import Any
 
 from bridge.errors import BridgeError
 from bridge.jobs.hooks import Hooks, ProcessHook, name_of
-from bridge.worker import integrations, job_logs
-from bridge.worker.around import caught
-from bridge.worker.outcomes import text_of
+from bridge.worker.execution import integrations, job_logs
+from bridge.worker.execution.around_hooks import caught
+from bridge.worker.execution.outcomes import text_of
 
 
 class ProcessHooks:

@@ -11,12 +11,13 @@ import structlog
 
 from bridge.errors import BridgeError
 from bridge.jobs.wire import MAX_JOBS
-from bridge.worker.attempt import Attempt, ClaimedJob
-from bridge.worker.messages import Kind
-from bridge.worker.pool import Pool, PoolOptions
-from bridge.worker.reports import Outbox, Report, Ticket, release
+from bridge.worker.child_protocol import Kind
+from bridge.worker.reports import Report, Ticket, release
+from bridge.worker.supervisor.attempt import Attempt, ClaimedJob
+from bridge.worker.supervisor.process_pool import Pool, PoolOptions
+from bridge.worker.supervisor.unheard_reports import Outbox
+from bridge.worker.supervisor.work_api import WorkApi
 from bridge.worker.timing import Timing
-from bridge.worker.work_api import WorkApi
 
 log = structlog.get_logger()
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from bridge.jobs.texts import cut_traceback
 
-_OWN_FILES = (f"{Path(__file__).parent}{os.sep}", contextlib.__file__)
+_OWN_FILES = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__)
 _MOST_EXCEPTIONS = 50  # in a log line
 
 

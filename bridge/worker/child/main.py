@@ -17,14 +17,15 @@ from bridge.jobs.definition import load_jobs
 from bridge.jobs.hooks import declared_hooks
 from bridge.jobs.texts import sendable
 from bridge.tracing.export import flush_spans, start_export
-from bridge.worker import integrations, job_logs, messages, reports, tracebacks
-from bridge.worker.execution import JobExecutor
-from bridge.worker.job_to_run import JobToRun
-from bridge.worker.messages import Kind, ToChild, Unpacker
-from bridge.worker.process_hooks import ProcessHooks
+from bridge.worker import child_protocol, reports
+from bridge.worker.child.job_runner import Runner
+from bridge.worker.child.report_sender import SupervisorSender
+from bridge.worker.child_protocol import Kind, ToChild, Unpacker
+from bridge.worker.execution import integrations, job_logs, tracebacks
+from bridge.worker.execution.executor import JobExecutor
+from bridge.worker.execution.job_to_run import JobToRun
+from bridge.worker.execution.process_hooks import ProcessHooks
 from bridge.worker.reports import Ticket
-from bridge.worker.runner import Runner
-from bridge.worker.sender import SupervisorSender
 
 # An answer to a ping waits for the interpreter lock several times, each time behind every CPU-bound job.
 _SWITCH_INTERVAL = 0.0005
@@ -50,12 +51,12 @@ class _ChildProcess:
                 return self._die_if_busy()
             for message in unpacker.feed(data):
                 match message:
-                    case messages.Run(jobs, lease_left):
+                    case child_protocol.Run(jobs, lease_left):
                         self._sender.expect_reports(len(jobs))
                         self._runner.start(message)
-                    case messages.Ping(lease_left):
+                    case child_protocol.Ping(lease_left):
                         self._sender.send(self._runner.loop.probe())
-                    case messages.Cancel(ticket, timeout):
+                    case child_protocol.Cancel(ticket, timeout):
                         if timeout is not None:
                             self._describe_timeout(ticket, timeout)
                         self._runner.loop.cancel(ticket)
@@ -65,7 +66,7 @@ class _ChildProcess:
             error = TimeoutError(reports.timeout_text(timeout)).with_traceback(self._runner.locate(ticket))
             self._runner.spans.fail(ticket, type(error).__name__)
             self._sender.send_progress()
-            self._sender.send(messages.Located(ticket, tracebacks.in_full(error)))
+            self._sender.send(child_protocol.Located(ticket, tracebacks.in_full(error)))
             # A user's log handler may be slow, and this thread must answer pings.
             threading.Thread(target=self._log_timeout, args=(job, error), daemon=True).start()
 
@@ -75,7 +76,7 @@ class _ChildProcess:
         integrations.flush_sentry()
         flush_spans(_FLUSH_BEFORE_KILL)
         with contextlib.suppress(OSError):  # the process may have been dismissed meanwhile
-            self._sender.send(messages.Logged(job.ticket))
+            self._sender.send(child_protocol.Logged(job.ticket))
 
     def _die_if_busy(self) -> None:
         if self._sender.awaits_reports:
@@ -95,7 +96,7 @@ def main(jobs: str, threads: int, socket_descriptor: int, lifeline: int) -> None
     try:
         _run_jobs(jobs, threads, supervisor, sender)
     except BridgeError as error:
-        sender.send(messages.CannotStart(sendable(str(error))))
+        sender.send(child_protocol.CannotStart(sendable(str(error))))
     integrations.flush_sentry()
     flush_spans()
     with contextlib.suppress(OSError):
@@ -113,7 +114,7 @@ def _run_jobs(jobs: str, threads: int, supervisor: socket.socket, sender: Superv
     start_export("sbridge-worker")  # after the user's code, which may set a tracer provider
     gc.freeze()  # spares each collection a walk over everything imported
     kinds = {name: Kind(each.is_async, each.declared, each.needs_queue) for name, each in definitions.items()}
-    sender.send(messages.Ready(kinds))
+    sender.send(child_protocol.Ready(kinds))
     hooks.context.run(_ChildProcess(supervisor, sender, runner).serve)
     hooks.shut_down()
 

@@ -5,8 +5,9 @@ import logging
 from collections.abc import Iterator
 
 from bridge.jobs.running import PermanentError, RetryLater
-from bridge.worker import job_logs, reports, tracebacks
-from bridge.worker.job_to_run import JobToRun
+from bridge.worker import reports
+from bridge.worker.execution import job_logs, tracebacks
+from bridge.worker.execution.job_to_run import JobToRun
 from bridge.worker.reports import Report
 
 

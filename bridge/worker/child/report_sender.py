@@ -5,9 +5,9 @@ import threading
 import time
 from collections import deque
 
-from bridge.worker import messages, reports
-from bridge.worker.job_to_run import JobToRun
-from bridge.worker.messages import FromChild, pack
+from bridge.worker import child_protocol, reports
+from bridge.worker.child_protocol import FromChild, pack
+from bridge.worker.execution.job_to_run import JobToRun
 from bridge.worker.reports import Report, Ticket
 
 _GATHER_SECONDS = 0.001  # short jobs that were claimed together are then reported together
@@ -52,7 +52,7 @@ class SupervisorSender:
         with self._sending:  # or an older value could overtake a newer one, or arrive after the report
             if tickets := list(self._progress):
                 latest = [(each, reports.progress(each, *self._progress.pop(each))) for each in tickets]
-                self.send(messages.Progressed(latest))
+                self.send(child_protocol.Progressed(latest))
 
     def _has_enough(self) -> bool:
         """If one claim's jobs waited for the next claim's, their calls would keep meeting at the queue."""
@@ -68,7 +68,7 @@ class SupervisorSender:
             if ended := [self._ended.popleft() for _ in range(len(self._ended))]:
                 self._reported += len(ended)
                 self.send_progress()
-                self.send(messages.Ended(ended))
+                self.send(child_protocol.Ended(ended))
 
     def _keep_sending_progress(self) -> None:
         while self._any_progress.wait():

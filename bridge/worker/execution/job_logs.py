@@ -14,7 +14,7 @@ from structlog.typing import EventDict
 
 from bridge.jobs.running import running
 from bridge.logs import configure_logs, log_level
-from bridge.worker import integrations, tracebacks
+from bridge.worker.execution import integrations, tracebacks
 
 _LOGGER = "bridge.worker"
 _NO_JOB = dict.fromkeys(["job_id", "attempt", "kind", "correlation_id", "trace_id"])

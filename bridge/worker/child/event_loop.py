@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import uvloop
 
-from bridge.worker.messages import Pong
+from bridge.worker.child_protocol import Pong
 from bridge.worker.reports import Ticket
 
 P = ParamSpec("P")

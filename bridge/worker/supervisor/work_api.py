@@ -13,9 +13,10 @@ import msgspec
 import structlog
 
 from bridge.jobs.connection import QueueConnection, QueueError, encode
-from bridge.worker.reports import Outbox, Report, Ticket, failure
+from bridge.worker.reports import Report, Ticket, after_refusal
+from bridge.worker.supervisor.unheard_reports import Outbox
+from bridge.worker.supervisor.work_session import NEVER_SENT, WorkSession
 from bridge.worker.timing import Timing
-from bridge.worker.work_session import NEVER_SENT, WorkSession
 
 log = structlog.get_logger()
 
@@ -132,10 +133,3 @@ class WorkApi:
     async def _back_off(self, error: QueueError) -> None:
         self._note(error)
         await asyncio.sleep(min(self._failures / 10, _LONGEST_PAUSE) * random.uniform(0.5, 1))
-
-
-def after_refusal(taken: list[Report], error: QueueError) -> list[Report]:
-    """One result that the queue will not take must not hold up the others."""
-    if len(taken) > 1:
-        return [msgspec.structs.replace(report, alone=True) for report in taken]
-    return [failure(taken[0].ticket, f"the result was refused: {error}", retry=False)]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from bridge.worker.attempt import Attempt, StopCause
-from bridge.worker.messages import Pong
+from bridge.worker.child_protocol import Pong
 from bridge.worker.reports import Ticket
+from bridge.worker.supervisor.attempt import Attempt, StopCause
 from bridge.worker.timing import Timing
 
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import structlog
 
 from bridge.errors import BridgeError
-from bridge.worker.attempt import Attempt, Placement, StopCause
-from bridge.worker.child import Child
-from bridge.worker.messages import Kind
+from bridge.worker.child_protocol import Kind
 from bridge.worker.reports import Report, release
+from bridge.worker.supervisor.attempt import Attempt, Placement, StopCause
+from bridge.worker.supervisor.child_process import Child
+from bridge.worker.supervisor.watchdog import is_losing_its_lease
 from bridge.worker.timing import Timing
-from bridge.worker.watchdog import is_losing_its_lease
 
 log = structlog.get_logger()
 

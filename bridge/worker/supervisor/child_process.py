@@ -12,14 +12,14 @@ from collections.abc import Callable
 
 import structlog
 
-from bridge.worker import messages
-from bridge.worker.attempt import Attempt, StopCause
-from bridge.worker.job_to_run import JobToRun
-from bridge.worker.messages import FromChild, Kind, ToChild, Unpacker
+from bridge.worker import child_protocol
+from bridge.worker.child_protocol import FromChild, Kind, ToChild, Unpacker
+from bridge.worker.execution.attempt_spans import AttemptSpans
+from bridge.worker.execution.job_to_run import JobToRun
 from bridge.worker.reports import Report
-from bridge.worker.spans import AttemptSpans
+from bridge.worker.supervisor.attempt import Attempt, StopCause
+from bridge.worker.supervisor.watchdog import Watchdog
 from bridge.worker.timing import Timing
-from bridge.worker.watchdog import Watchdog
 
 log = structlog.get_logger()
 
@@ -60,7 +60,7 @@ class Child(asyncio.Protocol):
             with theirs, open(lifeline[0], "rb"):  # noqa: ASYNC230, PTH123
                 descriptors = [theirs.fileno(), lifeline[0]]
                 process = await asyncio.create_subprocess_exec(
-                    *(sys.executable, "-P", "-m", "bridge.worker.child_main", jobs, str(threads)),
+                    *(sys.executable, "-P", "-m", "bridge.worker.child.main", jobs, str(threads)),
                     *map(str, descriptors),
                     stdin=DEVNULL,
                     pass_fds=descriptors,
@@ -86,7 +86,7 @@ class Child(asyncio.Protocol):
         jobs = [
             (each.json, each.claimed_at + patience if each.job.has_rate_limit else None) for each in attempts
         ]
-        self._send(messages.Run(jobs, self._watchdog.lease_left(now)))
+        self._send(child_protocol.Run(jobs, self._watchdog.lease_left(now)))
         if not self._spans.tracer:  # which reads it if the process dies
             for attempt in attempts:
                 attempt.json = b""
@@ -95,7 +95,7 @@ class Child(asyncio.Protocol):
         if attempt.stop_cause:
             return
         attempt.stop(cause, now)
-        self._send(messages.Cancel(attempt.ticket, attempt.job.timeout if cause == "timeout" else None))
+        self._send(child_protocol.Cancel(attempt.ticket, attempt.job.timeout if cause == "timeout" else None))
         if event := _STOP_EVENTS.get(cause):
             log.warning(event, kind=attempt.job.kind, **attempt.ticket._asdict())
 
@@ -123,7 +123,7 @@ class Child(asyncio.Protocol):
             self._stall_logged = stalled
             if watchdog.silent_for is None and (self.attempts or watchdog.blocked_for is not None):
                 watchdog.silent_for = 0
-                self._send(messages.Ping(watchdog.lease_left(now)))
+                self._send(child_protocol.Ping(watchdog.lease_left(now)))
 
     def dismiss(self) -> None:
         """An idle process runs its shutdown hooks and its `atexit` handlers, if it does so in time."""
@@ -145,25 +145,25 @@ class Child(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         for message in self._unpacker.feed(data):
             match message:
-                case messages.Ended(reports):
+                case child_protocol.Ended(reports):
                     self.idle_since = time.monotonic()
                     ended = [(self.attempts.pop(report.ticket), report) for report in reports]
                     self._on_change([each.report_on_end(report, self._timing) for each, report in ended])
-                case messages.Progressed(entries):
+                case child_protocol.Progressed(entries):
                     for ticket, progress in entries:
                         if ticket in self.attempts:  # a thread that a job left behind can still report
                             self.attempts[ticket].progress = progress
-                case messages.Located(ticket, traceback) if ticket in self.attempts:
+                case child_protocol.Located(ticket, traceback) if ticket in self.attempts:
                     self.attempts[ticket].timeout_traceback = traceback
-                case messages.Logged(ticket) if ticket in self.attempts:
+                case child_protocol.Logged(ticket) if ticket in self.attempts:
                     self.attempts[ticket].timeout_logged = True
-                case messages.Pong():
+                case child_protocol.Pong():
                     self._watchdog.hear(message)
-                case messages.Ready(kinds):
+                case child_protocol.Ready(kinds):
                     self.kinds, self.takes_jobs = kinds, not self._leaving
                     self.idle_since = time.monotonic()
                     self._on_change([])
-                case messages.CannotStart(cause):
+                case child_protocol.CannotStart(cause):
                     self.start_error = cause
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -173,7 +173,7 @@ class Child(asyncio.Protocol):
 
     def _send(self, message: ToChild) -> None:
         if self._transport and not self._transport.is_closing():
-            self._transport.write(messages.pack(message))
+            self._transport.write(child_protocol.pack(message))
 
     def _log_stall(self) -> None:
         if self._watchdog.on_the_loop in self.attempts:

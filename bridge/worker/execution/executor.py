@@ -14,14 +14,14 @@ from bridge.jobs.client import Client
 from bridge.jobs.definition import JobDefinition
 from bridge.jobs.hooks import AroundHook
 from bridge.jobs.running import OnProgress, RunningAttempt, current_job, running
-from bridge.worker import around, outcomes
-from bridge.worker.job_to_run import JobToRun
+from bridge.worker.execution import around_hooks, outcomes
+from bridge.worker.execution.attempt_spans import AttemptSpans
+from bridge.worker.execution.job_to_run import JobToRun
 from bridge.worker.reports import Report, Ticket
-from bridge.worker.spans import AttemptSpans
 
 
 class LoopAccess(Protocol):
-    """An `around.OnLoop`. It is given the ticket if the coroutine is the job itself, and not a hook."""
+    """An `around_hooks.OnLoop`. It is given the ticket if the coroutine is the job itself, and not a hook."""
 
     def __call__(
         self, coroutine: Coroutine[Any, Any, Any], ticket: Ticket | None = None, /
@@ -86,7 +86,7 @@ class JobExecutor:
         result = None
         with contextlib.ExitStack() as entered:
             for hook in self._hooks:
-                entered.enter_context(around.in_thread(hook, current_job(), on_loop))
+                entered.enter_context(around_hooks.in_thread(hook, current_job(), on_loop))
             with _exit_0_succeeds():
                 result = call()
         return result
@@ -95,7 +95,7 @@ class JobExecutor:
         result = None
         async with contextlib.AsyncExitStack() as entered:
             for hook in self._hooks:
-                await entered.enter_async_context(around.in_task(hook, current_job()))
+                await entered.enter_async_context(around_hooks.in_task(hook, current_job()))
             with _exit_0_succeeds():
                 result = await call()
         return result
@@ -112,7 +112,7 @@ class JobExecutor:
 def _call_plain(call: Callable[[], object], ticket: Ticket, on_loop: LoopAccess) -> object:
     """An async function under a plain decorator looks plain until it is called."""
     if inspect.iscoroutine(result := call()):
-        result, error = on_loop(around.caught(result), ticket).result()
+        result, error = on_loop(around_hooks.caught(result), ticket).result()
         if error is not None:
             raise error
     return result
