@@ -10,6 +10,7 @@ from bridge.drain.events.lookup import JobLookup
 from bridge.drain.events.poller import Poller
 from bridge.drain.events.publisher import Publisher
 from bridge.drain.events.recorder import EventRecorder
+from bridge.drain.events.timings import DEFAULT_EVENT_TIMINGS, EventTimings
 from bridge.drain.settings import BridgeSettings
 from bridge.drain.target.client import TargetClient
 
@@ -22,6 +23,7 @@ class EventTasks:
         target: TargetClient,
         reader: RequestReader,
         recorder: EventRecorder,
+        timings: EventTimings = DEFAULT_EVENT_TIMINGS,
     ) -> None:
         ledger, self._timings = recorder.ledger, bus.timings
         self._publisher = Publisher(ledger, bus, str(settings.response_entity), recorder)
