@@ -15,6 +15,9 @@ HOST_LABEL = r"[A-Za-z0-9_-]{1,63}"
 _HOST = rf"{HOST_LABEL}(\.{HOST_LABEL})*\.?|[0-9A-Fa-f:.]*:[0-9A-Fa-f:.]*"
 # A second scheme, a second URL, or a comment that `docker run --env-file` left in the value.
 _NOT_ONE_URL = r"(?i)^https?://https?:/|[\s,;]https?://|\s#"
+# OpenSSL's X509_V_ERR codes: for an issuer that is not trusted, and for the checks of VERIFY_X509_STRICT.
+_UNKNOWN_ISSUER = (2, 18, 19, 20, 21)
+_STRICT_CHECKS = range(80, 94)
 
 
 def has_address(text: str) -> bool:
@@ -72,3 +75,21 @@ def new_tls_context() -> ssl.SSLContext:
         return httpx.create_ssl_context()
     except OSError as error:
         raise SettingsError(f"SSL_CERT_FILE: cannot load its certificates: {error.strerror}") from None
+
+
+def certificate_problem(error: BaseException | None) -> str | None:
+    """The cause and the cure, if `error` or an error behind it is the refusal of a server's certificate."""
+    while error and not hasattr(error, "verify_code"):
+        error = error.__cause__ or error.__context__
+    if not isinstance(error, ssl.SSLCertVerificationError):
+        return None
+    cause = f"its certificate was refused ({error.verify_message})"
+    if error.verify_code in _UNKNOWN_ISSUER:
+        return f"{cause}: if a private CA signed it, add that CA to the file named by SSL_CERT_FILE"
+    if error.verify_code in _STRICT_CHECKS:
+        return (
+            f"{cause} by the strict checks of Python 3.13 and later: make the CA's certificate again with "
+            "`-addext keyUsage=critical,keyCertSign -addext basicConstraints=critical,CA:TRUE`, "
+            "and sign the server's with `authorityKeyIdentifier=keyid`"
+        )
+    return cause

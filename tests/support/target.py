@@ -37,15 +37,15 @@ class Call:
 class Target:
     """`script` maps a Call to an Answer, or to None for a 202. Each Idempotency-Key makes one job."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.script = lambda call: None
         self.calls = []
         self._closing = False
         self.jobs = {}  # body by Idempotency-Key
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        self._run(self._start())
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1/jobs"
+        self._run(self._start(tls))
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self._runner.addresses[0][1]}/v1/jobs"
 
     def always(self, *arguments, **options):
         self.script = lambda call: Answer(*arguments, **options)
@@ -62,10 +62,10 @@ class Target:
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(PATIENCE)
 
-    async def _start(self):
+    async def _start(self, tls):
         self._runner = web.ServerRunner(web.Server(self._answer), shutdown_timeout=1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls).start()
 
     async def _answer(self, request):
         call = Call(request.method, request.path_qs, request.headers.copy(), await request.content.read())

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import httpx
-
 from bridge.drain.domain.body import ABSENT, field_at
 from bridge.drain.domain.request import shown
 from bridge.drain.events.event import EventStatus
@@ -30,18 +28,6 @@ TOO_OLD = _failed("JobTimedOut", "no ending was seen within BRIDGE_JOB_MAX_AGE_S
 NO_STATUS_URL = _failed(
     "NoStatusUrl", "the target gave no status_url or Location on its own origin; the job may have run"
 )
-
-
-def path_at(target: httpx.URL, reference: str | None) -> str | None:
-    """The path and query that `reference` leads to, if that is on the target's origin."""
-    if not reference:
-        return None
-    try:
-        url = target.join(reference)
-    except (httpx.InvalidURL, ValueError):
-        return None
-    same = (url.scheme, url.raw_host, url.port) == (target.scheme, target.raw_host, target.port)
-    return url.raw_path.decode() if same else None
 
 
 def ending_of(job: Any, settings: EventSettings) -> Ending | None:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from bridge.drain.domain.request import Request, key_of, shown
 from bridge.drain.domain.verdict import Outcome, Verdict, json_object
 
+UNPOSTABLE = (Outcome.MALFORMED, Outcome.UNMATCHED)
+
 
 class EventStatus(StrEnum):
     ACCEPTED = "accepted"
@@ -54,7 +56,7 @@ def event_for(request: Request, verdict: Verdict, now: float, latest: Event | No
         return Event(
             *subject, verdict.job_id, EventStatus.ACCEPTED, None, None, now, None, request.message_id
         )
-    foreign = verdict.outcome is Outcome.CONFLICT or (verdict.outcome is Outcome.MALFORMED and in_use)
+    foreign = verdict.outcome is Outcome.CONFLICT or (verdict.outcome in UNPOSTABLE and in_use)
     status = EventStatus.CONFLICT if foreign else EventStatus.FAILED
     error = shown(_gist(verdict)) or None
     return Event(*subject, None, status, verdict.reason, error, now, None, request.message_id)

@@ -13,14 +13,14 @@ import orjson
 
 from bridge.drain.domain.body import field_at
 from bridge.drain.domain.verdict import Reply, json_object
-from bridge.drain.events.endings import NOT_FOUND, Ending, ending_of, path_at
+from bridge.drain.events.endings import NOT_FOUND, Ending, ending_of
 from bridge.drain.events.watches import Watch
 from bridge.drain.settings import EventSettings
 from bridge.drain.target.client import TargetClient
+from bridge.drain.target.status_path import status_path
 
 _STATUSES_LINK = re.compile(r'<([^<>]*)>\s*;\s*rel="statuses"')
 _ANSWER_SECONDS = 20
-_LONGEST_REPLY = 32 * 1024 * 1024  # a job may come with its arguments and result
 _LONGEST_PAUSE = 60
 
 
@@ -54,7 +54,7 @@ class JobLookup:
         links = ", ".join(value for name, value in reply.headers.items() if name.lower() == "link")
         # The bulk call is a POST, so under a rate limit it would take turns from the jobs.
         if (link := _STATUSES_LINK.search(links)) and not self._target.rate_limit.is_set:
-            self.bulk_path = path_at(self._target.url, link[1])
+            self.bulk_path = status_path(self._target.url, [link[1]])
         return self._answer(json_object(reply.content))
 
     async def many(
@@ -74,12 +74,9 @@ class JobLookup:
     async def _call(self, method: str, path: str, fields: Mapping[str, str], content: bytes = b"") -> Reply:
         if self.paused:
             return Reply(None)
-        # Only a path is ever kept, so the token cannot leave the target's origin.
-        url = self._target.url.copy_with(raw_path=path.encode())
-        headers = self._target.headers_for(fields)
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                reply = await self._target.call(method, url, content, headers, longest_reply=_LONGEST_REPLY)
+                reply = await self._target.ask(method, path, fields, content)
         except TimeoutError:
             return Reply(None)
         if reply.retry_after and reply.status in (429, 503):

@@ -11,13 +11,14 @@ from sqlalchemy import Connection
 from bridge.drain.domain.request import Request, pack_fields
 from bridge.drain.domain.verdict import Outcome, Verdict
 from bridge.drain.events import outbox, watches
-from bridge.drain.events.endings import Ending, path_at
-from bridge.drain.events.event import event_for
+from bridge.drain.events.endings import Ending
+from bridge.drain.events.event import UNPOSTABLE, event_for
 from bridge.drain.events.watches import Watch
 from bridge.drain.ledger.claims import read_rows
 from bridge.drain.ledger.store import Ledger
 from bridge.drain.pipeline.notifier import Notifier
 from bridge.drain.settings import BridgeSettings
+from bridge.drain.target.status_path import status_path
 
 log = structlog.get_logger()
 
@@ -42,9 +43,9 @@ class EventRecorder:
         now = self.ledger.now()
         judged = [(request, verdict) for request, verdict in judged if not request.ignored]
         resent = [request.id for request, verdict in judged if verdict.outcome is Outcome.DUPLICATE]
-        malformed = [request.id for request, verdict in judged if verdict.outcome is Outcome.MALFORMED]
+        unpostable = [request.id for request, verdict in judged if verdict.outcome in UNPOSTABLE]
         latest = outbox.latest_events(connection, resent) if resent else {}
-        rows = read_rows(connection, malformed) if malformed else {}
+        rows = read_rows(connection, unpostable) if unpostable else {}
         in_use = {each for each, row in rows.items() if row.may_have_job}
         events = [event_for(r, verdict, now, latest.get(r.id), r.id in in_use) for r, verdict in judged]
         outbox.add(connection, self.ledger, events)
@@ -64,7 +65,7 @@ class EventRecorder:
         return [None] * len(polls)
 
     def _path_of(self, verdict: Verdict) -> str | None:
-        path = next(filter(None, (path_at(self._target, url) for url in verdict.status_urls)), None)
+        path = status_path(self._target, verdict.status_urls)
         if path is None and self.ledger.now() > self._warned_at + _WARNING_SECONDS:
             self._warned_at = self.ledger.now()
             log.warning("no_status_url", job_id=verdict.job_id, fix=_FIX)

@@ -16,15 +16,20 @@ _NAME: TypeAdapter[str] = TypeAdapter(types.HeaderName)
 _IN_USE = ("traceparent", "tracestate", "accept-encoding", "expect", "te", "upgrade", "proxy-authorization")
 
 
-def _templates(value: Any) -> dict[str, Template]:
+def json_object(value: Any, of: str, example: str) -> dict[str, Any]:
+    """A setting that is JSON text in the environment, and a table in a routes file."""
     try:
         given = json.loads(value or "{}") if isinstance(value, str) else value
     except ValueError:
         given = None
     if not isinstance(given, dict):
-        raise ValueError(f"give a JSON object of headers, as in {_EXAMPLE} (in a shell, in single quotes)")
+        raise ValueError(f"give a JSON object of {of}, as in {example} (in a shell, in single quotes)")
+    return given
+
+
+def _templates(value: Any) -> dict[str, Template]:
     templates: dict[str, Template] = {}
-    for key, text in given.items():
+    for key, text in json_object(value, "headers", _EXAMPLE).items():
         name = _name(key)
         if name.lower() in map(str.lower, templates):
             raise ValueError(f"{name} is given twice")

@@ -1,13 +1,29 @@
 """Where requests are POSTed, and how."""
 
-from typing import Annotated, ClassVar, Self
+import json
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import httpx
-from pydantic import Field, SecretStr, model_validator
+from pydantic import Field, PlainValidator, SecretStr, model_validator
+from pydantic_settings import NoDecode
 
 from bridge.drain.settings import types
-from bridge.drain.settings.headers import HeaderSettings
+from bridge.drain.settings.headers import HeaderSettings, json_object
 from bridge.settings import CommaSeparated
+
+
+def _form_fields(value: Any) -> dict[str, list[str]]:
+    """A list repeats its field, and any other value that is not text is sent as JSON."""
+    given = json_object(value, "parameters", '{"audience": "https://jobs.example.com"}')
+    if ours := given.keys() & {"grant_type", "client_id", "client_secret"}:
+        raise ValueError(f"the bridge sends {min(ours)} itself; remove it")
+    return {
+        name: list(map(_text, each if isinstance(each, list) else [each])) for name, each in given.items()
+    }
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
 class TargetSettings(HeaderSettings):
@@ -22,6 +38,8 @@ class TargetSettings(HeaderSettings):
         "BRIDGE_TARGET_OAUTH_CLIENT_ID",
         "BRIDGE_TARGET_OAUTH_CLIENT_SECRET",
         "BRIDGE_TARGET_OAUTH_SCOPE",
+        "BRIDGE_TARGET_OAUTH_PARAMS",
+        "BRIDGE_TARGET_OAUTH_AUTH_METHOD",
         "BRIDGE_TARGET_ENTRA_SCOPE",
     )
 
@@ -43,6 +61,14 @@ class TargetSettings(HeaderSettings):
     """The OAuth client's secret."""
     oauth_scope: str | None = Field(None, alias="BRIDGE_TARGET_OAUTH_SCOPE")
     """The scope to ask for, if the issuer needs one."""
+    oauth_params: Annotated[dict[str, list[str]], NoDecode, PlainValidator(_form_fields)] = Field(
+        default_factory=dict, alias="BRIDGE_TARGET_OAUTH_PARAMS", repr=False
+    )
+    """Further fields of the request for a token, as a JSON object, such as `{"audience": "jobs"}`."""
+    oauth_auth_method: Literal["client_secret_basic", "client_secret_post"] = Field(
+        "client_secret_basic", alias="BRIDGE_TARGET_OAUTH_AUTH_METHOD"
+    )
+    """`client_secret_post` sends the client's id and secret in the form, instead of as HTTP Basic."""
     entra_scope: types.EntraScope | None = Field(None, alias="BRIDGE_TARGET_ENTRA_SCOPE")
     """Sends a token of the bridge's Entra identity, for a scope such as `api://APP-ID/.default`."""
     rate_limit: int | None = Field(None, alias="BRIDGE_TARGET_RATE_LIMIT", ge=1)
@@ -66,8 +92,10 @@ class TargetSettings(HeaderSettings):
             "BRIDGE_TARGET_OAUTH_CLIENT_SECRET": self.oauth_client_secret,
         }
         missing = [name for name, value in needed.items() if not value]
-        if missing and (self.oauth_scope or any(needed.values())):
+        if missing and (self.oauth_scope or self.oauth_params or any(needed.values())):
             raise ValueError(f"OAuth also needs {' and '.join(missing)}")
+        if self.oauth_scope and "scope" in self.oauth_params:
+            raise ValueError("set BRIDGE_TARGET_OAUTH_SCOPE or scope in BRIDGE_TARGET_OAUTH_PARAMS, not both")
         if self.oauth_token_url and httpx.URL(self.oauth_token_url).userinfo:
             raise ValueError("BRIDGE_TARGET_OAUTH_TOKEN_URL takes no user or password: remove them")
         return self

@@ -1,21 +1,27 @@
 """Calls to the target, with its headers and credential. Each ends in a Reply, whatever the target does."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from urllib.parse import quote
 
 import httpx
 from multidict import CIMultiDict
 
 from bridge.drain.domain.request import Request
-from bridge.drain.domain.verdict import Reply
+from bridge.drain.domain.verdict import LONGEST_RETRY_AFTER, Reply
 from bridge.drain.settings import TargetSettings
 from bridge.drain.target.credentials import credential_for
 from bridge.drain.target.html import is_html_document
-from bridge.drain.target.http import LONGEST_REPLY, HttpSession
 from bridge.drain.target.issuers import TokenUnavailable
 from bridge.drain.target.rate_limit import PostRateLimit, Turn
 from bridge.drain.target.redaction import Redactor
+from bridge.http_session import HttpSession, NoResponse
+
+_LONGEST_REPLY = 1024 * 1024
+_LONGEST_JOB = 40 * 1024 * 1024  # with its arguments and its result
 
 
 class TargetClient:
@@ -42,6 +48,11 @@ class TargetClient:
         headers |= {"X-Job-Order": request.order, **request.trace_headers}
         return await self.call("POST", self.url, request.content, headers, turn=turn)
 
+    async def ask(self, method: str, path: str, fields: Mapping[str, str], content: bytes = b"") -> Reply:
+        """Asks about jobs at a `status_path`, with the headers that `fields` gave their POST."""
+        url, headers = self.url.copy_with(raw_path=path.encode()), self.headers_for(fields)
+        return await self.call(method, url, content, headers, longest_reply=_LONGEST_JOB)
+
     async def call(
         self,
         method: str,
@@ -49,7 +60,7 @@ class TargetClient:
         content: bytes = b"",
         headers: Mapping[str, str] | None = None,
         *,
-        longest_reply: int = LONGEST_REPLY,
+        longest_reply: int = _LONGEST_REPLY,
         turn: Turn | None = None,
     ) -> Reply:
         """Sends the credential, so `url` must belong to the target. A POST of jobs needs a `turn`."""
@@ -58,9 +69,13 @@ class TargetClient:
             self.redactor.remember(credential)
             every = CIMultiDict({"Content-Type": "application/json", **(headers or {}), **credential})
             on_sending = turn.use if turn else None
-            return await self._http.send(
-                method, url, every, content, longest_reply=longest_reply, on_sending=on_sending
-            )
+            try:
+                status, received, answer, error = await self._http.send(
+                    method, url, every, content, longest=longest_reply, on_sending=on_sending
+                )
+            except NoResponse as cause:
+                return Reply(None, error=str(cause), sent=cause.sent, timed_out=cause.timed_out)
+            return Reply(status, answer, _retry_after(received), received, error)
 
         try:
             credential = await self.credential.headers()
@@ -81,3 +96,18 @@ class TargetClient:
     async def close(self) -> None:
         await self.credential.close()
         await self._http.close()
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """In seconds. A date counts from the answer's own `Date`, since our clock may differ."""
+    if (value := headers.get("Retry-After")) is None:
+        return None
+    try:
+        seconds = float(value)
+    except ValueError:
+        try:
+            now = parsedate_to_datetime(headers["Date"]) if "Date" in headers else datetime.now(UTC)
+            seconds = parsedate_to_datetime(value).timestamp() - now.timestamp()
+        except (ValueError, OverflowError):
+            return None
+    return None if math.isnan(seconds) else min(max(seconds, 0), LONGEST_RETRY_AFTER)

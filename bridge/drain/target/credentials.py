@@ -14,6 +14,7 @@ import structlog
 
 from bridge.drain.settings import TargetSettings
 from bridge.drain.target.issuers import Fetch, TokenUnavailable, fetch_entra_token, fetch_oauth_token
+from bridge.extras import require_extra
 from bridge.outbound import proxy_for
 from bridge.settings import SettingsError
 
@@ -47,6 +48,7 @@ def credential_for(settings: TargetSettings) -> Credential:
         proxy_for(httpx.URL(settings.oauth_token_url))  # so that a wrong proxy stops the start
         return IssuedToken(partial(fetch_oauth_token, settings))
     if settings.entra_scope:
+        require_extra("entra", "azure.identity", "BRIDGE_TARGET_ENTRA_SCOPE")
         return IssuedToken(partial(fetch_entra_token, settings))
     return GivenToken(settings) if settings.token or settings.token_file else Credential()
 

@@ -8,22 +8,23 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import httpx
 from azure.core.credentials_async import AsyncTokenCredential
-from multidict import CIMultiDict
 
 from bridge.drain.domain.verdict import json_object
 from bridge.drain.settings import TargetSettings
-from bridge.drain.target.http import HttpSession
 from bridge.errors import BridgeError
-from bridge.outbound import basic_authorization
+from bridge.http_session import HttpSession, NoResponse, Response
 
 _FETCH_SECONDS = 30
+_LONGEST_ANSWER = 1024 * 1024
 _USUAL_LIFETIME = 3600  # for an issuer that does not say
+_URL = "BRIDGE_TARGET_OAUTH_TOKEN_URL"
+_CLIENT = "the client's id, secret and scope, BRIDGE_TARGET_OAUTH_PARAMS and BRIDGE_TARGET_OAUTH_AUTH_METHOD"
 _ERROR_CODE = re.compile(
-    r"\b(?:invalid_(?:request|client|grant|scope|resource)|unauthorized_client|unsupported_grant_type"
+    r"\b(?:invalid_(?:request|client|grant|scope|resource|target)|unauthorized_client|unsupported_grant_type"
     r"|access_denied|AADSTS\d{5,7})\b"
 )
 
@@ -42,26 +43,36 @@ Fetch = Callable[[], Awaitable[AccessToken]]
 
 
 async def fetch_oauth_token(settings: TargetSettings) -> AccessToken:
-    """The client credentials grant of RFC 6749, with HTTP Basic, which every issuer must support."""
-    assert settings.oauth_token_url and settings.oauth_client_id and settings.oauth_client_secret
-    url, secret = httpx.URL(settings.oauth_token_url), settings.oauth_client_secret.get_secret_value()
-    client = basic_authorization(quote(settings.oauth_client_id, safe=""), quote(secret, safe=""))
-    headers = CIMultiDict({"Content-Type": "application/x-www-form-urlencoded", "Authorization": client})
-    scope = {"scope": settings.oauth_scope} if settings.oauth_scope else {}
-    form = urlencode({"grant_type": "client_credentials", **scope}).encode()
+    """The client credentials grant. Authlib makes the request, and it goes the way of the target's."""
+    from authlib.oauth2 import ClientAuth  # slow to import, and seldom needed
+    from authlib.oauth2.rfc6749.parameters import prepare_token_request
+
+    assert settings.oauth_token_url and settings.oauth_client_secret
+    secret = settings.oauth_client_secret.get_secret_value()
+    extra = urlencode(settings.oauth_params, doseq=True)
+    form = prepare_token_request("client_credentials", extra, scope=settings.oauth_scope)
+    _, headers, form = ClientAuth(settings.oauth_client_id, secret, settings.oauth_auth_method).prepare(
+        "POST", settings.oauth_token_url, {"Content-Type": "application/x-www-form-urlencoded"}, form
+    )
+    url = httpx.URL(settings.oauth_token_url)
     issuer = HttpSession(url, min(settings.timeout_seconds, _FETCH_SECONDS))
     try:
-        reply = await issuer.send("POST", url, headers, form)
+        response = await issuer.send("POST", url, headers, form.encode(), longest=_LONGEST_ANSWER)
+    except NoResponse as error:
+        raise TokenUnavailable(f"no OAuth token from {url.host} ({error}; check {_URL})") from None
     finally:
         await issuer.close()
-    answer = json_object(reply.content)
+    return _token_in(response, url.host)
+
+
+def _token_in(response: Response, host: str) -> AccessToken:
+    answer, succeeded = json_object(response.content), httpx.codes.is_success(response.status)
     token = answer.get("access_token")
-    if reply.succeeded and isinstance(token, str) and re.fullmatch("[!-~]+", token):
+    if succeeded and isinstance(token, str) and re.fullmatch("[!-~]+", token):
         return AccessToken(token, _lifetime(answer.get("expires_in")))
-    detail = " without an access_token" if reply.succeeded else _codes(reply.content.decode(errors="replace"))
-    refused = reply.status in (400, 401, 403)
-    check = "the client's id, secret and scope" if refused else "BRIDGE_TARGET_OAUTH_TOKEN_URL"
-    raise TokenUnavailable(f"no OAuth token from {url.host} ({reply.summary}{detail}; check {check})")
+    detail = " without an access_token" if succeeded else _codes(response.content.decode(errors="replace"))
+    check = _CLIENT if response.status in (400, 401, 403) else _URL
+    raise TokenUnavailable(f"no OAuth token from {host} (HTTP {response.status}{detail}; check {check})")
 
 
 async def fetch_entra_token(settings: TargetSettings) -> AccessToken:

@@ -6,10 +6,11 @@ import httpx
 import pytest
 
 from bridge.drain.events import poller, watches
-from bridge.drain.events.endings import Ending, ending_of, path_at
+from bridge.drain.events.endings import Ending, ending_of
 from bridge.drain.events.event import EventStatus
 from bridge.drain.settings import EventSettings
 from bridge.drain.target.client import TargetClient as Client
+from bridge.drain.target.status_path import status_path
 from tests.support.bridge import message
 from tests.support.queue import RunningQueue
 from tests.support.target import Answer, Target
@@ -95,7 +96,14 @@ def test_status_words_and_their_field_are_settings():
     ],
 )
 def test_only_a_path_on_the_targets_origin_is_polled(status_url, path):
-    assert path_at(httpx.URL("https://api.example/v1/jobs"), status_url) == path
+    assert status_path(httpx.URL("https://api.example/v1/jobs"), [status_url]) == path
+
+
+def test_a_jobs_id_leads_below_the_targets_url_if_no_path_was_given():
+    target = httpx.URL("https://api.example/v1/jobs/?code=a")
+    paths = [status_path(target, ["//other.example/7"], job_id) for job_id in ("a/b", "..")]
+    assert paths == ["/v1/jobs/a%2Fb?code=a", "/v1/jobs/%2E%2E?code=a"]
+    assert status_path(target, [None, "/given"], "7") == "/given"
 
 
 def test_polls_back_off_and_the_last_is_at_the_age_limit():

@@ -2,6 +2,8 @@ import asyncio
 import base64
 import contextlib
 import itertools
+import subprocess
+import sys
 import time
 from urllib.parse import parse_qs
 
@@ -48,6 +50,57 @@ async def test_one_fetch_serves_many_posts_and_one_more_follows_a_401(target, is
     asked = issuer.calls[0]
     assert parse_qs(asked.content.decode()) == {"grant_type": ["client_credentials"], "scope": ["jobs write"]}
     assert base64.b64decode(asked.headers["Authorization"].removeprefix("Basic ")) == b"bridge:hush%3A%2B"
+
+
+@pytest.mark.anyio
+async def test_an_issuer_gets_further_fields_and_the_secret_in_the_form(target, issuer):
+    params = '{"audience": "https://jobs/ü&", "resource": ["a", "b"], "version": 2, "body": true}'
+    settings = {"BRIDGE_TARGET_OAUTH_PARAMS": params, "BRIDGE_TARGET_OAUTH_AUTH_METHOD": "client_secret_post"}
+    async with opened(target, **issuer.settings, **settings) as client:
+        await client.post(request())
+    [asked], [posted] = issuer.calls, target.calls
+    assert parse_qs(asked.content.decode()) == {
+        "grant_type": ["client_credentials"],
+        "scope": ["jobs write"],
+        "client_id": ["bridge"],
+        "client_secret": ["hush:+"],
+        "audience": ["https://jobs/ü&"],
+        "resource": ["a", "b"],
+        "version": ["2"],
+        "body": ["true"],
+    }
+    assert ("Authorization" in asked.headers, posted.headers["Authorization"]) == (False, "Bearer t1")
+
+
+def test_a_route_has_keys_for_both_and_one_with_its_own_target_inherits_neither(bridge, tmp_path):
+    (file := tmp_path / "routes.toml").write_text("""
+        [routes.own]
+        queue = "a"
+        target_oauth_params = { audience = "${AUDIENCE}" }
+        target_oauth_auth_method = "client_secret_basic"
+        [routes.inheriting]
+        queue = "b"
+        [routes.elsewhere]
+        queue = "c"
+        target_url = "https://other.test/v1/jobs"
+    """)
+    routes = bridge.load_routes(
+        **OAUTH,
+        BRIDGE_ROUTES_FILE=str(file),
+        AUDIENCE="own",
+        BRIDGE_TARGET_OAUTH_PARAMS='{"audience": "all"}',
+        BRIDGE_TARGET_OAUTH_AUTH_METHOD="client_secret_post",
+    )
+    assert [(route.oauth_params, route.oauth_auth_method) for route in routes.values()] == [
+        ({"audience": ["own"]}, "client_secret_basic"),
+        ({"audience": ["all"]}, "client_secret_post"),
+        ({}, "client_secret_basic"),
+    ]
+
+
+def test_the_libraries_for_tokens_are_loaded_only_when_they_are_used():
+    code = "import sys, bridge.drain.target.client; print({'authlib', 'azure.identity'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
 @pytest.mark.anyio
@@ -119,6 +172,11 @@ async def test_an_entra_token_is_sent_and_a_failure_quotes_only_its_code(target,
         (OAUTH | ENTRA, "BRIDGE_TARGET_ENTRA_SCOPE, not both"),
         (OAUTH | {"BRIDGE_TARGET_TOKEN": "hush"}, "not both"),
         (OAUTH | {"BRIDGE_TARGET_OAUTH_CLIENT_ID": ""}, "also needs BRIDGE_TARGET_OAUTH_CLIENT_ID"),
+        (OAUTH | {"BRIDGE_TARGET_OAUTH_PARAMS": "audience=hush"}, "give a JSON object of parameters"),
+        (OAUTH | {"BRIDGE_TARGET_OAUTH_PARAMS": {"client_secret": "hush"}}, "sends client_secret itself"),
+        (OAUTH | {"BRIDGE_TARGET_OAUTH_PARAMS": {"scope": "hush"}}, "or scope in"),
+        (OAUTH | {"BRIDGE_TARGET_OAUTH_AUTH_METHOD": "hush"}, "client_secret_post"),
+        ({"BRIDGE_TARGET_OAUTH_PARAMS": {"audience": "hush"}}, "also needs BRIDGE_TARGET_OAUTH_TOKEN_URL"),
         (ENTRA | {"BRIDGE_TARGET_URL": "https://me:hush@jobs.test/"}, "user and password"),
         (ENTRA | {"BRIDGE_TARGET_HEADERS": {"authorization": "hush"}}, "Authorization in"),
         ({"BRIDGE_TARGET_ENTRA_SCOPE": "api://jobs"}, "ends in /.default"),

@@ -3,7 +3,6 @@ import contextlib
 import gzip
 import json
 import threading
-import time
 import zlib
 from email.utils import formatdate
 
@@ -103,10 +102,11 @@ async def test_retry_after_in_seconds(target, value, seconds):
         assert (await client.post(request())).retry_after == seconds
 
 
-async def test_retry_after_as_a_date(target):
-    target.always(503, headers={"Retry-After": formatdate(time.time() + 600, usegmt=True)})
+async def test_retry_after_as_a_date_counts_by_the_targets_clock(target):
+    dates = {"Date": formatdate(10**9, usegmt=True), "Retry-After": formatdate(10**9 + 600, usegmt=True)}
+    target.always(503, headers=dates)
     async with opened(target) as client:
-        assert 500 < (await client.post(request())).retry_after <= 600
+        assert (await client.post(request())).retry_after == 600
 
 
 async def test_the_token_file_is_read_again_when_it_changes(target, tmp_path):

@@ -1,42 +1,66 @@
-"""One HTTP exchange through aiohttp. It ends in a Reply, within the timeout, whatever the server does."""
+"""HTTP exchanges through aiohttp, which takes a sixth of the time that httpx would."""
 
 import asyncio
 import contextlib
-import math
-import time
+import sys
 import zlib
-from collections.abc import Callable
-from email.utils import parsedate_to_datetime
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import aiohttp
 import httpx
 from multidict import CIMultiDict
 
-from bridge.drain.domain.verdict import LONGEST_RETRY_AFTER, Reply
-from bridge.outbound import proxy_for, tls_context, without_credentials
+from bridge.outbound import certificate_problem, proxy_for, tls_context, without_credentials
 
-LONGEST_REPLY = 1024 * 1024
+# These go to a proxy too, so they must hold no credential.
 _HEADERS = {"Accept": "application/json", "User-Agent": "servicebus-bridge"}
 # Shorter than servers keep a connection, so that no request is sent on one that is being closed.
-_KEEP_ALIVE_SECONDS = 3
-_CONNECT_SECONDS = 10
+_KEEP_ALIVE_SECONDS = 2
 # zlib's `wbits` for each encoding. Some servers send "deflate" without its header.
 _WINDOW_BITS = {"gzip": (31,), "deflate": (15, -15)}
 
 
-class HttpSession:
-    """Sends requests to the host of `url`. The caller limits their number."""
+class NoResponse(Exception):
+    """Not even a status came. Its text says why, and holds no secret."""
 
-    def __init__(self, url: httpx.URL, timeout: float, *, reports_sending: bool = False) -> None:
+    def __init__(self, text: str, *, sent: bool = True, timed_out: bool = False) -> None:
+        super().__init__(text)
+        self.sent = sent  # False only if the request cannot have reached the server
+        self.timed_out = timed_out
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    content: bytes
+    error: str  # why the content is incomplete, if it is
+
+
+class HttpSession:
+    """Sends requests to the host of `url`, and follows no redirect. The caller limits their number."""
+
+    def __init__(
+        self,
+        url: httpx.URL,
+        timeout: float,
+        *,
+        connect_seconds: float = 10,
+        silence_seconds: float | None = None,
+        reports_sending: bool = False,
+    ) -> None:
+        """`timeout` limits a whole exchange, and `silence_seconds` each wait for more of its response."""
         self._proxy, self._timeout = proxy_for(url), timeout
+        if url.scheme == "https":
+            tls_context()  # so that a wrong SSL_CERT_FILE stops the start
         trace = aiohttp.TraceConfig()
         trace.on_request_headers_sent.append(_report_sending)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=tls_context()),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
             headers=_HEADERS,
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
+            timeout=aiohttp.ClientTimeout(connect=connect_seconds, sock_read=silence_seconds),
             auto_decompress=False,  # aiohttp would lose the status of an answer that it cannot unpack
             skip_auto_headers=("Accept-Encoding",),
             trace_configs=[trace] if reports_sending else None,
@@ -46,15 +70,19 @@ class HttpSession:
         self,
         method: str,
         url: httpx.URL,
-        headers: CIMultiDict[str],
+        headers: Mapping[str, str],
         content: bytes,
         *,
-        longest_reply: int = LONGEST_REPLY,
+        longest: int = sys.maxsize,
         on_sending: Callable[[], None] | None = None,
-    ) -> Reply:
-        """With `reports_sending`, it calls `on_sending` once it is connected and starts to write."""
+    ) -> Response:
+        """Raises NoResponse. It stops reading once it has more than `longest` bytes.
+
+        With `reports_sending`, it calls `on_sending` once it is connected and starts to write.
+        """
         address, authorization = without_credentials(url)
         if authorization:
+            headers = CIMultiDict(headers)
             headers["Authorization"] = authorization
         response, received, error, timed_out = None, bytearray(), "", False
         try:
@@ -67,26 +95,28 @@ class HttpSession:
                     data=content or None,
                     allow_redirects=False,
                     proxy=self._proxy,
+                    ssl=tls_context() if address.scheme == "https" or self._proxy else True,
                     trace_request_ctx={"on_sending": on_sending},
                 ) as response,
             ):
-                while len(received) <= longest_reply and (chunk := await response.content.readany()):
+                while len(received) <= longest and (chunk := await response.content.readany()):
                     received += chunk
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as cause:
-            words = getattr(cause, "strerror", None) or "no answer"
-            return Reply(None, error=f"cannot connect: {words}", sent=False)
+            words = certificate_problem(cause) or getattr(cause, "strerror", None) or "no answer"
+            raise NoResponse(f"cannot connect: {words}", sent=False) from cause
+        except aiohttp.SocketTimeoutError:
+            error, timed_out = f"no answer in {self._session.timeout.sock_read:g} s", True
         except TimeoutError:
             error, timed_out = f"no answer in {self._timeout:g} s", True
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             error = "the connection was cut"
         if response is None:
-            return Reply(None, error=error, timed_out=timed_out)
+            raise NoResponse(error, timed_out=timed_out)
         # The status stands even if the rest of the answer never came.
-        answer = _unpacked(bytes(received), response.headers.get("Content-Encoding", ""), longest_reply)
-        retry_after = _seconds_until(response.headers.get("Retry-After"))
+        answer = _unpacked(bytes(received), response.headers.get("Content-Encoding", ""), longest)
         if answer is None:
             answer, error = b"", "the answer cannot be unpacked"
-        return Reply(response.status, answer, retry_after, response.headers, error)
+        return Response(response.status, response.headers, answer, error)
 
     async def close(self) -> None:
         await self._session.close()
@@ -104,16 +134,3 @@ def _unpacked(content: bytes, encoding: str, longest: int) -> bytes | None:
         with contextlib.suppress(zlib.error):
             return zlib.decompressobj(window_bits).decompress(content, longest)
     return None
-
-
-def _seconds_until(retry_after: str | None) -> float | None:
-    if retry_after is None:
-        return None
-    try:
-        seconds = float(retry_after)
-    except ValueError:
-        try:
-            seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
-        except (ValueError, OverflowError):
-            return None
-    return None if math.isnan(seconds) else min(max(seconds, 0), LONGEST_RETRY_AFTER)

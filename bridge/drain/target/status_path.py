@@ -1,0 +1,27 @@
+"""Where a job's status is read. It is only ever a path, so that no credential leaves the target's origin."""
+
+from collections.abc import Iterable
+from urllib.parse import quote
+
+import httpx
+
+
+def status_path(target: httpx.URL, given: Iterable[str | None], job_id: str | None = None) -> str | None:
+    """The first of the `given` URLs that is on the target's origin, or else `job_id` below its URL."""
+    for reference in filter(None, given):
+        if path := _on_origin(target, reference):
+            return path
+    if not job_id:
+        return None
+    path, mark, query = target.raw_path.decode().partition("?")
+    name = quote(job_id, safe="") if job_id.strip(".") else "%2E" * len(job_id)
+    return f"{path.rstrip('/')}/{name}{mark}{query}"
+
+
+def _on_origin(target: httpx.URL, reference: str) -> str | None:
+    try:
+        url = target.join(reference)
+    except (httpx.InvalidURL, ValueError):
+        return None
+    same = (url.scheme, url.raw_host, url.port) == (target.scheme, target.raw_host, target.port)
+    return url.raw_path.decode() if same else None
