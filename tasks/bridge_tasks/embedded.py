@@ -9,12 +9,14 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from typing import Any
 
 from celery import Celery, bootsteps
 
 from bridge.drain.settings import TickSettings
-from bridge_tasks.drain_task import TASK_NAME, add_drain_task, on_tick
+from bridge_tasks.drain_task import TASK_NAME, add_drain_task
+from bridge_tasks.tick_channel import TickChannel, send_tick
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +25,7 @@ _EXIT_SECONDS = 25
 
 def install(app: Celery) -> None:
     """Adds the drain task and its beat entry. Each worker that takes the task also runs a replica."""
-    add_drain_task(app, TickSettings.load().tick_seconds)
+    add_drain_task(app, TickSettings.load().tick_seconds, send_tick)
     app.steps["worker"].add(ReplicaProcess)
 
 
@@ -33,16 +35,19 @@ class ReplicaProcess(bootsteps.StartStopStep):  # type: ignore[misc]
     def __init__(self, worker: Any, **options: Any) -> None:
         super().__init__(worker, **options)
         self._process: subprocess.Popen[bytes] | None = None
+        self._closing = False
+        self._ticks = TickChannel()  # before the pool starts its processes
 
     def start(self, worker: Any) -> None:
         queues = worker.app.amqp.queues
         if worker.app.amqp.router.route({}, TASK_NAME)["queue"].name in queues.consume_from:
             if not self._launch().readline():
                 raise SystemExit(1)  # it has printed the cause, such as a wrong setting
-            on_tick(self._grant, TickSettings.load().tick_seconds)
+            threading.Thread(target=self._pass_on_ticks, name="bridge-ticks", daemon=True).start()
 
     def close(self, worker: Any) -> None:
         """Celery calls this first, so the replica winds down while the app's tasks finish."""
+        self._closing = True
         if self._process:
             self._process.send_signal(signal.SIGTERM)
 
@@ -65,6 +70,11 @@ class ReplicaProcess(bootsteps.StartStopStep):  # type: ignore[misc]
         assert self._process.stdin
         os.set_blocking(self._process.stdin.fileno(), False)  # a frozen replica must not hold up the worker
         return self._process.stdout
+
+    def _pass_on_ticks(self) -> None:
+        for seconds in self._ticks:
+            if not self._closing:
+                self._grant(seconds)
 
     def _grant(self, seconds: float) -> None:
         assert self._process

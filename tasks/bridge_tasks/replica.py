@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import structlog
 
@@ -22,6 +22,8 @@ _EXIT_SECONDS = 24
 class ProcessReplica:
     """If it fails, it sends the process SIGTERM. Leaving the `with` block then exits with the cause."""
 
+    running: ClassVar["ProcessReplica"]
+
     def __init__(self, *, shares_beat: bool) -> None:
         self._failure: BaseException | None = None
         try:
@@ -35,6 +37,7 @@ class ProcessReplica:
         gc.set_threshold(20_000, 2, 2)
 
     def __enter__(self) -> Self:
+        ProcessReplica.running = self
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -5,6 +5,7 @@ from kombu.utils.url import url_to_parts
 from pydantic import Field, field_validator
 
 from bridge.drain.settings import TickSettings
+from bridge.extras import require_extra
 
 
 def _is_broker(url: str) -> bool:
@@ -24,4 +25,6 @@ class CelerySettings(TickSettings):
     def _names_a_transport(cls, url: str | None) -> str | None:
         if url and not _is_broker(url.partition(";")[0]):  # Celery fails over to those after a semicolon
             raise ValueError("give the URL of a Celery broker, as in redis://host:6379/0")
+        if url and url.startswith(("redis", "sentinel")):
+            require_extra("redis", "redis", "a Redis CELERY_BROKER_URL")
         return url

@@ -8,6 +8,7 @@ from bridge.errors import BridgeError
 from bridge.logs import configure_logs
 from bridge.settings import export_env_file
 from bridge_tasks.drain_task import add_drain_task
+from bridge_tasks.replica import ProcessReplica
 from bridge_tasks.settings import CelerySettings
 from bridge_tasks.standalone_worker import EMBEDDED_BROKER, StandaloneBeat, StandaloneWorker
 
@@ -32,4 +33,4 @@ app.conf.update(
     broker_transport_options={} if settings.broker_url else {"polling_interval": 0.1},
     beat_scheduler="celery.beat:Scheduler",  # keeps no file
 )
-add_drain_task(app, settings.tick_seconds)
+add_drain_task(app, settings.tick_seconds, lambda seconds: ProcessReplica.running.tick(seconds))

@@ -11,9 +11,7 @@ from celery.apps import beat, worker
 from celery.beat import Service
 from celery.exceptions import SecurityWarning
 
-from bridge.drain.settings import TickSettings
 from bridge.errors import BridgeError
-from bridge_tasks.drain_task import on_tick
 from bridge_tasks.replica import ProcessReplica
 
 EMBEDDED_BROKER = "memory://localhost/"
@@ -44,7 +42,6 @@ class StandaloneWorker(worker.Worker):  # type: ignore[misc]
 
     def start(self) -> None:
         with ProcessReplica(shares_beat=not self._beat) as replica:
-            on_tick(replica.tick, TickSettings.load().tick_seconds)
             signals.worker_shutting_down.connect(replica.stop)
             if self._beat:
                 threading.Thread(
