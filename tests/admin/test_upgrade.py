@@ -52,7 +52,7 @@ def test_every_row_is_migrated_whole(bridge, engine):
     assert on_ledger(bridge, lambda ledger: ledger.exists())
     migrated = contents(engine)
     assert migrated.pop("bridge_version") != [{"version_num": "1"}]
-    assert migrated.keys() == RELEASED["tables"].keys()
+    assert migrated.keys() >= RELEASED["tables"].keys()
     for name, rows in RELEASED["tables"].items():
         assert rows and [{key: row[key] for key in rows[0]} for row in migrated[name]] == rows
 

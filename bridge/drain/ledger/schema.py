@@ -90,6 +90,14 @@ replicas = Table(
     Column("target_answer", Text),
 )
 
+# Each route's retention, so that other routes can prune it once it has been removed.
+retentions = Table(
+    "bridge_retentions",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    *_required(Double, "days", "seen_at"),
+)
+
 # Events. A row stays after it is published, to prevent a second copy and to answer a duplicate.
 outbox = Table(
     "bridge_events",
