@@ -138,6 +138,21 @@ async def test_retention_forgets_only_what_is_old(ledger, claims, clock):
     assert await claims.claim(request()) == DUPLICATE
 
 
+async def test_a_removed_route_is_pruned_by_its_own_retention(ledger, clock):
+    async def scopes_after(days):
+        clock.now += days * 86400
+        await prune(ledger, days=1)
+        tables = (schema.correlations, schema.history, schema.retentions)
+        return await ledger.read(lambda c: [set(c.scalars(select(each.c.scope))) for each in tables])
+
+    for scope, days in {"removed": 2, "stopped": 30}.items():
+        await prune(ledger.for_scope(scope), days)
+        await end(Claims(ledger.for_scope(scope)), UNKNOWN, scope)
+    both = {"removed", "stopped"}
+    assert await scopes_after(1.5) == [both, both, both | {"scope"}]
+    assert await scopes_after(2) == [{"stopped"}, {"stopped"}, {"stopped", "scope"}]
+
+
 async def test_the_ledgers_time_follows_only_a_step_of_the_clock_that_lasts(tmp_path, monkeypatch):
     real = time.time
     with closing(Ledger(f"sqlite:///{tmp_path}/ledger.db", "scope")) as ledger:
