@@ -112,6 +112,10 @@ def _rising(field: str, lowest: int, highest: int, names: Sequence[str] = ()) ->
     numbers = {name[:3]: number for number, name in enumerate(names, lowest)}
 
     def split(term: str) -> str:
+        if (step := term.partition("/")[2]).isdecimal() and int(step) > highest + 1:
+            raise CronSimError(
+                f"a step starts again after {highest}, so {term} is not every {step}; list the times instead"
+            )
         ends = [int(each) if each.isdecimal() else numbers.get(each.lower()) for each in term.split("-")]
         match ends:
             case [int(first), int(last)] if first > last:

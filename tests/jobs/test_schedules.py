@@ -97,3 +97,10 @@ def test_time_zones_as_people_type_them(typed, name):
 def test_a_schedule_that_is_wrong_or_ambiguous_is_refused_with_its_cause(cron, timezone, words):
     with pytest.raises(BridgeError, match=words):
         schedules.read(cron, timezone)
+
+
+@pytest.mark.parametrize("cron", ["*/90 * * * *", "0 */36 * * *", "0/120 * * * * *", "0 0 */45 * *"])
+def test_a_step_that_is_longer_than_its_field_is_refused(cron):
+    with pytest.raises(BridgeError, match="a step starts again"):
+        schedules.read(cron, None)
+    assert schedules.read("*/60 */24 * * *", None)[0] == "*/60 */24 * * *"
