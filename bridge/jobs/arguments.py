@@ -1,28 +1,29 @@
 """Checks a job's `args` against its function's signature, and makes keys of them."""
 
+import difflib
 import functools
 import inspect
-import math
 import re
 import string
-from collections import deque
-from collections.abc import Callable, KeysView, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
-from pydantic import Secret, SecretBytes, SecretStr, ValidationError
-from pydantic_core import SchemaValidator
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails, SchemaValidator
 
-from bridge.errors import BridgeError, explain
-from bridge.jobs import decimals, delivery, exact, sets, unions
+from bridge.errors import BridgeError, explain, if_a_name
+from bridge.jobs import decimals, schemas, unset_fields
 from bridge.jobs.connection import encode
-from bridge.jobs.parameters import Parameters
+from bridge.jobs.parameters import NOT_FROM_JSON, Parameters
 
 Values = Mapping[str, Any]
 
-# Pydantic's words for these quote the value, or whatever a user's validator said of it.
-_QUOTING = ("value_error", "assertion_error", "union_tag_invalid", "uuid_parsing", "zoneinfo_str")
-_COLLECTIONS = (list, tuple, set, frozenset, deque, ValuesView, KeysView)
+# Pydantic's words for these quote the value, or whatever a user's code said of it.
+_QUOTING = {
+    *("value_error", "assertion_error", "union_tag_invalid", "uuid_parsing", "bytes_invalid_encoding"),
+    *("timezone_offset", "iteration_error", "mapping_type", "get_attribute_error"),
+}
 
 
 class InvalidJob(BridgeError):
@@ -35,72 +36,30 @@ class Arguments:
     def __init__(self, function: Callable[..., Any], frames: Sequence[FrameType] = ()) -> None:
         self.parameters = Parameters(function)
         self._names, self._takes_any = self.parameters.names, self.parameters.takes_any
-        self._adapter = self.parameters.adapter(frames)
-        self._has_strict_type = _contains(self._adapter.core_schema, _is_strict)
-        self.needs_exact_numbers = decimals.occur_in(self._adapter.core_schema)
-        self._validator = self._adapter.validator
-        if self.needs_exact_numbers:
-            self._validator = SchemaValidator(decimals.preferred(self._adapter.core_schema))
-        self._unions_in = functools.lru_cache(functools.partial(unions.unions_in, self._adapter.core_schema))
-
-    def to_json(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-        """The `args` from which `convert` makes these arguments again. Raises `InvalidJob`."""
-        try:
-            values = self.parameters.by_name(positional, keywords)
-        except TypeError as error:
-            raise InvalidJob(f"args: {error}") from None
-        args = {name: self._field_to_json(name, value) for name, value in values.items()}
-        self._check_delivery(values, args)
-        return args
-
-    def _check_delivery(self, values: Values, args: Values) -> None:
-        checked = [
-            name
-            for name, each in values.items()
-            if self._unions_in(name) or _contains(each, delivery.is_derived)
-        ]
-        if not checked:
-            return
-        try:
-            delivered = self.convert(exact.loads(encode(args)) if self.needs_exact_numbers else args)
-        except InvalidJob:
-            return  # the queue or the worker refuses it, and says why
-        for name in checked:
-            if change := delivery.change_in(values[name], delivered.get(name), self._unions_in(name)):
-                raise InvalidJob(f"args.{name}: {change}")
-
-    def _field_to_json(self, name: str, value: Any) -> Any:
-        # By name, because a model may be written under other aliases than it is read under.
-        try:
-            written = self._adapter.dump_python(
-                {name: value},
-                mode="json",
-                by_alias=False,
-                round_trip=True,
-                warnings=False,
-                fallback=_as_builtin,
-            )[name]
-        except (ValueError, TypeError) as error:
-            cause = type(error).__name__
-            raise InvalidJob(f"args.{name}: this {type(value).__name__} is not JSON ({cause})") from None
-        # Pydantic would write these as null and as asterisks, and the job would get that in their place.
-        if _contains(value, _is_not_finite):
-            raise InvalidJob(f"args.{name}: JSON has no NaN or infinity")
-        if _contains(value, _is_secret) and _contains(written, _is_mask):
-            raise InvalidJob(f"args.{name}: the queue would store a secret as plain text; pass its name")
-        return sets.in_order(value, written)
+        self.adapter = self.parameters.adapter(frames)
+        self._validator = SchemaValidator(schemas.adjusted(self.adapter.core_schema))
+        nodes = list(schemas.nodes(self.adapter.core_schema))
+        self._has_strict_type = any(
+            each.get("strict") or each.get("config", {}).get("strict") for each in nodes
+        )
+        self.needs_exact_numbers = any(each["type"] == "decimal" for each in nodes)
 
     def convert(self, args: Values, spell: Callable[[float], str] = decimals.as_sent) -> dict[str, Any]:
         """The keywords to call the function with: of the annotated types, with defaults.
 
         If `needs_exact_numbers`, `args` must come from `exact.loads`, so that a Decimal keeps its digits.
         """
+        if unset := args.get(unset_fields.MARKER):
+            args = {name: each for name, each in args.items() if name != unset_fields.MARKER}
         try:
             if self.needs_exact_numbers:
                 args = decimals.restore(args, self._validate, spell)
-            return self._validate(args)
+            values = self._validate(args)
+            if unset:
+                unset_fields.restore(values, unset)
+            return values
         except ValidationError as error:
-            raise InvalidJob(explain(error.errors(), lambda loc: ["args", *loc], hide=_QUOTING)) from None
+            raise InvalidJob(explain(error.errors(), self._place, self._cause)) from None
         except Exception as error:
             raise InvalidJob(f"args: a validator raised {type(error).__name__}") from None
 
@@ -113,6 +72,28 @@ class Arguments:
             # A strict type takes a date as text, or a model as an object, only when it reads the JSON itself.
             values = self._validator.validate_json(encode(args), by_name=True)
         return values
+
+    def _place(self, location: Sequence[int | str]) -> list[object]:
+        """A dictionary's key and an unknown field's name are the sender's data, and become `*`."""
+        if len(location) == 1 and location[0] not in self._fields and not self._takes_any:
+            return ["args", if_a_name(location[0])]
+        labels = (part if isinstance(part, int) else part.partition("[")[0] or part for part in location)
+        return ["args", *(each if isinstance(each, int) or each in self._labels else "*" for each in labels)]
+
+    def _cause(self, problem: ErrorDetails) -> str | None:
+        if problem["type"] == "extra_forbidden":
+            close = difflib.get_close_matches(str(problem["loc"][-1])[:64], self._fields, 1, 0.75)
+            return f"unknown field; did you mean {close[0]}?" if close else None
+        is_custom = "url" not in problem and problem["type"] != NOT_FROM_JSON  # only pydantic's own have one
+        return "Input is not valid" if is_custom or problem["type"] in _QUOTING else None
+
+    @functools.cached_property
+    def _fields(self) -> set[str]:
+        return schemas.field_names(self.adapter.core_schema)
+
+    @functools.cached_property
+    def _labels(self) -> set[str]:
+        return self._fields | schemas.member_names(self.adapter.core_schema) | {"[key]"}
 
     def key_maker(self, key: str | Callable[..., object]) -> Callable[[Values], object]:
         """Turns a template or a function into something to call with the converted arguments."""
@@ -133,34 +114,3 @@ class Arguments:
         for name in names:
             if name not in self._names and not self._takes_any:
                 raise BridgeError(f"a key uses {name!r}, which is not one of its arguments")
-
-
-def _as_builtin(value: Any) -> Any:
-    """For collections that pydantic cannot write, such as a range or a dictionary's keys."""
-    if isinstance(value, range | KeysView | ValuesView):
-        return list(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError
-
-
-def _contains(value: Any, test: Callable[[Any], bool]) -> bool:
-    parts = sets.fields_of(value) or value
-    inner = parts.values() if isinstance(parts, Mapping) else parts if isinstance(parts, _COLLECTIONS) else ()
-    return test(value) or any(_contains(each, test) for each in inner)
-
-
-def _is_strict(schema: Any) -> bool:
-    return isinstance(schema, dict) and schema.get("strict") is True
-
-
-def _is_not_finite(value: Any) -> bool:
-    return isinstance(value, float) and not math.isfinite(value)
-
-
-def _is_mask(value: Any) -> bool:
-    return isinstance(value, str) and value == str(SecretStr("any"))
-
-
-def _is_secret(value: Any) -> bool:
-    return isinstance(value, Secret | SecretStr | SecretBytes)

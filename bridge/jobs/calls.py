@@ -11,6 +11,7 @@ from bridge.errors import BridgeError, explain
 from bridge.jobs.arguments import InvalidJob
 from bridge.jobs.policies import Coalesce, Concurrency, RateLimit
 from bridge.jobs.wire import JobRequest
+from bridge.jobs.writing import SparseArgs
 
 P = ParamSpec("P")
 Result = TypeVar("Result", covariant=True)
@@ -76,9 +77,12 @@ def call(kind: Kind, args: Mapping[str, Any] | None = None, **options: Unpack[Su
     else:
         raise InvalidJob("args: the call already has its arguments")
     try:
-        return JobRequest.model_validate({**fields, **options})
+        request = JobRequest.model_validate({**fields, **options})
     except ValidationError as error:
         raise InvalidJob(explain(error.errors())) from None
+    if isinstance(written := fields.get("args"), SparseArgs):  # validation has made a plain copy
+        return request.model_copy(update={"args": written})
+    return request
 
 
 def given_fields(request: JobRequest) -> dict[str, Any]:

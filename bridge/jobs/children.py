@@ -12,8 +12,9 @@ from pydantic_core import to_jsonable_python
 from bridge.jobs.arguments import InvalidJob
 from bridge.jobs.calls import SubmitOptions
 from bridge.jobs.client import Client
-from bridge.jobs.sets import with_sorted_sets
-from bridge.jobs.wire import JobRequest, Submitted
+from bridge.jobs.connection import QueueError
+from bridge.jobs.wire import ErrorCode, JobRequest, Submitted
+from bridge.jobs.writing import SparseArgs, with_sorted_sets
 from bridge.tracing.spans import CurrentSpan, current_span
 
 # A retry may run on a later version than the first attempt did, so new fields must stay out of the key.
@@ -34,23 +35,36 @@ class ChildJobs:
 
     def submit(self, request: JobRequest, step: str | None, **options: Unpack[SubmitOptions]) -> Submitted:
         """A call with a `step` is recognised by that and its kind, so the rest may differ in a retry."""
-        request = _with_stable_args(request)
+        if isinstance(request.args, SparseArgs):
+            keyed = request.model_copy(update={"args": request.args.in_full()})
+        else:
+            keyed = request = _with_stable_args(request)
         if step is None:
-            digest = _digest(request, _KEYED_FIELDS)
+            digest = _digest(keyed, _KEYED_FIELDS)
         elif request.idempotency_key:
             raise InvalidJob("give step or idempotency_key, not both")
         else:
             digest = _digest([request.kind, str(step)])
             options["match_key_only"] = True
+        options["correlation_id"] = request.correlation_id or self._correlation_id
+        while True:
+            try:
+                return self._send(request, digest, options)
+            except QueueError as error:
+                # Calls that differ only in which fields are set share a digest, so this key may be another's.
+                if request.idempotency_key or not _is_reused_key(error):
+                    raise
+
+    def _send(self, request: JobRequest, digest: str, options: SubmitOptions) -> Submitted:
         key = self._next_key(digest)
         options["idempotency_key"] = request.idempotency_key or key
-        options["correlation_id"] = request.correlation_id or self._correlation_id
         try:
             # A thread that the job has started has no current span.
             with CurrentSpan(current_span(self._span)):
                 return self._client.submit(request, **options)
-        except Exception:
-            self._unconfirmed[digest].append(key)  # the queue may have made the job all the same
+        except Exception as error:
+            if not _is_reused_key(error):
+                self._unconfirmed[digest].append(key)  # the queue may have made the job all the same
             raise
 
     def _next_key(self, digest: str) -> str:
@@ -58,6 +72,10 @@ class ChildJobs:
             return self._unconfirmed.get(digest, []).pop()
         except IndexError:
             return f"{self._prefix}:{digest}:{next(self._repeats[digest])}"
+
+
+def _is_reused_key(error: Exception) -> bool:
+    return isinstance(error, QueueError) and error.code == ErrorCode.IDEMPOTENCY_KEY_REUSED
 
 
 def _with_stable_args(request: JobRequest) -> JobRequest:

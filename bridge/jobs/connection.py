@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator
 from pydantic_core import to_jsonable_python
 
 from bridge.errors import BridgeError
-from bridge.outbound import is_local, new_tls_context
+from bridge.outbound import certificate_problem, is_local, new_tls_context
 from bridge.settings import Settings
 
 Reply = TypeVar("Reply")
@@ -21,12 +21,18 @@ KEEP_ALIVE_SECONDS = 2  # less than the service keeps an idle connection
 
 
 class QueueError(BridgeError):
-    """The queue refused a call or, if `status_code` is None, could not be reached."""
+    """The queue refused a call or, if `status_code` is None, could not be reached.
 
-    def __init__(self, text: str, status_code: int | None = None, retry_after: int = 0) -> None:
+    `code` is the queue's stable name for the cause, such as "job_not_found".
+    """
+
+    def __init__(
+        self, text: str, status_code: int | None = None, retry_after: int = 0, code: str | None = None
+    ) -> None:
         super().__init__(text)
         self.status_code = status_code
         self.retry_after = retry_after
+        self.code = code
 
     @property
     def transient(self) -> bool:
@@ -79,31 +85,31 @@ class QueueConnection(Settings):
         }
 
     def unreachable(self, error: Exception) -> QueueError:
-        return QueueError(
-            f"cannot reach the queue at {self.address} ({type(error).__name__}); "
-            "start `sbridge queue` or correct QUEUE_URL"
-        )
+        advice = certificate_problem(error) or "start `sbridge queue` or correct QUEUE_URL"
+        return QueueError(f"cannot reach the queue at {self.address} ({type(error).__name__}); {advice}")
 
     def read(
-        self, code: int, headers: Mapping[str, str], content: bytes, parse: Callable[[bytes], Reply]
+        self, status: int, headers: Mapping[str, str], content: bytes, parse: Callable[[bytes], Reply]
     ) -> Reply:
         """Parses a successful reply. Raises `QueueError` for any other."""
         try:
-            if httpx.codes.is_success(code):
+            if httpx.codes.is_success(status):
                 return parse(content)
-            detail = _ErrorBody.model_validate_json(content).detail
+            problem = _ErrorBody.model_validate_json(content)
         except ValueError:
-            text = f"{self.address} answered {code}, but not as the queue does; check QUEUE_URL"
-            raise QueueError(text, code) from None
-        advice = "; check QUEUE_TOKEN" if code in (401, 403) else ""
+            text = f"{self.address} answered {status}, but not as the queue does; check QUEUE_URL"
+            raise QueueError(text, status) from None
+        advice = "; check QUEUE_TOKEN" if status in (401, 403) else ""
         wait = headers.get("Retry-After", "")
-        raise QueueError(
-            f"the queue answered {code}: {detail}{advice}", code, int(wait) if wait.isdecimal() else 0
-        )
+        text = f"the queue answered {status}: {problem.detail}{advice}"
+        raise QueueError(text, status, int(wait) if wait.isdecimal() else 0, problem.code)
 
 
 class _ErrorBody(BaseModel):
+    """Looser than `wire.Problem`, since a gateway may answer in the queue's place."""
+
     detail: Any
+    code: Any = None
 
 
 _ENCODER = json.JSONEncoder(

@@ -24,29 +24,6 @@ class _Probe(ExactFloat):
         return self
 
 
-def occur_in(schema: Any) -> bool:
-    """Whether a pydantic core schema has a Decimal anywhere."""
-    if isinstance(schema, dict):
-        return schema.get("type") == "decimal" or any(map(occur_in, schema.values()))
-    return isinstance(schema, list | tuple) and any(map(occur_in, schema))
-
-
-def preferred(schema: Any) -> Any:
-    """A copy of a core schema in which a union reads text as a Decimal before it tries an int or a float."""
-    if type(schema) is list:
-        return list(map(preferred, schema))
-    if type(schema) is not dict or schema.get("type") == "model":  # a model has a validator of its own
-        return schema
-    copy = {name: preferred(each) for name, each in schema.items()}
-    if copy.get("type") == "union" and copy.get("mode") != "left_to_right":
-        choices = copy.get("choices", [])  # a default value may have a "type" too
-        kinds = [each["type"] if isinstance(each, dict) else None for each in choices]
-        if "decimal" in kinds:
-            first = next(place for place, kind in enumerate(kinds) if kind in ("int", "float", "decimal"))
-            choices.insert(first, choices.pop(kinds.index("decimal")))
-    return copy
-
-
 def as_sent(number: float) -> str:
     return number.text if isinstance(number, ExactFloat) else repr(number)
 

@@ -19,6 +19,7 @@ from bridge.jobs.calls import MARK, JobFunction, JobOptions, call
 from bridge.jobs.modules import import_from, locate
 from bridge.jobs.policies import MAX_KEY_LENGTH
 from bridge.jobs.wire import JobRequest
+from bridge.jobs.writing import ArgsWriter
 
 P = ParamSpec("P")
 Result = TypeVar("Result")
@@ -44,11 +45,11 @@ class JobDeclaration:
     frames: list[FrameType]
 
     def call(self, /, *positional: Any, **keywords: Any) -> JobRequest:
-        return call(self.options["kind"], self._arguments.to_json(positional, keywords))
+        return call(self.options["kind"], self._writer.write(positional, keywords))
 
     @functools.cached_property
-    def _arguments(self) -> Arguments:
-        return Arguments(self.function, self.frames)
+    def _writer(self) -> ArgsWriter:
+        return ArgsWriter(Arguments(self.function, self.frames))
 
 
 # Checked only when loaded, since a function's annotations may name classes defined further down.

@@ -1,6 +1,5 @@
 """What the clients do, without the I/O. `Client` and `AsyncClient` differ only in how they take the steps."""
 
-import itertools
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,7 +15,8 @@ from bridge.jobs.calls import Kind, SubmitOptions, call, given_fields, kind_of
 from bridge.jobs.connection import QueueConnection, QueueError, encode
 from bridge.jobs.selection import BulkAction, BulkActionReply, BulkActionRequest
 from bridge.jobs.steps import HttpStep, Steps, WaitStep
-from bridge.jobs.wire import Batch, BatchPage, Job, JobPage, JobRequest, QueueReply, Status
+from bridge.jobs.wire import Batch, BatchPage, ErrorCode, Job, JobPage, JobRequest, QueueReply, Status
+from bridge.jobs.writing import SparseArgs
 from bridge.tracing.spans import current_context
 
 T = TypeVar("T")
@@ -25,6 +25,8 @@ Ending = TypeVar("Ending", Job, Batch)
 Page = TypeVar("Page", JobPage, BatchPage, wire.ResultPage)
 
 Pages = Iterator[Steps[list[T]]]  # run the steps of one page before asking for the next
+
+_KEY_REUSED = ErrorCode.IDEMPOTENCY_KEY_REUSED
 
 
 class Operations:
@@ -37,14 +39,22 @@ class Operations:
         self, kind: Kind, args: Mapping[str, Any] | None = None, **options: Unpack[SubmitOptions]
     ) -> Steps[wire.Submitted]:
         """Submits a kind with its `args`, or a `function.call(...)`."""
-        return self._repeat(wire.Submitted, "POST", "jobs", _keyed(given_fields(call(kind, args, **options))))
+        return self._create(wire.Submitted, "jobs", _keyed(given_fields(call(kind, args, **options))))
 
     def submit_many(self, jobs: Iterable[JobRequest]) -> Steps[list[wire.AcceptedJob | wire.RefusedJob]]:
-        """Submits any number of `call(...)`s in order, each as if alone. Returns one result for each."""
-        bodies = (_keyed(given_fields(each)) for each in jobs)
+        """Submits any number of `call(...)`s in order, each as if alone. Returns one result for each.
+
+        If one of them cannot be written as JSON, it raises `InvalidJob` and submits none.
+        """
+        bodies = [_keyed(given_fields(each)) for each in jobs]
+        encoded = [_encoded(body, f"jobs.{number}.args") for number, body in enumerate(bodies)]
         results = []
-        while chunk := list(itertools.islice(bodies, wire.MAX_JOBS)):
-            results += yield from self._bulk(chunk)
+        for start in range(0, len(encoded), wire.MAX_JOBS):
+            results += yield from self._bulk(encoded[start : start + wire.MAX_JOBS])
+        for number, (body, result) in enumerate(zip(bodies, results, strict=True)):
+            reused = isinstance(result, wire.RefusedJob) and result.error_code == _KEY_REUSED
+            if reused and (full := _in_full(body)) != body:
+                [results[number]] = yield from self._bulk([_encoded(full)])
         return results
 
     def get(self, job_id: str) -> Steps[Job]:
@@ -83,9 +93,8 @@ class Operations:
 
     def act_on_jobs(self, action: BulkAction, request: BulkActionRequest) -> Steps[BulkActionReply]:
         """Retries or cancels some of the jobs that match. Repeat it with `next_cursor` until that is None."""
-        return self._send(
-            BulkActionReply, "POST", f"jobs/{action}", request.model_dump(exclude_defaults=True)
-        )
+        content = encode(request.model_dump(exclude_defaults=True))
+        return self._send(BulkActionReply, "POST", f"jobs/{action}", content)
 
     def delete(self, job_id: str) -> Steps[Job]:
         return self._send(Job, "DELETE", f"jobs/{_segment(job_id)}")
@@ -110,7 +119,7 @@ class Operations:
             "idempotency_key": idempotency_key,
             **{event: given_fields(callback) for event, callback in callbacks.items() if callback},
         }
-        return self._repeat(Batch, "POST", "batches", _keyed(body))
+        return self._create(Batch, "batches", _keyed(body))
 
     def get_batch(self, batch_id: str) -> Steps[Batch]:
         return self._repeat(Batch, "GET", f"batches/{_segment(batch_id)}")
@@ -150,15 +159,25 @@ class Operations:
     def stats(self) -> Steps[wire.Stats]:
         return self._repeat(wire.Stats, "GET", "stats")
 
-    def _bulk(self, bodies: list[dict[str, Any]]) -> Steps[list[wire.AcceptedJob | wire.RefusedJob]]:
+    def _create(self, shape: type[Reply], path: str, body: dict[str, Any]) -> Steps[Reply]:
         try:
-            return (yield from self._repeat(wire.BulkReply, "POST", "jobs/bulk", {"jobs": bodies})).results
+            return (yield from self._repeat(shape, "POST", path, _encoded(body)))
         except QueueError as error:
-            if error.status_code != 413:
+            if error.code != _KEY_REUSED or (full := _in_full(body)) == body:
+                raise
+        return (yield from self._repeat(shape, "POST", path, _encoded(full)))
+
+    def _bulk(self, bodies: list[bytes]) -> Steps[list[wire.AcceptedJob | wire.RefusedJob]]:
+        """A request that is refused as a whole is halved, until the job that is to blame stands alone."""
+        content = b'{"jobs":[%b]}' % b",".join(bodies)
+        try:
+            return (yield from self._repeat(wire.BulkReply, "POST", "jobs/bulk", content)).results
+        except QueueError as error:
+            if error.status_code not in (413, 422):
                 raise
             if half := len(bodies) // 2:
                 return (yield from self._bulk(bodies[:half])) + (yield from self._bulk(bodies[half:]))
-            return [wire.RefusedJob(code=413, detail=str(error))]
+            return [wire.RefusedJob(code=error.status_code, error_code=error.code, detail=str(error))]
 
     def _pages(
         self, shape: type[Page], items: Callable[[Page], list[T]], path: str, **filters: str | None
@@ -174,26 +193,22 @@ class Operations:
         while query["cursor"]:
             yield fetch()
 
-    def _repeat(self, shape: type[Reply], method: str, path: str, body: object = None) -> Steps[Reply]:
+    def _repeat(self, shape: type[Reply], method: str, path: str, content: bytes = b"") -> Steps[Reply]:
         """Like `_send`, but retries. Use it only for calls that do no harm if they arrive twice."""
         deadline, pause = time.monotonic() + self._patience, 0.05
         while True:
             try:
-                return (yield from self._send(shape, method, path, body))
+                return (yield from self._send(shape, method, path, content))
             except QueueError as error:
                 pause = max(min(pause * 2, 2), error.retry_after)
                 if not error.transient or time.monotonic() + pause > deadline:
                     raise
             yield pause
 
-    def _send(self, shape: type[Reply], method: str, path: str, body: object = None) -> Steps[Reply]:
-        try:
-            content = None if body is None else encode(body)
-        except (ValueError, TypeError) as error:
-            raise InvalidJob(f"args: not JSON ({error})") from None
-        if content and len(content) > wire.MAX_REQUEST_BYTES:
-            raise QueueError(f"the request is larger than {wire.MAX_REQUEST_BYTES // 2**20} MiB", 413)
-        # As headers, because a queue of version 0.1.0 would refuse the fields.
+    def _send(self, shape: type[Reply], method: str, path: str, content: bytes = b"") -> Steps[Reply]:
+        if len(content) > wire.MAX_REQUEST_BYTES:
+            text = f"the request is larger than {wire.MAX_REQUEST_BYTES // 2**20} MiB"
+            raise QueueError(text, 413, code=ErrorCode.TOO_LARGE)
         reply = yield HttpStep(method, f"v1/{path}", content, current_context().headers())
         if isinstance(reply, httpx.RequestError):
             raise self.connection.unreachable(reply) from reply
@@ -205,6 +220,22 @@ class Operations:
 
 def _once_ended(read: Callable[[], Steps[Ending]], timeout: float) -> Steps[Ending]:
     return cast(Ending, (yield WaitStep(read, timeout)))
+
+
+def _encoded(body: object, field: str = "args") -> bytes:
+    try:
+        return encode(body)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InvalidJob(f"{field}: not JSON ({error})") from None
+
+
+def _in_full(body: Any) -> Any:
+    """A submit or a batch with every field of its models, as the receipts of version 0.2 know it."""
+    if isinstance(body, SparseArgs):
+        return body.in_full()
+    if isinstance(body, list):
+        return list(map(_in_full, body))
+    return {name: _in_full(each) for name, each in body.items()} if isinstance(body, dict) else body
 
 
 def _keyed(body: dict[str, Any]) -> dict[str, Any]:

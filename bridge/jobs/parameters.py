@@ -17,6 +17,8 @@ from bridge.errors import BridgeError
 from bridge.jobs.hints import Scope, signature_of
 from bridge.jobs.substitutes import for_pydantic
 
+NOT_FROM_JSON = "not_from_json"  # the type of a validation error
+
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -34,7 +36,7 @@ class Parameters:
         self.takes_any = Parameter.VAR_KEYWORD in kinds
         self.names = [self._name(each) for each in self._all if each.kind is not each.VAR_KEYWORD]
         self._positional = [each for each in self._all if each.kind in _BY_POSITION]
-        self._rest = next((self._name(each) for each in self._all if each.kind is each.VAR_POSITIONAL), None)
+        self.rest = next((self._name(each) for each in self._all if each.kind is each.VAR_POSITIONAL), None)
         self.all_by_name = not kinds.keys() & {Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL}
 
     def by_name(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,7 +55,7 @@ class Parameters:
     def split(self, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """The reverse of `by_name`. Only what cannot be passed by name is passed by position."""
         keywords = dict(values)
-        rest = keywords.pop(self._rest, ()) if self._rest else ()
+        rest = keywords.pop(self.rest, ()) if self.rest else ()
         first = [
             keywords.pop(each.name) for each in self._positional if rest or each.kind is each.POSITIONAL_ONLY
         ]
@@ -147,4 +149,4 @@ def _default(parameter: Parameter) -> Any:
 
 
 def _only_its_default(_: object) -> NoReturn:
-    raise PydanticCustomError("not_from_json", "JSON cannot give its type, so leave it out")
+    raise PydanticCustomError(NOT_FROM_JSON, "JSON cannot give its type, so leave it out")

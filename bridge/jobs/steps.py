@@ -18,7 +18,7 @@ T = TypeVar("T")
 class HttpStep(NamedTuple):
     method: str
     path: str
-    content: bytes | None
+    content: bytes
     headers: dict[str, str]
 
 

@@ -34,7 +34,7 @@ def url(tmp_path):
 
 
 def test_the_client_trusts_the_certificate_only_with_ssl_cert_file(url, tmp_path, monkeypatch):
-    with Client(url, patience=0) as client, pytest.raises(QueueError, match="cannot reach"):
+    with Client(url, patience=0) as client, pytest.raises(QueueError, match=r"cannot reach.*SSL_CERT_FILE"):
         client.submit("report")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
     with Client(url, patience=0) as client:

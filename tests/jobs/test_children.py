@@ -7,7 +7,7 @@ import httpx
 import pytest
 from pydantic import BaseModel, Field
 
-from bridge import Client, Coalesce, Concurrency, InvalidJob, QueueError, RateLimit, call
+from bridge import Client, Coalesce, Concurrency, InvalidJob, QueueError, RateLimit, call, job
 from bridge.jobs.running import RunningAttempt
 from bridge.worker.execution.job_to_run import JobToRun
 from tests.support.queue import RunningQueue
@@ -117,3 +117,39 @@ def test_a_batch_gets_the_keys_that_the_first_release_made(new_attempt, line):
         "f1fd640c620a1685b49a5c74c32ecbe44cb676ad4dfbd5bdc5421619495bcaca:1",
         "0308323c1ee8700634babf589e57c47956c28a62101847c97d8d0565440c88ef:0",
     ]
+
+
+class Patch(BaseModel):
+    name: str
+    email: str | None = None
+    ids: set[int] = set()
+
+
+@job
+def update(patch: Patch): ...
+
+
+def test_a_child_that_was_made_with_every_field_written_is_recognised(queue, new_attempt):
+    parent, sparse = new_attempt(), update.call(Patch(name="N", ids={8, 0}))
+    key = f"{parent.job_id}:child:baf0bbcaf2917bad72d142720d7d02b47c66efff38ac810a792243bfbe0574dc:0"
+    args = {"patch": {"name": "N", "email": None, "ids": [0, 8]}}
+    first = queue.add(kind="update", args=args, idempotency_key=key)
+    assert parent.submit(sparse).job_id == first
+    second = parent.submit(sparse).job_id
+    assert queue.job(second)["args"] == {"patch": {"name": "N", "ids": [0, 8]}}
+    retry = new_attempt()
+    assert [retry.submit(sparse).job_id for _ in range(2)] == [first, second]
+
+
+def test_a_retry_that_sets_another_field_makes_a_new_child_once(new_attempt):
+    first = new_attempt().batch.add(update.call(Patch(name="N"))).job_id
+    later = {new_attempt().batch.add(update.call(Patch(name="N", email=None))).job_id for _ in range(2)}
+    assert len(later) == 1 and first not in later
+
+
+def test_a_call_that_cannot_be_sent_leaves_the_batch_and_the_other_keys_alone(queue, new_attempt):
+    parent = new_attempt()
+    with pytest.raises(InvalidJob, match="not JSON"):
+        parent.batch.add("leaf", {"n": float("nan")})
+    assert parent.batch.add("leaf").job_id == new_attempt().batch.add("leaf").job_id
+    assert len(queue.jobs(batch_id=parent.batch_id)) == 2

@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime
 import httpx
 import pytest
 import respx
+from pydantic import BaseModel
 
 from bridge import AsyncClient, BridgeError, Client, Concurrency, InvalidJob, QueueError, call, job
 from bridge.jobs import operations, steps, wire
@@ -96,6 +97,53 @@ def test_a_bulk_too_large_for_one_request_is_split(client, monkeypatch):
     monkeypatch.setattr(wire, "MAX_REQUEST_BYTES", 1000)
     results = client.submit_many(call(report, DAY | {"text": "x" * size}) for size in (600, 600, 2000, 1))
     assert [result.code for result in results] == [202, 202, 413, 202]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("bad", [float("nan"), object(), "\ud800", 10**5000, {(1, 2): 3}], ids=type)
+async def test_a_bulk_with_a_call_that_cannot_be_sent_stores_nothing(client, bad):
+    calls = [call(report, DAY)] * 1000 + [call(report, {"day": bad})]
+    with pytest.raises(InvalidJob, match=r"^jobs\.1000\.args: not JSON"):
+        client.submit_many(iter(calls))
+    async with AsyncClient() as async_client:
+        with pytest.raises(InvalidJob, match=r"^jobs\.1000\.args: not JSON"):
+            await async_client.submit_many(calls)
+    with pytest.raises(InvalidJob, match="not JSON"):
+        client.create_batch(calls)
+    assert list(client.jobs()) == []
+
+
+def test_a_call_that_gets_its_whole_request_refused_is_answered_alone(respx_mock):
+    def answer(request):
+        if b"unreadable" in request.content:
+            return httpx.Response(422, json={"detail": "body: too deep", "code": "invalid_request"})
+        return httpx.Response(200, json={"results": [SUBMITTED] * len(json.loads(request.content)["jobs"])})
+
+    respx_mock.post("http://127.0.0.1:8080/v1/jobs/bulk").side_effect = answer
+    results = Client().submit_many(map(call, ["a", "unreadable", "b"]))
+    assert [each.code for each in results] == [202, 422, 202]
+
+
+class Patch(BaseModel):
+    name: str
+    email: str | None = None
+
+
+@job
+def update(patch: Patch): ...
+
+
+def test_a_key_that_was_used_with_every_field_written_still_finds_its_job(tmp_path):
+    with RunningQueue(f"sqlite:///{tmp_path}/queue.db") as queue, Client(queue.url) as client:
+        full, sparse = call(update, {"patch": {"name": "N", "email": None}}), update.call(Patch(name="N"))
+        first = client.submit(full, idempotency_key="job")
+        batch = client.create_batch([full], on_finish=full, idempotency_key="batch")
+        assert client.submit(sparse, idempotency_key="job") == first
+        assert client.submit_many([call(sparse, idempotency_key="job")])[0].job_id == first.job_id
+        assert client.create_batch([sparse], on_finish=sparse, idempotency_key="batch") == batch
+        with pytest.raises(QueueError) as refusal:
+            client.submit(update.call(Patch(name="M")), idempotency_key="job")
+        assert refusal.value.code == "idempotency_key_reused"
 
 
 def test_batches(client):

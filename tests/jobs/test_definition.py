@@ -1,10 +1,12 @@
 import asyncio
+from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, Literal
 from uuid import UUID
 
 import pytest
 from pydantic import AfterValidator, BaseModel, Field
+from pydantic_core import PydanticCustomError
 
 from bridge import BridgeError, Coalesce, Concurrency, InvalidJob, RateLimit, call, current_job, job
 from bridge.jobs.definition import JobDefinition
@@ -102,6 +104,61 @@ def test_a_refusal_never_quotes_a_value():
         )
     assert str(refusal.value).count("args.") == 3
     assert "§" not in str(refusal.value)
+
+
+class Shipment(BaseModel, extra="forbid"):
+    counts: dict[str, list[int]] = Field({}, alias="Counts")
+    days: dict[date, Cat | Dog] = {}
+
+
+def quoting(text):
+    raise PydanticCustomError("taken", f"{text} is taken")
+
+
+@pytest.mark.parametrize(
+    ("args", "text"),
+    [
+        ({"to": {"Counts": {"ada": [1, "x"]}}}, "args.to.Counts.*.1: Input should be a valid integer"),
+        ({"to": {"days": {"ada@example.com": {"pet": "cat"}}}}, "args.to.days.*.[key]: "),
+        ({"to": {"days": {"2030-01-02": {}}}}, "args.to.days.*.Cat.pet: Field required"),
+        ({"to": {"ada": 1}}, "args.to.*: unknown field"),
+        ({"to": {"dais": 1}}, "args.to.*: unknown field; did you mean days?"),
+        ({"ada@example.com": 1}, "args.*: unknown field"),
+        ({"user": "ada"}, "args.user: Input is not valid"),
+    ],
+)
+def test_a_refusal_holds_none_of_the_senders_keys(args, text):
+    def ship(to: Shipment = None, user: Annotated[str, AfterValidator(quoting)] = ""): ...
+
+    with pytest.raises(InvalidJob) as refusal:
+        JobDefinition(ship, kind="ship").apply(call("ship", args))
+    assert str(refusal.value).startswith(text) and "ada" not in str(refusal.value)
+
+
+def test_a_requests_unknown_field_is_named_only_if_it_looks_like_an_option():
+    with pytest.raises(InvalidJob, match=r"^\*: unknown field; max-attempts: unknown field$"):
+        call("ship", **{"ada@example.com": 1, "max-attempts": 1})
+
+
+def test_a_default_of_none_allows_null():
+    @dataclass
+    class Note:
+        text: str = None
+
+    def older(
+        text: str = None,  # noqa: RUF013
+        short: str = Field(None, max_length=1),
+        note: Note = None,
+        filled: Annotated[int | None, AfterValidator(lambda n: n or 5)] = None,
+        count: int = 0,
+    ): ...
+
+    convert = JobDefinition(older, kind="older").arguments.convert
+    nulls = {"text": None, "short": None, "note": None}
+    assert convert(nulls | {"filled": None}) == nulls | {"filled": 5, "count": 0}
+    assert convert({"note": {"text": None}})["note"] == Note()
+    with pytest.raises(InvalidJob, match=r"^args\.text: .*; args\.short: .*; args\.count: "):
+        convert({"text": 1, "short": "long", "count": None})
 
 
 @pytest.mark.parametrize(
