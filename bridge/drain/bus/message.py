@@ -13,10 +13,10 @@ from azure.servicebus import ServiceBusMessage, ServiceBusMessageState
 from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.amqp import AmqpMessageBodyType, AmqpMessageProperties
 
-from bridge.drain.bus.sdk_internals.decoding import Undecodable
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain import message as plain
 from bridge.drain.domain.body import Malformed
+from bridge.drain.domain.properties import Undecodable
 from bridge.drain.domain.request import Request
 from bridge.drain.settings import RequestSettings
 
@@ -45,6 +45,11 @@ def number_of(message: Message) -> int:
     return message.sequence_number or 0
 
 
+def enqueued_ms_of(message: Message) -> int:
+    enqueued = message.enqueued_time_utc
+    return round(enqueued.timestamp() * 1000) if enqueued else 0
+
+
 def partition_of(message: Message) -> int:
     return partition_in(number_of(message))
 
@@ -71,26 +76,29 @@ def _as_plain_values(message: Message) -> plain.Message:
         content = _bytes_of(message)
     except (Malformed, *bodies.UNREADABLE) as error:
         content = Malformed(*bodies.malformed(error).args)
-    own, properties = _properties_of(message), message.application_properties
-    enqueued = message.enqueued_time_utc
+    own = _properties_of(message)
     return plain.Message(
         content,
-        cast("dict[bytes, Any]", properties) if isinstance(properties, dict) else {},
+        application_properties_of(message),
         subject=plain.as_id(own.subject),
         message_id=plain.as_id(own.message_id),
         correlation_id=plain.as_id(own.correlation_id),
         session_id=plain.as_id(own.group_id),
         content_type=plain.as_id(own.content_type),
         content_encoding=plain.as_id(own.content_encoding),
-        enqueued_ms=round(enqueued.timestamp() * 1000) if enqueued else 0,
+        enqueued_ms=enqueued_ms_of(message),
         sequence_number=number_of(message),
         deliveries=message.delivery_count or 0,
     )
 
 
-def property_of(message: Message, name: str) -> Any:
+def application_properties_of(message: Message) -> dict[bytes, Any]:
     properties = message.application_properties
-    return properties.get(name.encode()) if isinstance(properties, dict) else None
+    return cast("dict[bytes, Any]", properties) if isinstance(properties, dict) else {}
+
+
+def property_of(message: Message, name: str) -> Any:
+    return application_properties_of(message).get(name.encode())
 
 
 def size_of(message: ServiceBusMessage) -> int:
@@ -131,8 +139,8 @@ def _with_text(value: Any) -> Any:
         return [_with_text(item) for item in value]
     if isinstance(value, bytes):
         return value.decode()
-    if isinstance(value, Decimal):  # the SDK gets their digits wrong
-        raise Malformed("the body holds an AMQP decimal; send the body as JSON text")
+    if isinstance(value, Decimal):
+        return orjson.Fragment(str(value))
     return orjson.Fragment(json.dumps(value)) if isinstance(value, float) else value  # orjson hides a NaN
 
 

@@ -123,11 +123,13 @@ def is_encoded_object(value: Any) -> bool:
 
 
 def as_object(value: Any, what: str) -> dict[str, Any]:
-    if value is ABSENT:
-        raise Malformed(f"{what} is empty")
     if not isinstance(value, dict):
-        raise Malformed(f"{what} is {_JSON_TYPES.get(type(value), 'a number')}, not a JSON object")
+        raise Malformed(f"{what} is {json_type_of(value)}, not a JSON object")
     return value
+
+
+def json_type_of(value: Any) -> str:
+    return "empty" if value is ABSENT else _JSON_TYPES.get(type(value), "a number")
 
 
 def fingerprint(value: Any, ignored: Iterable[str] = ()) -> str:

@@ -7,18 +7,22 @@ from typing import Any
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain.body import ABSENT, UNREADABLE, Malformed, field_at
 from bridge.drain.domain.envelopes import Envelope
-from bridge.drain.domain.template import Placeholder
+from bridge.drain.domain.message import as_id
+from bridge.drain.domain.paths import Unreachable, find
+from bridge.drain.domain.template import Placeholder, split_field
 
 
 def value_of(field: str, envelope: Envelope) -> Any:
-    """Returns a JSON value, or ABSENT. Raises Malformed if the body is needed and cannot be read."""
-    message, (source, _, name) = envelope.message, field.partition(".")
+    """Returns a JSON value, or ABSENT if the field is missing. Raises Malformed if it cannot look."""
+    message, (source, name) = envelope.message, split_field(field)
     match source:
         case "payload" | "body":
             whole = envelope.payload.value if source == "payload" else envelope.body()
-            return field_at(whole, name) if name else whole
+            return find(whole, name, source) if name else whole
         case "property":
             return message.property_named(name)
+        case "subject":
+            return message.subject or envelope.subject() or ABSENT
         case "type":
             return next(iter(envelope.types()), ABSENT)
         case "text":
@@ -29,6 +33,25 @@ def value_of(field: str, envelope: Envelope) -> Any:
             at = datetime.fromtimestamp(message.enqueued_ms / 1000, UTC)
             return at.isoformat(timespec="milliseconds").replace("+00:00", "Z")
     return getattr(message, source) or ABSENT
+
+
+def exact_value_of(field: str, envelope: Envelope) -> Any:
+    """Ids and digests are stored, so they read a field in this way, which must never change.
+
+    Case matters, a path enters no array, a time is a number, and `subject` is only the message's.
+    """
+    source, _, name = field.partition(".")
+    match source:
+        case "payload":
+            return field_at(envelope.keyed_payload.value, name)
+        case "body":
+            return field_at(envelope.body(), name)
+        case "property":
+            value = envelope.message.exact_property(name)
+            if isinstance(value, float):
+                return float(value)
+            return value if value is ABSENT or isinstance(value, int) else as_id(value)
+    return getattr(envelope.message, source, None) or ABSENT
 
 
 def text_of(value: Any) -> str | None:
@@ -42,6 +65,8 @@ def placeholder_value(placeholder: Placeholder, envelope: Envelope) -> Any:
     try:
         value = value_of(placeholder.field, envelope)
     except (Malformed, *UNREADABLE) as error:
+        if placeholder.optional and isinstance(error, Unreachable):
+            return None
         cause = bodies.malformed(error)
         raise Malformed(f"the field {placeholder.field!r} cannot be read: {cause}") from None
     if value is ABSENT and not placeholder.optional:

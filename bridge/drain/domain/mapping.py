@@ -9,19 +9,21 @@ from typing import Any, NamedTuple, TypeVar
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain.body import ABSENT, UNREADABLE, Malformed, field_at
 from bridge.drain.domain.envelopes import ENVELOPES, Envelope, EnvelopeName
-from bridge.drain.domain.fields import placeholder_text, text_of, value_of
+from bridge.drain.domain.fields import exact_value_of, placeholder_text, text_of, value_of
 from bridge.drain.domain.message import Message, as_id
 from bridge.drain.domain.request import BULK_FIELDS, Request, idempotency_key, key_of, ledger_id, shown
 from bridge.drain.domain.rules import NoMatchingRule, Rule, first_match, job_request
-from bridge.drain.domain.template import Placeholder
+from bridge.drain.domain.template import Placeholder, split_field
 from bridge.jobs import exact
 from bridge.tracing import trace_context
 
 T = TypeVar("T")
 
 ENVELOPE_ID = "envelope"  # in `correlation_from`, the id that the envelope defines
+# A message without an id is known by its place on the bus. A copy from a backup has that in this property.
+FIRST_PLACE = "sbridge-first-place"
 
-_TRACE_PROPERTIES = (b"traceparent", b"Diagnostic-Id", b"MT-Activity-Id")
+_TRACE_PROPERTIES = (b"traceparent", b"diagnostic-id", b"mt-activity-id", b"parent-id")
 _HEADER_VALUE = re.compile(r"[ -~]{0,4096}")
 
 
@@ -66,7 +68,7 @@ class Mapper:
         identity = key_of(scope, within, dedupe_id) if within else ledger_id(scope, dedupe_id)
         correlation = dedupe_id
         if not self.passes_through:
-            correlation = message.correlation_id or _or_else(envelope.correlation_id, "") or dedupe_id
+            correlation = _or_else(envelope.correlation_id, message.correlation_id) or dedupe_id
         index, post, ignored, problem, unmatched = None, _NO_POST, False, None, False
         try:
             index = first_match(self.rules, envelope) if self.rules else None
@@ -108,7 +110,9 @@ class Mapper:
         for source in self.correlation_from:
             if found := id_at(source, envelope):
                 return envelope.id_scope() if source == ENVELOPE_ID else "", found
-        return "", f"{envelope.message.enqueued_ms}-{envelope.message.sequence_number}"
+        message = envelope.message
+        restored = as_id(message.exact_property(FIRST_PLACE))
+        return "", restored or f"{message.enqueued_ms}-{message.sequence_number}"
 
     def _as_sent(self, envelope: Envelope) -> tuple[dict[str, Any], bytes]:
         (value, text), path = envelope.payload, envelope.payload_path()
@@ -135,7 +139,7 @@ class Mapper:
     def _fingerprint(self, envelope: Envelope) -> str:
         """It covers only the payload, so that editing a rule changes no Idempotency-Key."""
         try:
-            payload = envelope.payload.value
+            payload = (envelope.keyed_payload if self.rules else envelope.payload).value
         except Malformed:
             encoded = _or_else(lambda: as_id(field_at(envelope.body(), "data_base64")), "")
             return key_of(encoded) if encoded else bodies.digest_of(envelope.message.data())
@@ -150,19 +154,31 @@ class Mapper:
         return name if is_real else name.removeprefix("payload.")
 
     def _properties_digest(self, envelope: Envelope) -> str:
-        """A digest of the types, and of the fields outside the payload that the route uses."""
-        parts = envelope.types()
+        """A digest of the types, and of the fields in use that the fingerprint does not cover.
+
+        If a field has no exact value, a `+` follows, and a digest of what rules find in its place.
+        Stored digests may lack that part, so what comes before it must never change.
+        """
+        exact, inexact = envelope.types(), {}
         for field in self._compared_fields:
-            if field.startswith("body.") and not envelope.payload_path():
+            if split_field(field)[0] == "body" and not envelope.payload_path():
                 continue
-            if (text := _text_or_none(field, envelope)) is not None:
-                parts += ["", field, key_of(text)]
-        return key_of(*parts) if parts else ""
+            if (text := _text_or_none(exact_value_of, field, envelope)) is not None:
+                exact += ["", field, key_of(text)]
+            else:
+                inexact[field] = _text_or_none(value_of, field, envelope)
+        if self.rules and _or_else(lambda: envelope.keyed_payload.value, None) is ABSENT:
+            inexact["payload"] = _text_or_none(value_of, "payload", envelope)
+        digest = key_of(*exact) if exact else ""
+        if not inexact:
+            return digest
+        found = [key_of(field, text) for field, text in inexact.items() if text is not None]
+        return f"{digest}+{key_of(*found) if found else ''}"
 
     @cached_property
     def _compared_fields(self) -> list[str]:
         used = {each.field for each in self.header_placeholders}.union(*(rule.fields for rule in self.rules))
-        prefixes = ["property.", "body.", "session_id", "correlation_id", "content_type"]
+        prefixes = ["property.", "body.", "body[", "session_id", "correlation_id", "content_type"]
         if self.envelope is not EnvelopeName.NONE:  # otherwise the Subject is the type
             prefixes.append("subject")
         return sorted(
@@ -175,9 +191,10 @@ def id_at(source: str, envelope: Envelope) -> str:
     try:
         if source == ENVELOPE_ID:
             return envelope.own_id()
-        value = value_of(source, envelope)
+        picks_an_item = source.startswith("payload.") and "[" in source
+        value = (value_of if picks_an_item else exact_value_of)(source, envelope)
         if value is ABSENT and source.startswith("body."):
-            value = field_at(envelope.payload.value, source.removeprefix("body."))
+            value = field_at(envelope.keyed_payload.value, source.removeprefix("body."))
         return as_id(value)
     except (Malformed, *UNREADABLE):
         return ""
@@ -190,8 +207,8 @@ def _or_else(read: Callable[[], T], default: T) -> T:
         return default
 
 
-def _text_or_none(field: str, envelope: Envelope) -> str | None:
-    return _or_else(lambda: text_of(value_of(field, envelope)), None)
+def _text_or_none(read: Callable[[str, Envelope], Any], field: str, envelope: Envelope) -> str | None:
+    return _or_else(lambda: text_of(read(field, envelope)), None)
 
 
 def _header_fields(placeholders: tuple[Placeholder, ...], envelope: Envelope) -> dict[str, str]:
@@ -205,9 +222,8 @@ def _header_fields(placeholders: tuple[Placeholder, ...], envelope: Envelope) ->
 
 def _trace_headers(envelope: Envelope) -> dict[str, str]:
     """The envelope's context comes first, because it is the producer's and not a forwarder's."""
-    properties = envelope.message.properties
     found = [_or_else(envelope.trace_context, (None, None))]
-    if properties:
+    if properties := {k.lower(): v for k, v in envelope.message.properties.items() if isinstance(k, bytes)}:
         found += [(properties.get(name), properties.get(b"tracestate")) for name in _TRACE_PROPERTIES]
     for parent, state in found:
         if parent and (headers := trace_context.parse(as_id(parent).strip(), as_id(state).strip()).headers()):

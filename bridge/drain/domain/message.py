@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain.body import ABSENT, UNREADABLE, Json, Malformed, Number
+from bridge.drain.domain.paths import spelling_of
+from bridge.drain.domain.properties import json_value
 from bridge.jobs import exact
 
 T = TypeVar("T")
@@ -35,11 +37,19 @@ class Message:
     _json: Json | Malformed | None = field(default=None, init=False, repr=False)
 
     def property_named(self, name: str) -> Any:
-        """Returns the application property as a JSON value, or ABSENT."""
+        """Returns the application property as a JSON value, or ABSENT. A missing name may differ in case."""
+        if name.encode() not in self.properties:
+            name = spelling_of(name, self.property_names())
+        value = self.exact_property(name)
+        return value if value is ABSENT else json_value(value)
+
+    def exact_property(self, name: str) -> Any:
+        """Returns the application property of exactly this name as it was decoded, or ABSENT."""
         value = self.properties.get(name.encode())
-        if value is None:
-            return ABSENT
-        return value if isinstance(value, int | float) else as_id(value)
+        return ABSENT if value is None else value
+
+    def property_names(self) -> list[str]:
+        return [each.decode(errors="replace") for each in self.properties if isinstance(each, bytes)]
 
     def data(self) -> bytes:
         if self._data is None:

@@ -1,15 +1,18 @@
 """A rule says which messages it matches, and what job request they become."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from bridge.drain.domain import body as bodies
-from bridge.drain.domain.body import UNREADABLE, Malformed
+from bridge.drain.domain.body import UNREADABLE, Malformed, Number
 from bridge.drain.domain.envelopes import Envelope
 from bridge.drain.domain.fields import placeholder_text, placeholder_value, text_of, value_of
+from bridge.drain.domain.paths import Ambiguous
 from bridge.drain.domain.request import shown
-from bridge.drain.domain.template import Placeholder, Template
+from bridge.drain.domain.template import Placeholder, Template, split_field
 
 
 class NoMatchingRule(Malformed):
@@ -20,14 +23,32 @@ class NoMatchingRule(Malformed):
 class Condition:
     field: str
     patterns: tuple[str, ...]  # any of them may match
+    numbers: tuple[Decimal, ...]  # the patterns that were written as numbers, which match any equal number
 
     @property
     def reads_body(self) -> bool:
-        return self.field.partition(".")[0] in ("payload", "body", "text", "base64")
+        return split_field(self.field)[0] in ("payload", "body", "text", "base64")
 
     def holds(self, envelope: Envelope) -> bool:
-        texts = envelope.types() if self.field == "type" else [text_of(value_of(self.field, envelope))]
-        return any(matches(each, text) for text in texts if text is not None for each in self.patterns)
+        if any(matches(each, text) for text in self._texts(envelope) for each in self.patterns):
+            return True
+        value = value_of(self.field, envelope) if self.numbers else None
+        is_number = isinstance(value, int | float | Number) and not isinstance(value, bool)
+        return is_number and Decimal(str(value)) in self.numbers
+
+    def holds_in_any_case(self, envelope: Envelope) -> bool:
+        return any(matches(p.lower(), text.lower()) for text in self._texts(envelope) for p in self.patterns)
+
+    def difference(self, envelope: Envelope) -> str:
+        """Says why it does not hold. It quotes neither side: a pattern may come from a secret."""
+        if not self._texts(envelope):
+            return f"{self.field!r} is missing or null"
+        return f"the value of {self.field!r} differs{' in case' if self.holds_in_any_case(envelope) else ''}"
+
+    def _texts(self, envelope: Envelope) -> list[str]:
+        if self.field == "type":
+            return envelope.types_to_match()
+        return [] if (text := text_of(value_of(self.field, envelope))) is None else [text]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +59,20 @@ class Rule:
     @property
     def fields(self) -> set[str]:
         return {each.field for each in self.when} | {each.field for each in _placeholders_in(self.job)}
+
+    def matches(self, envelope: Envelope) -> bool:
+        """Raises Malformed if the answer depends on a field that cannot be read."""
+        unread: Malformed | None = None
+        for condition in self.when:
+            try:
+                if not condition.holds(envelope):
+                    return False
+            except (Malformed, *UNREADABLE) as error:
+                kind = Ambiguous if isinstance(error, Ambiguous) else Malformed
+                unread = kind(f"the field {condition.field!r} cannot be read: {bodies.malformed(error)}")
+        if unread:
+            raise unread
+        return True
 
 
 def matches(pattern: str, text: str) -> bool:
@@ -56,21 +91,44 @@ def matches(pattern: str, text: str) -> bool:
 
 
 def first_match(rules: Sequence[Rule], envelope: Envelope) -> int:
-    """Returns the rule's index. An unreadable body matches nothing, but a catch-all may not ignore it."""
-    unreadable = None
+    """Returns the rule's index. After a rule that could not look, one may make a job, but none may ignore."""
+    doubt = None
     for index, rule in enumerate(rules):
         try:
-            if all(condition.holds(envelope) for condition in rule.when):
-                if unreadable and rule.job is None and all("*" in each.patterns for each in rule.when):
-                    break
-                return index
-        except (Malformed, *UNREADABLE) as error:
-            unreadable = str(bodies.malformed(error))
-    if unreadable:
-        raise Malformed(unreadable)
+            if not rule.matches(envelope):
+                continue
+        except Ambiguous:
+            raise
+        except Malformed as error:
+            doubt = doubt or str(error)
+            continue
+        if doubt and rule.job is None:
+            raise Malformed(
+                f"{doubt}; an earlier rule needs it, so rule {index + 1} may not ignore the message"
+            )
+        return index
+    if doubt:
+        raise Malformed(doubt)
     types = shown(", ".join(envelope.types()))
+    if near_miss := _near_miss(rules, envelope):
+        of_type = f" of the type {types!r}" if types else ""
+        raise NoMatchingRule(f"no rule matches this message{of_type}: {near_miss}")
     what = f"the type {types!r}" if types else "this message, which has no type"
     raise NoMatchingRule(f"no rule matches {what}")
+
+
+def _near_miss(rules: Sequence[Rule], envelope: Envelope) -> str | None:
+    """Of the rules for the message's type, in any case, describes the one with the fewest differences."""
+    misses = []
+    for number, rule in enumerate(rules, 1):
+        with suppress(Malformed, *UNREADABLE):
+            if all(each.holds_in_any_case(envelope) for each in rule.when if each.field == "type"):
+                differences = [each.difference(envelope) for each in rule.when if not each.holds(envelope)]
+                misses.append((len(differences), -len(rule.when), number, differences))
+    if not misses:
+        return None
+    *_, number, differences = min(misses)
+    return f"the nearest is rule {number}, but {' and '.join(differences)}"
 
 
 def job_request(job: dict[str, Any], envelope: Envelope) -> dict[str, Any]:

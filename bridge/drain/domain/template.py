@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 _PLAIN_FIELDS = (
@@ -10,6 +11,7 @@ _PLAIN_FIELDS = (
     *("content_type", "enqueued_at", "text", "base64"),
 )
 _FIELDS_WITH_A_NAME = ("payload", "body", "property")
+_ITEM = re.compile(r"\.?\[(\d+)\](?=$|[.\[])")
 _TOKEN = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+")
 
 
@@ -49,10 +51,17 @@ def escape(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
+@cache
+def split_field(field: str) -> tuple[str, str]:
+    """Returns its source and its name. In a path, `items[0]` is another way to write `items.0`."""
+    source, _, name = (field if field.startswith("property.") else _ITEM.sub(r".\1", field)).partition(".")
+    return source, name
+
+
 def check_field(field: str) -> str:
-    source, _, name = field.partition(".")
-    if "[" in field:
-        raise ValueError(f"the field {field!r} has a [, but a path cannot pick an item of an array")
+    source, name = split_field(field)
+    if source != "property" and "[" in source + name:
+        raise ValueError(f"in the field {field!r}, give the number of an item, as in payload.items[0].sku")
     if field in _PLAIN_FIELDS or (name and source in _FIELDS_WITH_A_NAME):
         return field
     known = [*_PLAIN_FIELDS, *(f"{each}.NAME" for each in _FIELDS_WITH_A_NAME)]

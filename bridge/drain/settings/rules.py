@@ -62,7 +62,9 @@ def _conditions(table: dict[str, Any], path: tuple[str, ...]) -> Iterator[Condit
             raise _mistake(place, str(error)) from None
         if not choices or any(isinstance(each, dict | list) for each in choices):
             raise _mistake(place, "give a value, or a list of one or more values")
-        yield Condition(field, tuple(text_of(_as_json(each, place)) or "" for each in choices))
+        values = [_as_json(each, place) for each in choices]
+        numbers = tuple(Decimal(str(each)) for each in values if isinstance(each, Number))
+        yield Condition(field, tuple(text_of(each) or "" for each in values), numbers)
 
 
 def _with_templates(value: Any, place: Place) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from decimal import Decimal
 
 import pytest
 from azure.servicebus import ServiceBusMessage, ServiceBusReceivedMessage
@@ -10,12 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.drain.bus.message import read_request
+from bridge.drain.bus.sdk_internals.decoding import tolerate_undecodable_messages
 from bridge.drain.settings import RequestSettings
 from tests.support.bus import encoded
 
 TEXT = '{"price": 1.10, "count": 12345678901234567890, "city": "Łódź 🚲"}'
 TRACE = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 DEFAULTS = RequestSettings.model_construct()
+
+tolerate_undecodable_messages()  # as opening the bus does
 
 
 def read(message, scope="space/requests", **options):
@@ -84,11 +88,8 @@ def test_a_malformed_body_is_named_but_not_quoted(message, words):
     assert "secret" not in problem
 
 
-def test_an_amqp_decimal_is_refused_rather_than_changed():
-    map_of_decimal = b"\x00\x53\x77\xc1\x15\x02\xa1\x01a\x94\x0c\x10" + bytes(13) + b"\x07"
-    assert (
-        "decimal" in read_request(ServiceBusReceivedMessage.from_bytes(map_of_decimal), "", DEFAULTS).problem
-    )
+def test_a_decimal_in_an_amqp_map_keeps_its_digits():
+    assert read(AmqpAnnotatedMessage(value_body={"a": Decimal("-12.50")})).content == b'{"a":-12.50}'
 
 
 def test_properties_that_are_no_map_are_ignored():
@@ -176,7 +177,7 @@ def test_a_producers_own_key_stands():
     ("properties", "headers"),
     [
         ({"traceparent": TRACE, "tracestate": "a=1"}, {"traceparent": TRACE, "tracestate": "a=1"}),
-        ({"Diagnostic-Id": TRACE}, {"traceparent": TRACE}),
+        *(({name: TRACE}, {"traceparent": TRACE}) for name in ("Diagnostic-Id", "parent-id", "TraceParent")),
         ({"traceparent": TRACE, "tracestate": "a\r\nX: 1"}, {"traceparent": TRACE}),
         ({"traceparent": f"{TRACE}\r\nX: 1"}, {}),
     ],

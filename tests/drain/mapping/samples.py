@@ -28,6 +28,21 @@ SAMPLES = {
     ),
     "binary": _binary("cloudEvents_"),
     "binary-colon": _binary("cloudEvents:"),
+    "binary-spring": _binary("ce-"),
+    "binary-kafka": _binary("ce_"),
+    "array": Sample("cloudevents", "shop.made", "e-1", [_EVENT | {"data": PAYLOAD}], {}),
+    "masstransit-raw": Sample(
+        "masstransit",
+        "Shop:IEvent",
+        "visit",
+        PAYLOAD,
+        {
+            "MessageId": "t-1",
+            "CorrelationId": "visit",
+            "MT-MessageType": "urn:message:Shop:Made;urn:message:Shop:IEvent",
+            "MT-Activity-Id": TRACE,
+        },
+    ),
     "grid": Sample("eventgrid", "Shop.Made", "g-1", _GRID, {"Diagnostic-Id": TRACE}),
     "grid-array": Sample("eventgrid", "Shop.Made", "g-1", [_GRID], {"Diagnostic-Id": TRACE}),
     "masstransit": Sample(

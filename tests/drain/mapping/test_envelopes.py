@@ -1,4 +1,5 @@
 import json
+import uuid
 
 import pytest
 from azure.servicebus import ServiceBusMessage
@@ -56,7 +57,12 @@ def test_data_that_is_not_json_is_passed_on_and_compared():
 
 @pytest.mark.parametrize(
     ("envelope", "name"),
-    [("cloudevents", "type"), ("eventgrid", "eventType"), ("masstransit", "messageType")],
+    [
+        ("cloudevents", "type"),
+        ("eventgrid", "eventType"),
+        ("masstransit", "messageType"),
+        ("nservicebus", "NServiceBus.EnclosedMessageTypes"),
+    ],
 )
 def test_a_message_outside_its_envelope_is_not_ignored(envelope, name):
     rules = [{"when": {"type": "a"}, "kind": "k"}, {"ignore": True}]
@@ -68,3 +74,48 @@ def test_a_generic_type_keeps_its_arguments():
     message = ServiceBusMessage("{}", application_properties=types)
     request = read(message, envelope="nservicebus", rules=[{"kind": "{type}"}])
     assert json.loads(request.content) == {"kind": "Box`1[[Item, Shop]]"}
+
+
+def capitalised(value):
+    if isinstance(value, list):
+        return list(map(capitalised, value))
+    return value if value == PAYLOAD else {name[0].upper() + name[1:]: item for name, item in value.items()}
+
+
+@each_sample
+def test_an_envelope_is_read_in_another_case(sample):
+    properties = {name.swapcase(): value for name, value in sample.properties.items()}
+    respelt = sample._replace(body=capitalised(sample.body), properties=properties)
+    check(read(message_of(respelt), **route_for(sample)), sample)
+
+
+@pytest.mark.parametrize("name", ["grid", "grid-array", "structured", "binary"])
+def test_subject_is_the_events_if_the_message_has_none(name):
+    sample = SAMPLES[name]
+    if sample.envelope == "cloudevents":
+        properties = sample.properties | {"cloudEvents_subject": "/7"}
+        sample = sample._replace(body=sample.body | {"subject": "/7"}, properties=properties)
+    route = {"envelope": sample.envelope, "rules": [{"when": {"subject": "/*"}, "kind": "{subject}"}]}
+    message = message_of(sample)
+    assert read(message, **route).content == b'{"kind":"/7"}'
+    message.subject = "/own"
+    assert read(message, **route).content == b'{"kind":"/own"}'
+
+
+def test_a_raw_payload_may_have_fields_that_are_named_like_the_envelopes():
+    sample, body = SAMPLES["masstransit-raw"], {"messageType": "sms", "message": "hello"}
+    assert json.loads(read(message_of(sample, body), **route_for(sample)).content)["args"] == body
+
+
+@pytest.mark.parametrize(("name", "header"), [("masstransit", "MT-MessageType"), ("structured", "ce-type")])
+def test_a_copied_header_does_not_hide_the_envelope(name, header):
+    sample = SAMPLES[name]._replace(properties={header: "other"})
+    check(read(message_of(sample), **route_for(sample)), sample)
+
+
+def test_mass_transits_correlation_id_keeps_its_dashes():
+    sample, own = SAMPLES["masstransit"], uuid.UUID(int=2**100)
+    message = message_of(sample, sample.body | {"correlationId": str(own)})
+    for on_bus, used in {own.hex: str(own), "another": "another"}.items():
+        message.correlation_id = on_bus
+        assert read(message, **route_for(sample)).correlation == used

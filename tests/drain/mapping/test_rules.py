@@ -174,8 +174,8 @@ def test_a_gzip_body_counts_for_what_it_may_unpack_to(bus):
         ({"kind": "k", "priority": "high"}, ("priority",)),
         ({"kind": "k", "priority": True}, ("priority",)),
         ({"kind": "k", "concurrency": {"key": "k", "limit": True}}, ("concurrency", "limit")),
-        ({"kind": "k", "args": {"a": "{payload.items[0]?}"}}, ("args", "a")),
-        ({"kind": "k", "when": {"payload.items[0]": 1}}, ("when", "payload.items[0]")),
+        ({"kind": "k", "args": {"a": "{payload.items[*]?}"}}, ("args", "a")),
+        ({"kind": "k", "when": {"payload.items[-1]": 1}}, ("when", "payload.items[-1]")),
         ({"kind": "k", "concurrency": {"key": "{subject}", "limit": 1, "limt": 1}}, ("concurrency", "limt")),
     ],
 )
