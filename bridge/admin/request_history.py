@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, inspect, select, union
 
-from bridge.admin.message_summary import id_variants
+from bridge.admin.message_summary import id_variants, spellings_of
 from bridge.admin.target_queries import TargetJobStatus
 from bridge.admin.time_formats import utc_datetime
 from bridge.drain.domain.correlation import CorrelationState
@@ -54,7 +54,7 @@ def find_requests(
 
 def _matching(connection: Connection, scope: str, wanted: Collection[str]) -> Any:
     names = id_variants(*wanted)
-    exact = [ledger_id(scope, form) for each in wanted for form in (each, each.strip())]
+    exact = [ledger_id(scope, form) for each in wanted for form in spellings_of(each)]
     by_name = (correlations.c.message_id, correlations.c.job_id, history.c.message_id)
     # An operator's command does not migrate the ledger, and revision 1 has no such column.
     has_dedupe_ids = any(

@@ -17,7 +17,7 @@ _TRIES = (Outcome.FAILED, Outcome.WITHHELD, Outcome.IN_FLIGHT)
 class TimelineEntry:
     at: datetime | None  # None for how things stand now
     stage: Literal["bus", "try", "verdict", "job", "event"]
-    what: str  # sent, scheduled, waiting or dead-lettered; an outcome; or the status of a job or an event
+    what: str  # a message's state on the bus, an outcome, or the status of a job or an event
     detail: str | None
     correlation_id: str
     message_id: str | None = None
@@ -42,11 +42,7 @@ def timeline_of(
     ]
     entries += (entry for request in requests for entry in _entries_of(request))
     entries += map(_event_entry, events)
-    for each in waiting:
-        what, detail = (
-            ("scheduled", None) if each.due_at else ("waiting", f"{each.delivery_count} failed deliveries")
-        )
-        entries.append(_bus_entry(each, what, detail))
+    entries += map(_waiting_entry, waiting)
     for each in dead_letters:
         entries.append(
             _bus_entry(each, "dead-lettered", ": ".join(filter(None, [each.reason, each.description])))
@@ -73,6 +69,21 @@ def _event_entry(event: EventRecord) -> TimelineEntry:
     return TimelineEntry(event.queued_at, "event", event.status, detail, event.correlation_id)
 
 
+def _waiting_entry(message: MessageSummary) -> TimelineEntry:
+    if message.due_at:
+        return _bus_entry(message, "scheduled", None)
+    if message.expired_at:
+        return _bus_entry(message, "expired", "it will not be delivered")
+    return _bus_entry(message, "waiting", f"{message.delivery_count} failed deliveries")
+
+
 def _bus_entry(message: MessageSummary, what: str, detail: str | None) -> TimelineEntry:
     ids = (message.correlation_id, message.message_id)
-    return TimelineEntry(message.due_at, "bus", what, detail, *ids, sequence_number=message.sequence_number)
+    return TimelineEntry(
+        message.due_at or message.expired_at,
+        "bus",
+        what,
+        detail,
+        *ids,
+        sequence_number=message.sequence_number,
+    )

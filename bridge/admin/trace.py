@@ -7,24 +7,20 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection
 
 from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused_ledger_warning
-from bridge.admin.dead_letters.index import DeadLetterIndex
-from bridge.admin.dead_letters.selection import DeadLetterFilter
 from bridge.admin.event_reports import EventRecord, read_events
 from bridge.admin.message_summary import MessageSummary, id_variants
-from bridge.admin.request_history import REDELIVERED, RequestHistory, find_requests
+from bridge.admin.request_history import RequestHistory, find_requests
 from bridge.admin.target_queries import header_fields_of, read_job
 from bridge.admin.timeline import TimelineEntry, timeline_of
 from bridge.drain.bus.client import Bus, Forwarded
 from bridge.drain.bus.peeking import PARTITIONS_HIDE, SESSIONS_HIDE, Peeker
 from bridge.drain.domain.request import ledger_id
-from bridge.drain.domain.verdict import Outcome
 from bridge.drain.ledger.store import Ledger
 from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError
 
 _MOST_SHOWN = 100  # the limit on requests, on the events of each, and on messages found on the bus
 _MOST_PEEKED = 10_000  # of the waiting messages
-_LEFT_THE_BUS = {Outcome.ACCEPTED, Outcome.DUPLICATE, Outcome.IGNORED, REDELIVERED}
 
 
 @dataclass
@@ -51,19 +47,16 @@ async def trace_in_ledger(settings: BridgeSettings, wanted: str) -> Trace:
     return result
 
 
-async def trace(settings: BridgeSettings, wanted: str, index: DeadLetterIndex | None = None) -> Trace:
-    """Returns every request that has `wanted` as its correlation id, dedupe id, message id or job id.
-
-    A complete `index` is searched in place of the dead-letter queue.
-    """
+async def trace(settings: BridgeSettings, wanted: str) -> Trace:
+    """Returns everything that has `wanted` as its correlation id, dedupe id, message id or job id."""
     result = Trace(wanted)
     has_ledger = await _read_ledger(result, settings, [wanted])
-    outcomes = {step.outcome for request in result.requests for step in request.steps}
-    if not outcomes or outcomes - _LEFT_THE_BUS:
-        await _read_bus(result, settings, index)
+    await _read_bus(result, settings)
     # The ledger never saw a message that expired or still waits, but it may know its dedupe id.
-    others = {each.dedupe_id or each.correlation_id for each in (*result.waiting, *result.dead_letters)}
-    if has_ledger and not result.requests and others - {wanted}:
+    seen = {step.message_id for request in result.requests for step in request.steps}
+    on_bus = (*result.waiting, *result.dead_letters)
+    others = {each.dedupe_id or each.correlation_id for each in on_bus if each.message_id not in seen}
+    if has_ledger and others - {wanted}:
         await _read_ledger(result, settings, [wanted, *others])
     result.timeline = timeline_of(result.requests, result.waiting, result.dead_letters, result.events)
     return result
@@ -103,20 +96,15 @@ def _read_rows(
     return {each.job_id: header_fields_of(connection, each.id) for each in result.requests if each.job_id}
 
 
-async def _read_bus(result: Trace, settings: BridgeSettings, index: DeadLetterIndex | None) -> None:
+async def _read_bus(result: Trace, settings: BridgeSettings) -> None:
     ids = id_variants(result.id)
     if settings.mapper.passes_through:  # on other routes, unrelated requests can share a correlation id
         ids |= {request.correlation_id for request in result.requests}
     else:
         ids |= {step.message_id for request in result.requests for step in request.steps if step.message_id}
     async with Bus(settings) as bus:
-        waiting = _search(result, bus, settings, ids, dead=False)
-        if index is not None and index.complete:
-            result.waiting = await waiting
-            result.dead_letters = index.select(DeadLetterFilter(ids=ids))[:_MOST_SHOWN]
-        else:
-            dead = _search(result, bus, settings, ids, dead=True)
-            result.waiting, result.dead_letters = await asyncio.gather(waiting, dead)
+        searches = (_search(result, bus, settings, ids, dead=dead) for dead in (False, True))
+        result.waiting, result.dead_letters = await asyncio.gather(*searches)
 
 
 async def _search(

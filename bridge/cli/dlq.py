@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from bridge.admin.dead_letters.replay import Replayed
     from bridge.admin.dead_letters.selection import DeadLetterFilter
     from bridge.admin.message_summary import Advance
+    from bridge.admin.place import Place
     from bridge.drain.settings import BridgeSettings
 
 commands = typer.Typer()
@@ -97,22 +98,19 @@ def show(
     from bridge.admin.dead_letters.selection import DeadLetterFilter
 
     settings = only_route(chosen_routes(routes_file, route))
-    numbers = _select(settings, DeadLetterFilter(ids=[wanted], sequence_number=sequence_number))
-    letters = run_quietly(
-        read_dead_letters(settings, [_only_one(numbers)] if save_body else numbers[:_SHOWN])
-    )
+    places = _select(settings, DeadLetterFilter(ids=[wanted], sequence_number=sequence_number))
+    shown = [_only_one(places)] if save_body else places[:_SHOWN]
+    letters = run_quietly(read_dead_letters(settings, [each.sequence_number for each in shown]))
     if not letters:
         raise BridgeError("it has just left the dead-letter queue")
     if save_body:
         _save(letters[0].body, save_body.expanduser())
     if as_json:
-        output.print_json({"selected": len(numbers), "messages": list(map(dlq_output.as_json, letters))})
+        output.print_json({"selected": len(places), "messages": list(map(dlq_output.as_json, letters))})
     else:
         dlq_output.print_dead_letters(letters, _SHOWN_BYTES)
-    if len(numbers) > _SHOWN:
-        output.print_note(
-            f"The first {_SHOWN} of {len(numbers)} are shown; give a message id to see another."
-        )
+    if len(places) > _SHOWN:
+        output.print_note(f"The first {_SHOWN} of {len(places)} are shown; give a message id to see another.")
 
 
 @dlq.command()
@@ -152,10 +150,10 @@ def replay(
     new_body = None if body is None else read_bytes(body)
     if dry_run:
         return _show_dry_run(settings, selection, as_json, would_be="replayed")
-    numbers = _select(settings, selection)
-    if numbers and selection == EVERY_DEAD_LETTER:
-        output.confirm(f"Replay all {len(numbers)} dead letters?", yes=yes)
-    result = _replay(settings, numbers, new_body, backup, as_new) if numbers else Replayed(0)
+    places = _select(settings, selection)
+    if places and selection == EVERY_DEAD_LETTER:
+        output.confirm(f"Replay all {len(places)} dead letters?", yes=yes)
+    result = _replay(settings, places, new_body, backup, as_new) if places else Replayed(0)
     (output.print_json if as_json else dlq_output.print_replayed)(result)
     if left := result.selected - result.removed:
         hint = "; --as-new overrides a conflict" if "CorrelationConflict" in result.kept else ""
@@ -187,11 +185,11 @@ def purge(
     selection = _filter(reasons, ids, older_than, newer_than, matching, group, sequence_number)
     if dry_run:
         return _show_dry_run(settings, selection, as_json, would_be="purged")
-    numbers, path = _select(settings, selection), _backup_path(backup)
-    if numbers:
-        output.confirm(f"Purge {len(numbers)} dead letter(s), after a backup to {path}?", yes=yes)
-    with output.progress("Backing up, then purging", 2 * len(numbers)) as advance:
-        work = partial(purging.purge, settings, numbers, path, advance=advance)
+    places, path = _select(settings, selection), _backup_path(backup)
+    if places:
+        output.confirm(f"Purge {len(places)} dead letter(s), after a backup to {path}?", yes=yes)
+    with output.progress("Backing up, then purging", 2 * len(places)) as advance:
+        work = partial(purging.purge, settings, places, path, advance=advance)
         result = run_until_stopped(lambda stop: work(stop=stop))
     fields = {"selected": result.selected, "removed": result.removed, "backup": result.backup}
     (output.print_json if as_json else output.print_fields)(fields)
@@ -225,13 +223,13 @@ async def _read_listing(
     return index.listing(selection, limit=limit)
 
 
-def _select(settings: "BridgeSettings", selection: "DeadLetterFilter") -> list[int]:
+def _select(settings: "BridgeSettings", selection: "DeadLetterFilter") -> list["Place"]:
     from bridge.admin.dead_letters.selection import select_dead_letters
 
     with output.progress("Reading") as advance:
         selected = run_quietly(select_dead_letters(settings, selection, advance))
-    _remark_on(settings, selection, len(selected.sequence_numbers), exact=selected.exact)
-    return selected.sequence_numbers
+    _remark_on(settings, selection, len(selected.places), exact=selected.exact)
+    return selected.places
 
 
 def _show_dry_run(
@@ -261,11 +259,11 @@ def _warn_of_partitions(prefix: str = "") -> None:
     output.print_note(f"warning: {prefix}the selection may be partial, as {PARTITIONS_HIDE}; {fix}")
 
 
-def _only_one(numbers: list[int]) -> int:
-    if len(numbers) > 1:
+def _only_one(places: list["Place"]) -> "Place":
+    if len(places) > 1:
         fix = "choose one with --sequence-number, which `sbridge dlq show ID` shows"
-        raise BridgeError(f"{len(numbers)} dead letters have that id: {fix}")
-    return numbers[0]
+        raise BridgeError(f"{len(places)} dead letters have that id: {fix}")
+    return places[0]
 
 
 def _backup_path(given: Path | None) -> Path:
@@ -285,14 +283,14 @@ def _save(body: bytes, path: Path) -> None:
 
 
 def _replay(
-    settings: "BridgeSettings", numbers: list[int], body: bytes | None, backup: Path | None, as_new: bool
+    settings: "BridgeSettings", places: list["Place"], body: bytes | None, backup: Path | None, as_new: bool
 ) -> "Replayed":
     from bridge.admin.dead_letters import replay as replaying
 
     if warning := run_quietly(replaying.replay_warning(settings)):
         output.print_note(f"warning: {warning}")
-    with output.progress("Replaying", len(numbers)) as advance:
-        work = partial(replaying.replay, settings, numbers, advance=advance)
+    with output.progress("Replaying", len(places)) as advance:
+        work = partial(replaying.replay, settings, places, advance=advance)
         if body is not None:
-            work = partial(replaying.replay_edited, settings, _only_one(numbers), body, _backup_path(backup))
+            work = partial(replaying.replay_edited, settings, _only_one(places), body, _backup_path(backup))
         return run_until_stopped(lambda stop: work(as_new=as_new, stop=stop))

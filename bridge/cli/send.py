@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bridge.cli.async_runner import run_quietly
-from bridge.cli.output import AsJson, print_json, print_line, print_note, progress
+from bridge.cli.output import AsJson, Yes, confirm, print_json, print_line, print_note, progress
 from bridge.cli.route_options import (
     RouteName,
     RoutesFile,
@@ -52,6 +52,7 @@ def send(
         Path | None,
         typer.Option(metavar="FILE", help="Instead, send the messages of a backup, with their own ids."),
     ] = None,
+    yes: Yes = False,
     routes_file: RoutesFile = None,
     route: RouteName = None,
     as_json: AsJson = False,
@@ -66,7 +67,8 @@ def send(
             raise BridgeError(
                 "--from-backup sends messages as they were: give no body, id, Subject or property"
             )
-        return _send_backup(only_route(chosen_routes(routes_file, route)), from_backup.expanduser(), as_json)
+        destination = only_route(chosen_routes(routes_file, route))
+        return _send_backup(destination, from_backup.expanduser(), yes=yes, as_json=as_json)
     # Without a routes file, sending needs no more than the settings of the bus.
     routed = route or route_environment(routes_file).get("BRIDGE_ROUTES_FILE")
     settings = only_route(chosen_routes(routes_file, route)) if routed else BusSettings.load()
@@ -89,12 +91,16 @@ def send(
     return _print_sent(settings, [str(message.message_id) for message in messages], as_json)
 
 
-def _send_backup(settings: "BridgeSettings", path: Path, as_json: bool) -> None:
+def _send_backup(settings: "BridgeSettings", path: Path, *, yes: bool, as_json: bool) -> None:
     from bridge.admin.dead_letters.arrival import find_missing
-    from bridge.admin.dead_letters.restore import open_backup
+    from bridge.admin.dead_letters.restore import open_backup, origin_in_words
 
     with open_backup(path) as backup:
-        ids, sent_at = backup.check(sessions=settings.sessions), time.monotonic()
+        ids, others = backup.check(settings)
+        if others:
+            here = origin_in_words(settings.route_name, settings.entity)
+            confirm(f"{path} has messages from {' and '.join(sorted(others))}. Send them to {here}?", yes=yes)
+        sent_at = time.monotonic()
         asyncio.run(_send_all(settings, backup.messages(), len(ids)))
     _print_sent(settings, ids, as_json)
     missing = run_quietly(find_missing(settings, ids, sent_at))

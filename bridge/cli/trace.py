@@ -86,11 +86,14 @@ def _print_messages(result: "Trace") -> None:
         if due := summary.due_at:
             when = f"{due:%Y-%m-%d %H:%M:%S} UTC, in {format_duration(due.timestamp() - time.time())}"
             print_line(f"Message {summary.message_id} is scheduled: it is due at {when}.")
-            continue
-        print_line(
-            f"Message {summary.message_id} is on the bus, after {summary.delivery_count} failed deliveries; "
-            "`sbridge status` says why it is waiting."
-        )
+        elif expired := summary.expired_at:
+            when = f"{expired:%Y-%m-%d %H:%M:%S} UTC"
+            print_line(f"Message {summary.message_id} expired at {when}, and will not be delivered.")
+        else:
+            print_line(
+                f"Message {summary.message_id} is on the bus, after {summary.delivery_count} failed "
+                "deliveries; `sbridge status` says why it is waiting."
+            )
     for summary in result.dead_letters:
         why = ": ".join(filter(None, [summary.reason, summary.description]))
         print_line(f"Message {summary.message_id} is in the dead-letter queue as {why}")

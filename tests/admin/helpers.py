@@ -1,3 +1,4 @@
+from bridge.admin.place import Place
 from tests.support.bridge import message
 from tests.support.waiting import until
 
@@ -22,6 +23,11 @@ def numbered(numbers):
 
 def dead_ids(bus, entity="requests"):
     return [each.message_id for each in bus.dead(entity)]
+
+
+def places(bus, numbers=None):
+    """Of the dead letters with these sequence numbers, or of all."""
+    return [Place.of(each) for each in bus.dead() if numbers is None or each.sequence_number in numbers]
 
 
 def dead_counts(bus):

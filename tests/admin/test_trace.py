@@ -1,5 +1,8 @@
 import asyncio
+import time
+import uuid
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -88,3 +91,31 @@ def test_a_job_that_cannot_be_read_is_unknown_with_the_cause(bridge, target, ans
     assert job.status == "unknown"
     assert cause in job.detail
     assert target.calls[0].path == "/v1/jobs/%2E%2E?code=k"
+
+
+@pytest.mark.bus(partitions=1)
+def test_every_message_under_the_id_is_shown_beside_a_success(cli, bridge, bus):
+    Path("routes.toml").write_text('[routes.r]\nqueue = "requests"\nrules = [{ kind = "k" }]')
+    bridge.settings["BRIDGE_ROUTES_FILE"] = "routes.toml"
+    guid = uuid.UUID(int=2**100)
+    bus.send(message(1, guid.hex, message_id="done"))
+    bridge.drain(rules=[{"kind": "k"}], SERVICEBUS_DRAIN_MAX_MESSAGES=1)
+    bury(bus, "TTLExpiredException", message(2, guid.hex, message_id="dead"))
+    due = datetime.now(UTC) + timedelta(hours=5)
+    bus.send(message(3, guid.hex, message_id="later", scheduled_enqueue_time_utc=due))
+    bus.send(message(4, guid.hex, message_id="next"), message(5, "other"))
+    for wanted in (guid.hex, str(guid)):
+        timeline = cli("trace", wanted, "--json").json["timeline"]
+        assert {each["message_id"]: each["what"] for each in timeline if each["message_id"]} == {
+            "done": "accepted",
+            "dead": "dead-lettered",
+            "later": "scheduled",
+            "next": "waiting",
+        }
+
+
+def test_a_message_that_has_expired_is_not_said_to_wait(cli, bridge, start_bus):
+    bus = bridge.use(start_bus(clock=lambda: time.time() - 3600))
+    bus.send(message(1, "a", message_id="m", time_to_live=timedelta(minutes=30)))
+    assert "Message m expired at" in cli("trace", "a").stdout
+    assert cli("trace", "a", "--json").json["timeline"][-1]["what"] == "expired"

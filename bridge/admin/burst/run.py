@@ -89,7 +89,7 @@ class Burst:
                     raise
                 sending.cancel()
                 errors.append(str(error))
-            sweep = Sweep(bus, (m.sequence_number for m in tracker.dead_letters.values()), lambda _: None)
+            sweep = Sweep(bus, (m.place for m in tracker.dead_letters.values()), lambda _: None)
             try:
                 await sweep.run()
             except BridgeError as error:

@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 from bridge.admin.dead_letters.record import record_of
 from bridge.admin.message_summary import Advance, MessageSummary
+from bridge.admin.place import Place, dead_letters_at
 from bridge.drain.bus.client import Bus
-from bridge.drain.bus.peeking import peek_dead_letters
 from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError
 
@@ -29,17 +29,17 @@ def default_backups() -> list[Path]:
 
 
 async def back_up(
-    settings: BridgeSettings, numbers: Collection[int], path: Path, advance: Advance, stop: asyncio.Event
-) -> list[int]:
-    """Returns the numbers of those that are safely on disk. With none, or on a stop, it leaves no file."""
+    settings: BridgeSettings, places: Collection[Place], path: Path, advance: Advance, stop: asyncio.Event
+) -> list[Place]:
+    """Returns those that are safely on disk. With none, or on a stop, it leaves no file."""
     saved = []
     try:
         with new_private_file(path) as file:
             async with Bus(settings) as bus:
-                async for message in peek_dead_letters(bus, numbers, stop):
+                async for message in dead_letters_at(bus, places, stop):
                     letter = MessageSummary.of(message, settings)
-                    file.write(json.dumps(record_of(letter, message), default=str).encode() + b"\n")
-                    saved.append(letter.sequence_number)
+                    file.write(json.dumps(record_of(letter, message, settings), default=str).encode() + b"\n")
+                    saved.append(letter.place)
                     advance(1)
             await asyncio.to_thread(_sync, file, path.parent)
     except OSError as error:

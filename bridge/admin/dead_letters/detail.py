@@ -13,9 +13,11 @@ from bridge.admin.dead_letters.record import body_of, jsonable
 from bridge.admin.dead_letters.selection import group_of
 from bridge.admin.message_summary import MessageSummary
 from bridge.drain.bus.client import Bus
+from bridge.drain.bus.message import application_properties_of
 from bridge.drain.bus.peeking import peek_dead_letters
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain.message import as_id
+from bridge.drain.domain.properties import json_value
 from bridge.drain.settings import BridgeSettings
 
 
@@ -64,6 +66,12 @@ def _dead_letter(message: Message, settings: BridgeSettings) -> DeadLetter:
         body = b"" if body is None else json.dumps(jsonable(body), ensure_ascii=False).encode()
     with contextlib.suppress(bodies.Malformed):  # then the packed bytes are all that there is to show
         body = bodies.unpacked(body, as_id(own and own.content_encoding))
-    return DeadLetter(
-        summary, group_of(summary), properties, jsonable(message.application_properties or {}), body
-    )
+    readable = {name: _readable(value) for name, value in application_properties_of(message).items()}
+    return DeadLetter(summary, group_of(summary), properties, jsonable(readable), body)
+
+
+def _readable(value: Any) -> Any:
+    """Times and durations are shown as rules read them."""
+    with contextlib.suppress(bodies.Malformed):
+        return json_value(value) if isinstance(value, int) else value
+    return value

@@ -10,6 +10,7 @@ from operator import attrgetter
 
 from bridge.admin.dead_letters.selection import EVERY_DEAD_LETTER, DeadLetterFilter, group_of, pattern_of
 from bridge.admin.message_summary import Advance, MessageSummary, no_progress
+from bridge.admin.place import Place
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import number_of
 from bridge.drain.bus.peeking import Peeker
@@ -57,8 +58,9 @@ class DeadLetterIndex:
     def __len__(self) -> int:
         return len(self._letters)
 
-    def __contains__(self, sequence_number: int) -> bool:
-        return sequence_number in self._letters
+    def __contains__(self, place: Place) -> bool:
+        known = self._letters.get(place.sequence_number)
+        return known is not None and known[1].place == place
 
     async def read(self, most: int | None = None, advance: Advance = no_progress) -> bool:
         """Goes on with the pass for up to `most` dead letters. Returns True if it has reached the end.
@@ -72,7 +74,7 @@ class DeadLetterIndex:
                 if count == most:
                     return False
                 number = number_of(message)
-                if number not in self._letters and number not in self._forgotten:
+                if Place.of(message) not in self and number not in self._forgotten:
                     letter = MessageSummary.of(message, self._settings)
                     self._letters[number] = (group_of(letter), letter)
                 self._unseen.discard(number)

@@ -8,6 +8,7 @@ from pathlib import Path
 from bridge.admin.dead_letters.backup import back_up
 from bridge.admin.dead_letters.sweep import STOPPED, OnRemoved, Sweep
 from bridge.admin.message_summary import Advance, no_progress
+from bridge.admin.place import Place
 from bridge.drain.bus.client import Bus
 from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError
@@ -23,7 +24,7 @@ class Purged:
 
 async def purge(
     settings: BridgeSettings,
-    sequence_numbers: Collection[int],
+    places: Collection[Place],
     backup: Path,
     *,
     advance: Advance = no_progress,
@@ -31,8 +32,8 @@ async def purge(
     stop: asyncio.Event | None = None,
 ) -> Purged:
     """Progress advances twice for each: when saved and when removed. It raises only before any removal."""
-    stop, selected = stop or asyncio.Event(), len(sequence_numbers)
-    saved = await back_up(settings, sequence_numbers, backup, advance, stop) if selected else []
+    stop, selected = stop or asyncio.Event(), len(places)
+    saved = await back_up(settings, places, backup, advance, stop) if selected else []
     failure = None
     async with Bus(settings) as bus:
         sweep = Sweep(bus, saved, advance, on_removed=on_removed, stop=stop)

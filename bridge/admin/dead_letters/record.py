@@ -2,10 +2,11 @@
 
 import base64
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any
 from uuid import UUID
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
@@ -13,6 +14,10 @@ from azure.servicebus.amqp import AmqpAnnotatedMessage, AmqpMessageBodyType
 from pydantic import BaseModel
 
 from bridge.admin.message_summary import MessageSummary
+from bridge.drain.bus.message import application_properties_of
+from bridge.drain.domain.mapping import FIRST_PLACE
+from bridge.drain.domain.properties import DATETIME_OFFSET, TIMESPAN, URI, Timestamp, Undecodable
+from bridge.drain.settings import BridgeSettings
 
 _SECTIONS = (
     "header",
@@ -23,7 +28,16 @@ _SECTIONS = (
     "footer",
 )
 _TYPED_SECTIONS = ("properties", "application_properties")
-_WRITTEN_AS_TEXT: dict[str, Callable[[str], Any]] = {"uuid": UUID, "decimal": Decimal}
+_DESCRIBED = {DATETIME_OFFSET: "datetime-offset", TIMESPAN: "timespan", URI: "uri"}
+# For each name in `types`, what the SDK sends as a value of that type, given the value's text.
+_FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    "uuid": UUID,
+    "decimal": lambda text: Decimal(text) if Decimal(text).is_finite() else text,
+    "timestamp": lambda text: _Typed("TIMESTAMP", int(text)),
+    "datetime-offset": lambda text: _described(DATETIME_OFFSET, _Typed("LONG", int(text))),
+    "timespan": lambda text: _described(TIMESPAN, _Typed("LONG", int(text))),
+    "uri": lambda text: _described(URI, text),
+}
 # The others tell when it was made and when it expires, so they would make a restored message expire at once.
 _KEPT_PROPERTIES = (
     *("message_id", "correlation_id", "subject", "group_id", "content_type", "content_encoding"),
@@ -32,11 +46,13 @@ _KEPT_PROPERTIES = (
 ADDED_BY_THE_BROKER = ("DeadLetterReason", "DeadLetterErrorDescription")
 
 
-def record_of(letter: MessageSummary, message: Message) -> dict[str, Any]:
+def record_of(letter: MessageSummary, message: Message, settings: BridgeSettings) -> dict[str, Any]:
     sections = {name: getattr(message.raw_amqp_message, name) for name in _SECTIONS}
+    sections["application_properties"] = application_properties_of(message) or None
     whole = {"body_type": message.body_type.value, "body": body_of(message), **sections}
     types = {name: _types_in(sections[name] or {}) for name in _TYPED_SECTIONS}
-    return asdict(letter) | {name: jsonable(value) for name, value in whole.items()} | {"types": types}
+    origin = {"route": settings.route_name, "entity": settings.entity}
+    return {**origin, **asdict(letter), **jsonable(whole), "types": types}
 
 
 def body_of(message: Message) -> Any:
@@ -53,10 +69,10 @@ def jsonable(value: Any) -> Any:
         return [jsonable(item) for item in value]
     if not isinstance(value, bytes | bytearray):
         return str(value) if isinstance(value, UUID | Decimal) else value
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return {"base64": base64.b64encode(value).decode()}
+    if not isinstance(value, Undecodable):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    return {"base64": base64.b64encode(value).decode()}
 
 
 def _name(key: Any) -> str:
@@ -65,13 +81,22 @@ def _name(key: Any) -> str:
 
 def _types_in(section: Mapping[Any, Any]) -> dict[str, str]:
     """Names the types that JSON lacks."""
-    typed = ((key, value) for key, value in section.items() if isinstance(value, UUID | Decimal))
-    return {_name(key): type(value).__name__.lower() for key, value in typed}
+    return {_name(key): kind for key, value in section.items() if (kind := _type_of(value))}
+
+
+def _type_of(value: Any) -> str | None:
+    if isinstance(value, UUID | Decimal | Timestamp):
+        return type(value).__name__.lower()
+    return next(
+        (name for each, name in _DESCRIBED.items() if getattr(value, "descriptor", None) == each), None
+    )
 
 
 class BackupRecord(BaseModel):
-    """The part of a line that is needed to send its message again. Version 0.1.0 wrote no `types`."""
+    """The part of a line that is needed to send its message again. Older backups lack what has a default."""
 
+    route: str = ""
+    entity: str = ""
     sequence_number: int
     enqueued_at: datetime
     correlation_id: str
@@ -80,24 +105,22 @@ class BackupRecord(BaseModel):
     body: Any
     properties: dict[str, Any] | None
     application_properties: dict[str, Any] | None
-    types: dict[str, dict[str, Literal["uuid", "decimal"]]] = {}
+    types: dict[str, dict[str, str]] = {}
 
     def message(self) -> AmqpAnnotatedMessage:
         """Raises ValueError if a value cannot be sent."""
-        properties = self._section("properties")
-        properties = {name: properties.get(name) for name in _KEPT_PROPERTIES}
+        saved = self._section("properties")
+        properties = {name: _property(name, saved.get(name)) for name in _KEPT_PROPERTIES}
+        own = {name: _amqp_value(value) for name, value in self._section("application_properties").items()}
         # With no id of its own it was known by its place on the bus, which a copy would not have.
         place = f"{round(self.enqueued_at.timestamp() * 1000)}-{self.sequence_number}"
-        ids = (
-            ("message_id", "correlation_id")
-            if place == (self.dedupe_id or self.correlation_id)
-            else ("message_id",)
-        )
-        properties |= {name: place for name in ids if properties[name] in (None, "")}
-        own = self._section("application_properties").items()
+        if properties["message_id"] in (None, ""):
+            properties["message_id"] = place
+        if place == (self.dedupe_id or self.correlation_id):
+            own[FIRST_PLACE] = place
         return AmqpAnnotatedMessage(
-            properties={name: _property(name, value) for name, value in properties.items()},
-            application_properties={k: _amqp_value(v) for k, v in own if k not in ADDED_BY_THE_BROKER},
+            properties=properties,
+            application_properties={k: v for k, v in own.items() if k not in ADDED_BY_THE_BROKER},
             **{f"{self.body_type.value}_body": self._body()},
         )
 
@@ -106,8 +129,8 @@ class BackupRecord(BaseModel):
         for key, kind in self.types.get(name, {}).items():
             try:
                 if values.get(key) is not None:
-                    values[key] = _WRITTEN_AS_TEXT[kind](str(values[key]))
-            except (ValueError, ArithmeticError):
+                    values[key] = _FROM_TEXT[kind](str(values[key]))
+            except (KeyError, ValueError, ArithmeticError):
                 raise ValueError(f"{name}.{key} is not a {kind}, as `types` says") from None
         return values
 
@@ -141,10 +164,21 @@ def _amqp_value(value: Any) -> Any:
     """The SDK would send `bytes` as text, and it refuses a number above 32 bits unless told its type."""
     if _is_base64(value):
         return bytearray(base64.b64decode(value["base64"], validate=True))
-    if isinstance(value, dict):
+    if isinstance(value, dict) and not isinstance(value, _Typed):
         return {key: _amqp_value(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_amqp_value(item) for item in value]
     if isinstance(value, int) and not -(2**31) <= value < 2**31:
-        return {"TYPE": "LONG" if value < 2**63 else "ULONG", "VALUE": value}
+        return _Typed("LONG" if value < 2**63 else "ULONG", value)
     return value
+
+
+class _Typed(dict[str, Any]):
+    """A value together with its AMQP type, in the form that the SDK's encoder takes."""
+
+    def __init__(self, amqp_type: str, value: Any) -> None:
+        super().__init__(TYPE=amqp_type, VALUE=value)
+
+
+def _described(descriptor: bytes, value: Any) -> _Typed:
+    return _Typed("DESCRIBED", (_Typed("SYMBOL", descriptor), value))

@@ -19,10 +19,10 @@ from bridge.admin.dead_letters.backup import back_up
 from bridge.admin.dead_letters.editing import edited_request, with_body
 from bridge.admin.dead_letters.sweep import STOPPED, OnRemoved, Sweep
 from bridge.admin.message_summary import Advance, no_progress, text_property
+from bridge.admin.place import Place, dead_letters_at
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import read_request
-from bridge.drain.bus.peeking import peek_dead_letters
 from bridge.drain.domain.gate_sync import SharedState
 from bridge.drain.domain.request import Request, key_of
 from bridge.drain.domain.verdict import CONFLICT, WITHHELD, Outcome, Verdict
@@ -51,7 +51,7 @@ class Replayed:
 
 async def replay(
     settings: BridgeSettings,
-    sequence_numbers: Collection[int],
+    places: Collection[Place],
     *,
     as_new: bool = False,
     advance: Advance = no_progress,
@@ -60,13 +60,13 @@ async def replay(
 ) -> Replayed:
     """Once `stop` is set, the POSTs under way finish and are recorded, and the other dead letters stay."""
     async with open_route(settings) as route:
-        replaying = _Replay(route, sequence_numbers, as_new, advance=advance, on_removed=on_removed)
+        replaying = _Replay(route, places, as_new, advance=advance, on_removed=on_removed)
         return await replaying.run(stop or asyncio.Event())
 
 
 async def replay_edited(
     settings: BridgeSettings,
-    sequence_number: int,
+    place: Place,
     body: bytes,
     backup: Path,
     *,
@@ -76,13 +76,13 @@ async def replay_edited(
     """Saves the original, and replays it with `body`. It raises, and changes nothing, if that is unusable."""
     stop = stop or asyncio.Event()
     async with Bus(settings) as bus:
-        async for message in peek_dead_letters(bus, [sequence_number]):
+        async for message in dead_letters_at(bus, [place]):
             if problem := edited_request(message, body, settings).problem:
                 raise BridgeError(f"the new body cannot be replayed: {problem}")
-    if not await back_up(settings, [sequence_number], backup, no_progress, stop):
+    if not await back_up(settings, [place], backup, no_progress, stop):
         return Replayed(1, stopped=STOPPED if stop.is_set() else "it is no longer in the dead-letter queue")
     async with open_route(settings) as route:
-        return replace(await _Replay(route, [sequence_number], as_new, body=body).run(stop), backup=backup)
+        return replace(await _Replay(route, [place], as_new, body=body).run(stop), backup=backup)
 
 
 async def replay_warning(settings: BridgeSettings) -> str | None:
@@ -100,7 +100,7 @@ class _Replay:
     def __init__(
         self,
         route: Route,
-        numbers: Collection[int],
+        places: Collection[Place],
         as_new: bool,
         *,
         body: bytes | None = None,
@@ -108,9 +108,9 @@ class _Replay:
         on_removed: OnRemoved = no_progress,
     ) -> None:
         self._route, self._as_new, self._body = route, as_new, body
-        self._result, self._ending = Replayed(len(numbers)), asyncio.Event()
+        self._result, self._ending = Replayed(len(places)), asyncio.Event()
         self._sweep = Sweep(
-            route.bus, numbers, advance, self._decide, on_removed=on_removed, stop=self._ending
+            route.bus, places, advance, self._decide, on_removed=on_removed, stop=self._ending
         )
         self._slots = asyncio.Semaphore(route.settings.concurrency)
         self._turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from azure.servicebus.amqp import AmqpAnnotatedMessage
 from pydantic import ValidationError
@@ -15,9 +15,15 @@ from pydantic import ValidationError
 from bridge.admin.dead_letters.record import BackupRecord
 from bridge.drain.domain.message import as_id
 from bridge.drain.domain.request import shown
+from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError, explain
 
 _FORMAT = "a backup has one message on each line, as `dlq purge` and `jq -c` write it"
+
+
+class BackupContents(NamedTuple):
+    ids: list[str]  # of the messages
+    other_origins: set[str]  # the routes that they come from, apart from the one that they are sent to
 
 
 class BackupFile:
@@ -26,26 +32,29 @@ class BackupFile:
     def __init__(self, text: TextIO, name: Path) -> None:
         self._text, self._name = text, name
 
-    def check(self, *, sessions: bool) -> list[str]:
-        """Returns the message ids. Raises unless every line can be sent."""
-        ids = []
-        for message in self.messages():
+    def check(self, settings: BridgeSettings) -> BackupContents:
+        """Raises unless every line can be sent."""
+        contents = BackupContents([], set())
+        for record, message in self._lines():
             assert message.properties
-            ids.append(shown(as_id(message.properties.message_id)))
-            if sessions and not message.properties.group_id:
-                raise BridgeError(
-                    f"{self._name}: message {ids[-1]} has no session id, which the entity needs"
-                )
-        if not ids:
+            contents.ids.append(own := shown(as_id(message.properties.message_id)))
+            if settings.sessions and not message.properties.group_id:
+                raise BridgeError(f"{self._name}: message {own} has no session id, which the entity needs")
+            if _is_from_elsewhere(record, settings):
+                contents.other_origins.add(origin_in_words(record.route, record.entity))
+        if not contents.ids:
             raise BridgeError(f"{self._name} is empty")
-        return ids
+        return contents
 
     def messages(self) -> Iterator[AmqpAnnotatedMessage]:
+        return (message for _, message in self._lines())
+
+    def _lines(self) -> Iterator[tuple[BackupRecord, AmqpAnnotatedMessage]]:
         self._text.seek(0)
         try:
             for number, line in enumerate(self._text, 1):
                 if content := line.lstrip("\ufeff").strip():  # joined files have a mark at each one's start
-                    yield _message_in(content, f"{self._name}, line {number}")
+                    yield _read_line(content, f"{self._name}, line {number}")
         except UnicodeError:
             raise BridgeError(f"{self._name} is not UTF-8 or UTF-16 text; save it as UTF-8") from None
 
@@ -65,9 +74,20 @@ def open_backup(path: Path) -> Iterator[BackupFile]:
         yield BackupFile(stack.enter_context(io.TextIOWrapper(copy, encoding)), path)
 
 
-def _message_in(line: str, place: str) -> AmqpAnnotatedMessage:
+def origin_in_words(route: str, entity: str) -> str:
+    return f"the route {route} ({entity})" if route else entity
+
+
+def _is_from_elsewhere(record: BackupRecord, settings: BridgeSettings) -> bool:
+    """An older backup names no entity, and a route has a name only in a routes file."""
+    other_entity = record.entity.lower() not in ("", settings.entity.lower())
+    return other_entity or len({record.route, settings.route_name} - {""}) > 1
+
+
+def _read_line(line: str, place: str) -> tuple[BackupRecord, AmqpAnnotatedMessage]:
     try:
-        return BackupRecord.model_validate(json.loads(line)).message()
+        record = BackupRecord.model_validate(json.loads(line))
+        return record, record.message()
     except json.JSONDecodeError as error:
         raise BridgeError(f"{place}, column {error.colno} is not JSON: {error.msg}; {_FORMAT}") from None
     except ValidationError as error:

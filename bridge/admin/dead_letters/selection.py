@@ -7,6 +7,7 @@ from functools import cached_property
 
 from bridge.admin.dead_letters.masking import masked
 from bridge.admin.message_summary import Advance, MessageSummary, id_variants, no_progress
+from bridge.admin.place import Place
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.peeking import Peeker
 from bridge.drain.domain.request import key_of
@@ -74,18 +75,18 @@ def _comparable(text: str) -> str:
 
 @dataclass(frozen=True)
 class Selected:
-    sequence_numbers: list[int]
+    places: list[Place]
     exact: bool  # False if peeking may have left some out
 
 
 async def select_dead_letters(
     settings: BridgeSettings, selection: DeadLetterFilter, advance: Advance = no_progress
 ) -> Selected:
-    """Peeks at every dead letter, and keeps only the numbers of those that match."""
-    numbers, now = [], time.time()
+    """Peeks at every dead letter, and keeps only the places of those that match."""
+    places, now = [], time.time()
     async with Bus(settings) as bus, Peeker(bus, dead_letters=True) as peeker:
         async for message in peeker.messages():
             if selection.matches(letter := MessageSummary.of(message, settings), now):
-                numbers.append(letter.sequence_number)
+                places.append(letter.place)
             advance(1)
-    return Selected(numbers, exact=not peeker.partitioned)
+    return Selected(places, exact=not peeker.partitioned)

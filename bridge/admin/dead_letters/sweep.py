@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.admin.message_summary import Advance, no_progress
+from bridge.admin.place import Place
 from bridge.drain.bus.client import Bus, cancel_all
 from bridge.drain.bus.in_flight import InFlight, Work
 from bridge.drain.bus.message import number_of
@@ -39,7 +40,7 @@ class Sweep:
     def __init__(
         self,
         bus: Bus,
-        sequence_numbers: Iterable[int],
+        places: Iterable[Place],
         advance: Advance,
         decide: Callable[[Message], Awaitable[bool]] | None = None,
         *,
@@ -51,7 +52,8 @@ class Sweep:
         self._on_removed, self._stop = on_removed, stop or asyncio.Event()
         self._in_flight = InFlight(bus, self._room, self._take, _WINDOW_BYTES)
         self._receiver, self._tasks = self._in_flight.receiver, self._in_flight.tasks
-        self._wanted = set(sequence_numbers)
+        self._places = set(places)
+        self._wanted = {each.sequence_number for each in self._places}
         self._decided: set[int] = set()  # to be removed, but the lock was lost
         self._working: set[int] = set()
         self._held: dict[int, Message] = {}  # the latest delivery of each message that is not settled
@@ -111,8 +113,9 @@ class Sweep:
         self._window = _WINDOW_MESSAGES
         if number in self._wanted:
             self._wanted.remove(number)
-            self._working.add(number)
-            return self._handle(number, message)
+            if Place.of(message) in self._places:
+                self._working.add(number)
+                return self._handle(number, message)
         if number not in self._working:
             keep_only_lock(message)
         return None

@@ -1,6 +1,7 @@
 """The calls by which an operator acts on the bridge."""
 
 from collections import Counter
+from datetime import datetime
 from typing import Annotated, Self
 
 from fastapi import APIRouter, Body, Response
@@ -33,6 +34,7 @@ class _Intent(BaseModel, extra="forbid"):
     reason: str | None = None
     group: str | None = None
     sequence_number: int | None = Field(None, ge=1, lt=2**63)
+    enqueued_at: datetime | None = None  # as the tab shows it, since another message may have that number
     body: bytes | None = None
 
     @model_validator(mode="after")
@@ -76,7 +78,7 @@ async def plan_operation(state: State, intent: _Intent) -> Response:
         intent.route,
         route.settings,
         _subject(intent, letters[0]),
-        [letter.sequence_number for letter in letters],
+        [letter.place for letter in letters],
         route.dead_letters.forget,
         route.note_end_of,
         intent.body,
@@ -109,7 +111,8 @@ async def stop_operation(state: State, operation_id: str) -> Response:
 
 async def _chosen(route: WatchedRoute, intent: _Intent) -> list[MessageSummary]:
     if intent.sequence_number is not None:  # the index may not have reached it yet
-        return [each.summary for each in await read_dead_letters(route.settings, [intent.sequence_number])]
+        letters = await read_dead_letters(route.settings, [intent.sequence_number])
+        return [each.summary for each in letters if intent.enqueued_at in (None, each.summary.enqueued_at)]
     reasons = () if intent.reason is None else [intent.reason]
     return route.dead_letters.index.select(DeadLetterFilter(reasons=reasons, group=intent.group))
 

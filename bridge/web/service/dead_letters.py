@@ -80,8 +80,8 @@ class DeadLetterReader:
                 return
         # The start of an interrupted pass may be hours old, so another follows at once.
         self._passes.lasts, self._interrupted = 0 if self._interrupted else self._rest_between_passes(), False
-        for number, reading in self._opened.items():
-            if reading.value and number not in self.index:
+        for reading in self._opened.values():
+            if reading.value and reading.value[0].summary.place not in self.index:
                 reading.expire()
 
 

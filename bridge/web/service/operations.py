@@ -13,6 +13,7 @@ import structlog
 from bridge.admin.dead_letters.backup import default_backup
 from bridge.admin.dead_letters.purge import Purged, purge
 from bridge.admin.dead_letters.replay import Replayed, replay, replay_edited
+from bridge.admin.place import Place
 from bridge.drain.settings import BridgeSettings
 from bridge.serving.errors import HttpError
 from bridge.web.service.reading import View, explain_failure
@@ -34,7 +35,7 @@ class DeadLetterOperation:
     route: str
     settings: BridgeSettings
     subject: str  # what the dead letters have in common
-    numbers: list[int]
+    places: list[Place]
     on_removed: Callable[[int], object]
     on_ended: Callable[["DeadLetterOperation"], object]
     body: bytes | None = field(default=None, repr=False)  # replaces that of the one dead letter
@@ -49,7 +50,7 @@ class DeadLetterOperation:
     error: str | None = None
 
     async def run(self, as_new: bool) -> None:
-        names = {"verb": self.verb, "entity": self.settings.scope, "selected": len(self.numbers)}
+        names = {"verb": self.verb, "entity": self.settings.scope, "selected": len(self.places)}
         log.info("dead_letter_operation_started", **names)
         try:
             self.result = await self._act(as_new)
@@ -64,8 +65,8 @@ class DeadLetterOperation:
         shown = ("id", "verb", "route", "subject", "steps", "removed", "started_at", "ended_at", "error")
         replayed = self.result if isinstance(self.result, Replayed) else None
         return {name: getattr(self, name) for name in shown} | {
-            "count": len(self.numbers),
-            "only": str(self.numbers[0]) if len(self.numbers) == 1 else None,
+            "count": len(self.places),
+            "only": str(self.places[0].sequence_number) if len(self.places) == 1 else None,
             "edited": self.body is not None,
             "stopping": self.stop.is_set(),
             "stopped": self.result and self.result.stopped,
@@ -81,19 +82,19 @@ class DeadLetterOperation:
         return self.result.backup.name if self.result and self.result.backup else None
 
     async def _act(self, as_new: bool) -> Replayed | Purged:
-        settings, numbers, stop = self.settings, self.numbers, self.stop
+        settings, places, stop = self.settings, self.places, self.stop
         if self.verb == "replay" and self.body is None:
             return await replay(
-                settings, numbers, as_new=as_new, advance=self._advance, on_removed=self._remove, stop=stop
+                settings, places, as_new=as_new, advance=self._advance, on_removed=self._remove, stop=stop
             )
         self.backup = default_backup()
         if self.body is None:
             return await purge(
-                settings, numbers, self.backup, advance=self._advance, on_removed=self._remove, stop=stop
+                settings, places, self.backup, advance=self._advance, on_removed=self._remove, stop=stop
             )
-        result = await replay_edited(settings, numbers[0], self.body, self.backup, as_new=as_new, stop=stop)
+        result = await replay_edited(settings, places[0], self.body, self.backup, as_new=as_new, stop=stop)
         if result.removed:
-            self._remove(numbers[0])
+            self._remove(places[0].sequence_number)
         return result
 
     def _advance(self, steps: int) -> None:

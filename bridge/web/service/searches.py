@@ -5,8 +5,6 @@ import math
 from dataclasses import asdict
 from functools import partial
 
-from bridge.admin.dead_letters.index import DeadLetterIndex
-from bridge.admin.dead_letters.selection import DeadLetterFilter
 from bridge.admin.timeline import TimelineEntry
 from bridge.admin.trace import Trace, trace, trace_in_ledger
 from bridge.drain.bus.client import cancel_all
@@ -20,8 +18,8 @@ _MOST_SEARCHES = 50
 class MessageSearches:
     """It keeps the searches that open tabs show."""
 
-    def __init__(self, settings: BridgeSettings, readers: Readers, index: DeadLetterIndex) -> None:
-        self._settings, self._readers, self._index = settings, readers, index
+    def __init__(self, settings: BridgeSettings, readers: Readers) -> None:
+        self._settings, self._readers = settings, readers
         self._searches: dict[str, _Search] = {}
 
     def repeat(self, wanted: str | None = None) -> None:
@@ -34,14 +32,14 @@ class MessageSearches:
         watched = [item for item in self._searches.items() if item[1].is_watched]
         self._searches = dict(watched[-_MOST_SEARCHES:])
         if wanted not in self._searches:
-            self._searches[wanted] = _Search(self._settings, self._readers, self._index, wanted)
+            self._searches[wanted] = _Search(self._settings, self._readers, wanted)
         return await self._searches[wanted].view()
 
 
 class _Search:
-    def __init__(self, settings: BridgeSettings, readers: Readers, index: DeadLetterIndex, text: str) -> None:
+    def __init__(self, settings: BridgeSettings, readers: Readers, text: str) -> None:
         self._shown_at = 0.0
-        self._settings, self._pace, self._index, self._text = settings, readers.pace, index, text
+        self._settings, self._pace, self._text = settings, readers.pace, text
         self._ledger = Reading(readers, partial(trace_in_ledger, settings, text), readers.pace.ledger)
         self._whole = Reading(readers, self._search)
         self._news: Trace | None = None  # what the ledger knew at the latest whole search
@@ -68,9 +66,7 @@ class _Search:
         }
 
     async def _search(self) -> Trace:
-        """An index that no tab keeps fresh may lack the dead letter, so it is used only if it has it."""
-        has_it = self._index.select(DeadLetterFilter(ids=[self._text]))
-        searching = asyncio.create_task(trace(self._settings, self._text, self._index if has_it else None))
+        searching = asyncio.create_task(trace(self._settings, self._text))
         try:
             while not (await asyncio.wait([searching], timeout=self._pace.watched))[0]:
                 if not self.is_watched:

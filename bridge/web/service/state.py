@@ -18,12 +18,12 @@ class WatchedRoute:
         self.settings = settings
         self.status = RouteStatusReader(settings, readers, ledger_turns)
         self.dead_letters = DeadLetterReader(settings, readers)
-        self.searches = MessageSearches(settings, readers, self.dead_letters.index)
+        self.searches = MessageSearches(settings, readers)
 
     def note_end_of(self, operation: DeadLetterOperation) -> None:
         self.status.bus.expire()
         self.searches.repeat()
-        if operation.removed < len(operation.numbers):  # someone else may have removed the others
+        if operation.removed < len(operation.places):  # someone else may have removed the others
             self.dead_letters.read_again()
 
 

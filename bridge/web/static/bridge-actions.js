@@ -37,7 +37,8 @@ function question(plan, asNew) {
   return { question: `${accept}?`, details, accept };
 }
 
-// `chosen` has a `route`, and may have a `reason`, a `group`, or a `sequence_number` with or without a new `body`.
+// `chosen` has a `route`, and may have a `reason`, a `group`, or one message's `sequence_number` and `enqueued_at`,
+// with or without a new `body`.
 export const actOnDeadLetters = (verb, chosen) =>
   perform(`dead letters ${chosen.route}`, async ({ ask }) => {
     const plan = await post("page/operations", "id", { verb, ...chosen }), asNew = h("input", { type: "checkbox" });

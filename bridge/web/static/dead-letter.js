@@ -20,7 +20,7 @@ export function deadLetter(data, query) {
     const text = gone ? "It is no longer in the dead-letter queue." : "Waiting for the bus…";
     return [heading("Dead letter"), around, panel(null, empty(text))];
   }
-  const { sequence_number, body } = letter, chosen = { route, sequence_number };
+  const { sequence_number, enqueued_at, body } = letter, chosen = { route, sequence_number, enqueued_at };
   const idle = data.operations.every((each) => each.ended_at);
   const editable = !body.binary && !body.truncated, editing = editable && Boolean(query.edit), enabled = idle && !editing;
   return [

@@ -9,7 +9,7 @@ import { button, code, empty, heading, link, muted, panel, searchForm, time } fr
 const STAGES = { bus: "Bus", try: "Try", verdict: "Verdict", job: "Job", event: "Event" };
 const TONES = {
   succeeded: ["accepted", "succeeded"],
-  failed: ["failed", "rejected", "conflict", "malformed", "dead-lettered"],
+  failed: ["failed", "rejected", "conflict", "malformed", "unmatched", "expired", "dead-lettered"],
   paused: ["withheld", "waiting", "blocked"],
   running: ["in_flight", "running", "ready", "scheduled"],
 };

@@ -7,7 +7,7 @@ import { capital, count, duration, number } from "./format.js";
 import { runningOperations } from "./operations.js";
 import { address, button, heading, link, muted, time } from "./parts.js";
 
-const OUTCOME_TONES = { accepted: "succeeded", failed: "failed", rejected: "failed", malformed: "failed", conflict: "failed" };
+const OUTCOME_TONES = { accepted: "succeeded", failed: "failed", rejected: "failed", malformed: "failed", unmatched: "failed", conflict: "failed" };
 
 export const routes = (data) => [
   heading("Routes"),

@@ -146,3 +146,29 @@ def test_show_names_the_session_and_says_each_thing_once(cli, bus):
     shown = cli("dlq", "show", "m1").stdout
     assert ["session", "north"] in map(str.split, shown.splitlines())
     assert [shown.count(word) for word in ("m1", "order-7", "Rejected422")] == [1, 1, 1]
+
+
+def test_a_backup_goes_to_another_route_only_once_that_is_confirmed(cli, bridge, bus):
+    Path("routes.toml").write_text('[routes]\norders = { queue = "requests" }\nuploads = { queue = "blobs" }')
+    Path("renamed.toml").write_text('[routes]\nsales = { queue = "requests" }')
+    bury(bus, "Any", *numbered([1]))
+    cli("dlq", "purge", "--yes", "--backup", "saved", "--routes", "routes.toml", "--route", "orders")
+    send = ("send", "--from-backup", "saved")
+    uploads = (*send, "--routes", "routes.toml", "--route", "uploads")
+    refusal = cli(*uploads, fails=True).error
+    assert "from the route orders (requests)" in refusal and "uploads (blobs)" in refusal
+    assert "--yes" in cli(*send, "--routes", "renamed.toml", fails=True).error
+    assert "--yes" in cli(*send, SERVICEBUS_REQUEST_QUEUE="blobs", fails=True).error
+    assert bus.active() == []
+    cli(*uploads, "--yes")
+    cli(*send)
+    assert (len(bus.active("blobs")), len(bus.active())) == (1, 1)
+
+
+def test_a_backup_sent_twice_makes_one_job_of_a_message_that_lacks_its_ids_field(cli, bridge, bus, target):
+    bridge.settings["BRIDGE_CORRELATION_FROM"] = "payload.id"
+    bury(bus, "Any", *numbered([1]))
+    cli("dlq", "purge", "--yes", "--backup", "saved")
+    for _ in range(2):
+        cli("send", "--from-backup", "saved")
+    assert (bridge.drain(SERVICEBUS_DRAIN_MAX_MESSAGES=2)["completed"], target.posted()) == (2, [1])

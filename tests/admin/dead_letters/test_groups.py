@@ -8,8 +8,7 @@ from bridge.admin.dead_letters.masking import masked
 from bridge.admin.dead_letters.purge import purge
 from bridge.admin.dead_letters.replay import replay
 from bridge.admin.dead_letters.selection import DeadLetterFilter
-from bridge.admin.trace import trace
-from tests.admin.helpers import bury, dead_counts, dead_ids, numbered
+from tests.admin.helpers import bury, dead_counts, dead_ids, numbered, places
 
 
 @pytest.mark.parametrize(
@@ -64,11 +63,12 @@ def test_the_index_fills_step_by_step_and_follows_the_queue(bridge, bus, tmp_pat
     assert page(limit=2) == (20, False, [20, 19])
     assert asyncio.run(index.read(20))
     assert page(limit=2, offset=2) == (30, True, [28, 27])
-    assert [each.sequence_number for each in asyncio.run(trace(settings, "m7", index)).dead_letters] == [7]
     assert dead_counts(bus).deliveries == 0
 
-    asyncio.run(purge(settings, [1], tmp_path / "a", on_removed=lambda number: index.forget([number])))
-    asyncio.run(purge(settings, [30], tmp_path / "b"))
+    asyncio.run(
+        purge(settings, places(bus, [1]), tmp_path / "a", on_removed=lambda number: index.forget([number]))
+    )
+    asyncio.run(purge(settings, places(bus, [30]), tmp_path / "b"))
     bury(bus, "Other", *numbered([31]))
     assert page(limit=1) == (29, True, [30])
     assert asyncio.run(index.read())
@@ -90,15 +90,15 @@ def test_a_stop_loses_and_doubles_nothing(bridge, bus, target, tmp_path):
     bury(bus, "Any", *numbered(range(1, 501)))
     settings, numbers, backup = bridge.load(), range(1, 501), tmp_path / "backup"
 
-    early = stopped_after(5, lambda **hooks: purge(settings, numbers, backup, **hooks))
+    early = stopped_after(5, lambda **hooks: purge(settings, places(bus), backup, **hooks))
     assert (early.removed, early.backup, early.stopped, backup.exists()) == (0, None, "it was stopped", False)
 
-    replayed = stopped_after(5, lambda **hooks: replay(settings, numbers, **hooks))
+    replayed = stopped_after(5, lambda **hooks: replay(settings, places(bus), **hooks))
     left = [each.sequence_number for each in bus.dead()]
     assert replayed.stopped and 5 <= replayed.removed < 250
     assert sorted(target.posted() + left) == list(numbers)
 
-    purged = stopped_after(len(left) + 1, lambda **hooks: purge(settings, left, backup, **hooks))
+    purged = stopped_after(len(left) + 1, lambda **hooks: purge(settings, places(bus), backup, **hooks))
     assert purged.stopped and len(bus.dead()) == len(left) - purged.removed > 0
     assert (len(backup.read_text().splitlines()), dead_counts(bus).locked) == (len(left), 0)
 

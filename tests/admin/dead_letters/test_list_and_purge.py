@@ -12,8 +12,10 @@ from bridge import BridgeError
 from bridge.admin.dead_letters import sweep
 from bridge.admin.dead_letters.selection import DeadLetterFilter
 from bridge.admin.message_summary import MessageSummary
+from bridge.admin.place import Place
 from bridge.admin.time_formats import parse_duration, utc_datetime
 from bridge.drain.bus.client import Bus
+from bridge.drain.bus.peeking import peek_dead_letters
 from tests.admin.helpers import bury, dead_counts, dead_ids, numbered
 from tests.support.waiting import eventually
 
@@ -106,7 +108,9 @@ def test_nothing_is_purged_without_consent_or_without_a_backup(cli, bus, tmp_pat
 def run_sweep(bridge, numbers, decide=None):
     async def run():
         async with Bus(bridge.load(), bridge.timings) as bus:
-            sweeping = sweep.Sweep(bus, numbers, lambda _: None, decide)
+            there = {m.sequence_number: Place.of(m) async for m in peek_dead_letters(bus, numbers)}
+            places = [there.get(number, Place(number, None)) for number in numbers]
+            sweeping = sweep.Sweep(bus, places, lambda _: None, decide)
             await sweeping.run()
             return sweeping.removed
 

@@ -13,7 +13,7 @@ from bridge.admin.dead_letters.replay import replay
 from bridge.admin.trace import trace
 from bridge.drain.domain.verdict import Outcome, Verdict
 from bridge.drain.ledger.claims import Claims
-from tests.admin.helpers import start_replica
+from tests.admin.helpers import places, start_replica
 from tests.drain.events.conftest import on_route, submit_without_settling
 from tests.drain.mapping.samples import SAMPLES, route_for
 from tests.support.queue import RunningQueue
@@ -102,7 +102,7 @@ def test_a_message_that_no_rule_took_is_replayed_once_one_does(bridge, bus, targ
     bus.send(event("a"))
     assert bridge.drain(rules=[BILL | {"when": {"type": "x"}}])["dead_lettered"] == 1
     bridge.settings["rules"] = [BILL]
-    replayed = asyncio.run(replay(bridge.load(), [each.sequence_number for each in bus.dead()]))
+    replayed = asyncio.run(replay(bridge.load(), places(bus)))
     assert (replayed.removed, target.posted("kind")) == (1, ["bill"])
 
 
