@@ -119,7 +119,8 @@ def verdict_without_a_post(row: CorrelationRow | None, request: Request, now: fl
     if row and row.is_of(request) and (verdict := known_verdict(row, request, now)):
         return verdict
     if request.problem:
-        return Verdict(Outcome.MALFORMED, request.dead_letter_reason, request.problem)
+        outcome = Outcome.UNMATCHED if request.unmatched else Outcome.MALFORMED
+        return Verdict(outcome, request.dead_letter_reason, request.problem)
     return IGNORED
 
 

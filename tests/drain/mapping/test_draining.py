@@ -44,7 +44,7 @@ def test_each_outcome_with_its_events_and_its_trace(bridge, bus, target, listene
     assert told == sorted(zip("ababda", story, strict=True))
     assert {dead.dead_letter_reason for dead in bus.dead()} == {"NoMatchingRule", "CorrelationConflict"}
     assert [call.headers["X-Correlation-Id"] for call in target.calls if call.content] == ["visit"] * 2
-    for wanted, verdicts in {"visit": "accepted accepted ignored malformed", "c": "ignored"}.items():
+    for wanted, verdicts in {"visit": "accepted accepted ignored unmatched", "c": "ignored"}.items():
         found = asyncio.run(trace(bridge.load(), wanted)).requests
         assert sorted(request.verdict for request in found) == verdicts.split()
 
