@@ -1,6 +1,7 @@
 """A repeated idempotency key gets its first answer and has no second effect.
 
 Keys are not locked. If two transactions store the same key, its unique index makes the later one run again.
+A receipt counts until retention deletes it, which a clock that is briefly ahead does not bring about.
 """
 
 from typing import NamedTuple
@@ -24,7 +25,7 @@ class RequestKey(NamedTuple):
 def recall(tx: Transaction, key: RequestKey, id_field: str) -> Receipt | None:
     """A refusal names the key's first job or batch in `id_field`."""
     receipt = tx.receipts.get(key.receipt_id) if key.receipt_id else None
-    if receipt is None or receipt.expires_at <= tx.now:
+    if receipt is None:
         return None
     if receipt.fingerprint != key.rounded or receipt.exact_fingerprint not in (None, key.exact):
         detail = "idempotency_key: this Idempotency-Key was already used with another body"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from bridge.jobs.wire import ErrorCode, Outcome
+from bridge.jobs.wire import MAX_TRACE_LINKS, ErrorCode, Outcome
 from bridge.queue.domain import idempotency, lifecycle, rates, slots
 from bridge.queue.domain.policies import coalescing
 from bridge.queue.domain.validation import PreparedCall
@@ -156,7 +156,8 @@ def _record_call(tx: Transaction, call: PreparedCall, job: JobRow) -> None:
 
 def _link_trace(tx: Transaction, call: PreparedCall, holder: JobRow) -> None:
     links = tx.trace_links.get(holder.seq, "")
-    if (traceparent := call.trace.traceparent) and traceparent not in links:
+    traceparent = call.trace.traceparent
+    if traceparent and traceparent not in links and links.count(" ") < MAX_TRACE_LINKS:
         tx.trace_links[holder.seq] = f"{links}{traceparent} "
 
 

@@ -39,5 +39,7 @@ def trim_lanes(tx: Transaction) -> None:
 
 def delete_jobs(tx: Transaction, seqs: list[int]) -> None:
     """The jobs must have ended, and the caller must have locked them."""
+    for table in ("requests", "calls", "errors", "correlations", "progress", "trace_links", "callbacks"):
+        tx.sql.delete(f"delete_{table}", seqs)
     for status, queue, kind in tx.sql.rows("delete_jobs", seqs=seqs) if seqs else ():
         tx.counts[status, queue, kind] -= 1

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Table
 
 from bridge.queue.storage.records import Success
+from bridge.queue.storage.schema import metadata
 
 Row = Sequence[Any]
 
@@ -18,13 +19,22 @@ class Fetchable(Protocol):
 
 
 def read_queries(folder: Path) -> dict[str, str]:
-    """Reads `standard.sql` and a database's own files. Each query follows a line `-- name: NAME`."""
+    """Reads the shared queries and a database's own. Each follows a line `-- name: NAME`.
+
+    The shared ones are spelt as for PostgreSQL, whose plans depend on the wording. `VALUES :rows` stands for
+    a list of records, each with every column of the table.
+    """
     queries = {}
-    for file in (Path(__file__).with_name("standard.sql"), *sorted(folder.glob("*.sql"))):
+    for file in (*Path(__file__).with_name("queries").glob("*.sql"), *folder.glob("*.sql")):
         for part in file.read_text().split("-- name: ")[1:]:
             name, _, statement = part.partition("\n")
             queries[name] = re.sub(r"(?m)^\s*--.*\n", "", statement).strip()
     return queries
+
+
+def table_of(query: str) -> Table:
+    """The first table that it names."""
+    return metadata.tables[re.findall(r"queue_\w+", query)[0]]
 
 
 class Sql(ABC):
@@ -59,8 +69,8 @@ class Sql(ABC):
         """Waits for what was sent ahead. It must be called before the commit or the rollback."""
 
     @abstractmethod
-    def write_unique(self, name: str, records: Sequence[object], /, **parameters: Any) -> None:
-        """Raises `LostRace` if another transaction has stored one of these keys since it was read."""
+    def write_unique(self, name: str, records: Sequence[object]) -> None:
+        """Raises `LostRace` if the query passes over a record, since another transaction got there first."""
 
     @abstractmethod
     def now(self) -> float:

@@ -130,7 +130,7 @@ class Transaction:
         """The last step before the commit."""
         sql, shard = self.sql, self._shard
         if receipts := self.receipts.take_changed():
-            sql.write_unique("save_receipts", receipts, now=self.now)
+            sql.write_unique("save_receipts", receipts)
         self.jobs.flush()
         for table in (self.slots, self.rates, self.batches, self.recurring, self.workers):
             table.flush()

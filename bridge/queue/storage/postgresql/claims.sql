@@ -1,4 +1,19 @@
--- Offering jobs to workers, and starting them.
+-- Numbering jobs, offering them to workers, and starting them.
+
+-- name: new_seqs
+SELECT date_part('epoch', clock_timestamp()), array_agg(nextval('queue_job_seq'))
+FROM generate_series(1, CAST(:count AS integer))
+
+-- name: first_blocked
+-- A blocked job changes only under the lock of its concurrency key, which the caller holds.
+SELECT seq, id, job.kind, job.queue, job.priority, max_attempts, retry_delay, created_at, run_at,
+    batch_id, policies, job.slot, job.rate_key, job_order, size, status, due_at, attempt, failures,
+    lapses, worker, started_at, NULL, reason, error, error_type, collected, sheddable, parked, coalesce_key
+FROM unnest(CAST(:slots AS text[])) AS wanted, LATERAL (
+    SELECT * FROM queue_pending WHERE slot = wanted AND status = 'blocked' ORDER BY priority, seq LIMIT :room
+) AS job, LATERAL (
+    SELECT id, max_attempts, retry_delay, created_at, batch_id, policies, job_order
+    FROM queue_requests WHERE seq = job.seq OFFSET 0) AS request
 
 -- name: claim_candidates
 -- It merges the first jobs of each wanted lane with the jobs in `also`, and locks the first `limit` of them.
@@ -92,13 +107,9 @@ FROM job GROUP BY queue, kind, slot, batch_id, started_at
 
 -- name: lower_lanes
 -- The row is locked even if it is low enough, so `trim_lanes` cannot raise it past jobs that it does not see yet.
-INSERT INTO queue_lanes AS lane SELECT * FROM json_populate_recordset(NULL::queue_lanes, :rows)
+INSERT INTO queue_lanes AS lane VALUES :rows
 ON CONFLICT (queue, kind, suspect, shard, band) DO UPDATE SET priority = excluded.priority, seq = excluded.seq
 WHERE (excluded.priority, excluded.seq) < (lane.priority, lane.seq)
-
--- name: lock_lanes
-SELECT queue, kind, suspect, shard, band, priority, seq FROM queue_lanes
-WHERE queue = ANY(:queues) FOR UPDATE SKIP LOCKED
 
 -- name: trim_lanes
 -- Raises each band's start to its first job, or deletes its row if it has none.
@@ -134,8 +145,3 @@ SELECT job.* FROM lanes, LATERAL (
     SELECT seq, rate_key, parked FROM queue_pending WHERE status = 'ready' AND rate_key = lanes.rate_key
     AND queue = lanes.queue AND kind = lanes.kind AND suspect = lanes.suspect
     ORDER BY priority, seq LIMIT :room) AS job
-
--- name: set_parked
-UPDATE queue_pending SET parked = :parked WHERE seq = ANY(ARRAY(
-    SELECT seq FROM queue_pending WHERE seq = ANY(:seqs) AND status = 'ready' FOR UPDATE SKIP LOCKED))
-RETURNING queue, kind, suspect, priority, seq

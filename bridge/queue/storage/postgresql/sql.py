@@ -18,13 +18,25 @@ from sqlalchemy.dialects.postgresql.psycopg import dialect
 from bridge.db.database import LostRace
 from bridge.db.postgresql import Driver
 from bridge.queue.storage.records import Success
-from bridge.queue.storage.schema import metadata
-from bridge.queue.storage.sql import Row, Sql, read_queries
+from bridge.queue.storage.sql import Row, Sql, read_queries, table_of
 
-QUERIES = {
-    name: text(query).compile(dialect=dialect()).string  # type: ignore[no-untyped-call]
-    for name, query in read_queries(Path(__file__).parent).items()
-}
+_BUSIEST = ("insert_requests", "insert_pending")  # they take an array for each column, which is read faster
+_DIALECT = dialect()  # type: ignore[no-untyped-call]
+
+
+def _compiled(name: str, query: str) -> str:
+    """Records are passed as one JSON text, or as arrays. `unnest` pads an empty array with nulls."""
+    if "VALUES :rows" in query:
+        table = table_of(query)
+        rows = f"SELECT * FROM json_populate_recordset(NULL::{table.name}, :rows)"
+        if name in _BUSIEST:
+            arrays = (f"unnest(CAST(:{each.name} AS {each.type.compile(_DIALECT)}[]))" for each in table.c)
+            rows = f"({', '.join(table.c.keys())}) SELECT {', '.join(arrays)}"
+        query = query.replace("VALUES :rows", rows)
+    return text(query).compile(dialect=_DIALECT).string
+
+
+QUERIES = {name: _compiled(name, query) for name, query in read_queries(Path(__file__).parent).items()}
 _LOOKS = 20
 _PARAMETER = re.compile(r"%\((\w+)\)")
 _ESCAPED_CONTROL = re.compile(rb"\\[bfnrtu]")
@@ -74,8 +86,8 @@ class PostgresqlSql(Sql):
     def close(self) -> None:
         self._driver.finish_pipeline()
 
-    def write_unique(self, name: str, records: Sequence[object], /, **parameters: Any) -> None:
-        if records and self.run(name, **_encoder(name)(records), **parameters).rowcount < len(records):
+    def write_unique(self, name: str, records: Sequence[object]) -> None:
+        if records and self.run(name, **_encoder(name)(records)).rowcount < len(records):
             raise LostRace
 
     def now(self) -> float:
@@ -143,14 +155,12 @@ def _array(values: Sequence[Any]) -> object:
 
 @cache
 def _table_of(name: str) -> str:
-    return str(re.findall(r"queue_\w+", QUERIES[name])[0])
+    return table_of(QUERIES[name]).name
 
 
 @cache
 def _encoder(name: str) -> Callable[[Sequence[object]], Parameters]:
-    """A query takes its records either as `rows`, or as one array for each column."""
-    wanted = _PARAMETER.findall(QUERIES[name])
-    columns = [str(column.name) for column in metadata.tables[_table_of(name)].columns]
+    columns = [str(column.name) for column in table_of(QUERIES[name]).columns]
     values_of = attrgetter(*columns)
     row = msgspec.defstruct("Row", [(column, Any, None) for column in columns], omit_defaults=True, gc=False)
 
@@ -163,8 +173,7 @@ def _encoder(name: str) -> Callable[[Sequence[object]], Parameters]:
             key: "{}" if each == nulls else _array(each) for key, each in zip(columns, arrays, strict=True)
         }
 
-    assert "rows" in wanted or wanted == columns, f"{name} leaves out a column"
-    return as_rows if "rows" in wanted else as_arrays
+    return as_arrays if name in _BUSIEST else as_rows
 
 
 @cache

@@ -1,14 +1,26 @@
--- Offering jobs to workers, and starting them.
+-- Numbering jobs, offering them to workers, and starting them. CROSS JOIN fixes the order in which SQLite reads the tables.
+
+-- name: last_seq
+SELECT coalesce(max(seq), 0) FROM queue_requests
+
+-- name: first_blocked
+SELECT seq, request.id, request.kind, request.queue, request.priority, max_attempts, retry_delay, created_at, run_at,
+    batch_id, policies, request.slot, request.rate_key, job_order, size, status, due_at, attempt, failures,
+    lapses, worker, started_at, NULL, reason, error, error_type, collected, sheddable, parked, coalesce_key
+FROM json_each(:slots) AS wanted CROSS JOIN queue_pending job CROSS JOIN queue_requests request USING (seq)
+WHERE job.seq IN (
+    SELECT seq FROM queue_pending WHERE slot = wanted.value AND status = 'blocked'
+    ORDER BY priority, seq LIMIT :room)
 
 -- name: claim_candidates
 -- It merges the first jobs of each wanted lane with the jobs in `also`.
 WITH wanted AS (
     SELECT queue, kind, suspect FROM queue_lanes WHERE :any_queue
     UNION ALL
-    SELECT queue, kind, suspect FROM queue_lanes WHERE queue IN (SELECT value FROM json_each(:queues)))
+    SELECT queue, kind, suspect FROM queue_lanes WHERE queue = ANY(:queues))
 SELECT job.priority, job.seq, job.rate_key, job.size, job.suspect, job.queue, job.kind
 FROM wanted lane CROSS JOIN queue_pending job
-WHERE (:any_kind OR lane.kind IN (SELECT value FROM json_each(:kinds))) AND (:suspects OR NOT lane.suspect)
+WHERE (:any_kind OR lane.kind = ANY(:kinds)) AND (:suspects OR NOT lane.suspect)
 AND lane.queue NOT IN (SELECT queue FROM queue_paused) AND job.seq IN (
     SELECT seq FROM queue_pending WHERE status = 'ready' AND NOT parked
     AND queue = lane.queue AND kind = lane.kind AND suspect = lane.suspect
@@ -16,8 +28,8 @@ AND lane.queue NOT IN (SELECT queue FROM queue_paused) AND job.seq IN (
 UNION
 SELECT priority, seq, rate_key, size, suspect, queue, kind
 FROM json_each(:also) CROSS JOIN queue_pending ON seq = value
-WHERE NOT parked AND (:any_queue OR queue IN (SELECT value FROM json_each(:queues)))
-AND (:any_kind OR kind IN (SELECT value FROM json_each(:kinds))) AND (:suspects OR NOT suspect)
+WHERE NOT parked AND (:any_queue OR queue = ANY(:queues))
+AND (:any_kind OR kind = ANY(:kinds)) AND (:suspects OR NOT suspect)
 AND queue NOT IN (SELECT queue FROM queue_paused) AND (priority, seq) > (:priority, :seq)
 ORDER BY 1, 2 LIMIT :limit
 
@@ -25,12 +37,12 @@ ORDER BY 1, 2 LIMIT :limit
 INSERT INTO queue_running (seq, run_at, started_at, size, attempt, failures, lapses, collected, worker, reason,
     error, error_type, due_at)
 SELECT seq, run_at, :now, size, attempt + 1, failures, lapses, collected, :worker, reason, error, error_type, :until
-FROM queue_pending WHERE seq IN (SELECT value FROM json_each(:seqs));
-DELETE FROM queue_pending WHERE seq IN (SELECT value FROM json_each(:seqs));
+FROM queue_pending WHERE seq = ANY(:seqs);
+DELETE FROM queue_pending WHERE seq = ANY(:seqs);
 SELECT id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type,
     reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, rate_key, lapses,
     created_at, run_at, started_at, ended_at, traceparent, tracestate, trace_links, NULL, NULL
-FROM queue_jobs WHERE seq IN (SELECT value FROM json_each(:seqs)) ORDER BY priority, seq
+FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY priority, seq
 
 -- name: succeed_jobs
 INSERT INTO queue_ended (seq, run_at, started_at, size, attempt, failures, lapses, collected, worker,
@@ -41,7 +53,7 @@ FROM queue_running CROSS JOIN queue_requests USING (seq)
 WHERE queue_running.seq = :seq AND id = :id AND attempt = :attempt AND reason IS NULL
 
 -- name: leave_running
-DELETE FROM queue_running WHERE seq IN (SELECT value FROM json_each(:seqs))
+DELETE FROM queue_running WHERE seq = ANY(:seqs)
 AND EXISTS (SELECT 1 FROM queue_ended WHERE seq = queue_running.seq)
 RETURNING seq
 
@@ -54,10 +66,6 @@ CROSS JOIN queue_ended ended ON ended.seq = value GROUP BY 1, 2, 3, 4, 5
 -- SQLite leaves no dead rows to skip, so a lane needs one row, and claims do not read its `priority` and `seq`.
 INSERT INTO queue_lanes (queue, kind, suspect, shard, band, priority, seq)
 VALUES (:queue, :kind, :suspect, :shard, 0, :priority, :seq) ON CONFLICT DO NOTHING
-
--- name: lock_lanes
-SELECT queue, kind, suspect, shard, band, priority, seq FROM queue_lanes
-WHERE queue IN (SELECT value FROM json_each(:queues))
 
 -- name: trim_lanes
 DELETE FROM queue_lanes AS lane WHERE queue = :queue AND kind = :kind AND suspect = :suspect AND NOT EXISTS (
@@ -84,7 +92,3 @@ FROM lanes CROSS JOIN json_each('[0, 1]') AS flag CROSS JOIN queue_pending job
 WHERE job.seq IN (
     SELECT seq FROM queue_pending WHERE status = 'ready' AND rate_key = lanes.rate_key
     AND queue = lanes.queue AND kind = lanes.kind AND suspect = flag.value ORDER BY priority, seq LIMIT :room)
-
--- name: set_parked
-UPDATE queue_pending SET parked = :parked WHERE seq IN (SELECT value FROM json_each(:seqs))
-RETURNING queue, kind, suspect, priority, seq

@@ -1,5 +1,6 @@
 """Runs the named queries on SQLite. A list is passed as JSON, and a query may have several statements."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -13,9 +14,29 @@ from sqlalchemy import CursorResult, text
 from sqlalchemy.dialects.sqlite import dialect
 
 from bridge.queue.storage.records import Success
-from bridge.queue.storage.sql import Row, Sql, read_queries
+from bridge.queue.storage.sql import Row, Sql, read_queries, table_of
 
-QUERIES = read_queries(Path(__file__).parent)
+# PostgreSQL's spellings, and SQLite's for the same.
+_SPELLINGS = {
+    r"= ANY\((:\w+)\)": r"IN (SELECT value FROM json_each(\1))",
+    r"= ANY\(ARRAY\(": "IN (SELECT * FROM (",
+    r"CAST\((\w+) AS json\) -> '(\w+)' ->> '(\w+)'": r"json_extract(\1, '$.\2.\3')",
+    r"strpos\(": "instr(",
+    r"\s(FOR UPDATE SKIP LOCKED|OFFSET 0)": "",
+}
+
+
+def _translated(query: str) -> str:
+    for theirs, ours in _SPELLINGS.items():
+        query = re.sub(theirs, ours, query)
+    if "VALUES :rows" in query:
+        columns = table_of(query).columns.keys()
+        names, values = ", ".join(f'"{each}"' for each in columns), ", ".join(f":{each}" for each in columns)
+        query = query.replace("VALUES :rows", f"({names}) VALUES ({values})")
+    return query
+
+
+QUERIES = {name: _translated(query) for name, query in read_queries(Path(__file__).parent).items()}
 
 
 class SqliteSql(Sql):
@@ -54,7 +75,7 @@ class SqliteSql(Sql):
     def close(self) -> None:
         pass
 
-    def write_unique(self, name: str, records: Sequence[object], /, **parameters: Any) -> None:
+    def write_unique(self, name: str, records: Sequence[object]) -> None:
         self.write(name, records)
 
     def now(self) -> float:

@@ -1,21 +1,39 @@
 -- Deleting what is no longer needed. Services that do so together take different rows.
 
+-- name: nth_end_time
+SELECT ended_at FROM queue_ended WHERE status <> 'failed' AND ended_at > :since AND ended_at < :time
+ORDER BY ended_at LIMIT 1 OFFSET :skip
+
 -- name: old_jobs
 SELECT seq, ended_at FROM queue_ended job
 WHERE status <> 'failed' AND ended_at >= :since AND ended_at < :time AND NOT EXISTS (
-    SELECT FROM queue_batches
+    SELECT 1 FROM queue_batches
     WHERE id = (SELECT batch_id FROM queue_requests WHERE seq = job.seq) OFFSET 0)
 ORDER BY ended_at LIMIT :limit FOR UPDATE SKIP LOCKED
 
 -- name: delete_jobs
-WITH errors AS (DELETE FROM queue_errors WHERE seq = ANY(:seqs)),
-    correlations AS (DELETE FROM queue_correlations WHERE seq = ANY(:seqs)),
-    progress AS (DELETE FROM queue_progress WHERE seq = ANY(:seqs)),
-    trace_links AS (DELETE FROM queue_trace_links WHERE seq = ANY(:seqs)),
-    callbacks AS (DELETE FROM queue_callbacks WHERE seq = ANY(:seqs)),
-    calls AS (DELETE FROM queue_calls WHERE seq = ANY(:seqs)),
-    requests AS (DELETE FROM queue_requests WHERE seq = ANY(:seqs))
 DELETE FROM queue_ended WHERE seq = ANY(:seqs) RETURNING status, queue, kind
+
+-- name: delete_requests
+DELETE FROM queue_requests WHERE seq = ANY(:keys)
+
+-- name: delete_calls
+DELETE FROM queue_calls WHERE seq = ANY(:keys)
+
+-- name: delete_errors
+DELETE FROM queue_errors WHERE seq = ANY(:keys)
+
+-- name: delete_correlations
+DELETE FROM queue_correlations WHERE seq = ANY(:keys)
+
+-- name: delete_progress
+DELETE FROM queue_progress WHERE seq = ANY(:keys)
+
+-- name: delete_trace_links
+DELETE FROM queue_trace_links WHERE seq = ANY(:keys)
+
+-- name: delete_callbacks
+DELETE FROM queue_callbacks WHERE seq = ANY(:keys)
 
 -- name: delete_batch_details
 DELETE FROM queue_batch_details WHERE id = ANY(:keys)
@@ -23,7 +41,7 @@ DELETE FROM queue_batch_details WHERE id = ANY(:keys)
 -- name: prune_batches
 DELETE FROM queue_batches WHERE id = ANY(ARRAY(
     SELECT id FROM queue_batches WHERE ended_at < :time
-    AND NOT EXISTS (SELECT FROM queue_callbacks WHERE batch_id = queue_batches.id OFFSET 0)
+    AND NOT EXISTS (SELECT 1 FROM queue_callbacks WHERE batch_id = queue_batches.id OFFSET 0)
     LIMIT :limit FOR UPDATE SKIP LOCKED))
 RETURNING id
 
@@ -46,3 +64,6 @@ RETURNING id
 DELETE FROM queue_recurring WHERE id = ANY(ARRAY(
     SELECT id FROM queue_recurring WHERE next_at < :time LIMIT :limit FOR UPDATE SKIP LOCKED))
 RETURNING id
+
+-- name: prune_outcomes
+DELETE FROM queue_outcomes WHERE minute > 0 AND minute < :minute

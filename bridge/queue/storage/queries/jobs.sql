@@ -1,0 +1,88 @@
+-- Loading and storing jobs. `queue_jobs` is the view that joins a job's rows.
+
+-- name: load_jobs
+SELECT seq, id, kind, queue, priority, max_attempts, retry_delay, created_at, run_at, batch_id, policies, slot,
+    rate_key, job_order, size, status, due_at, attempt, failures, lapses, worker, started_at, ended_at, reason,
+    error, error_type, collected, sheddable, parked, coalesce_key
+FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq
+
+-- name: job_args
+SELECT id, kind, args FROM queue_requests WHERE seq = ANY(:seqs)
+
+-- name: policies_of_job
+SELECT policies FROM queue_requests WHERE seq = :seq
+
+-- name: id_of_job
+SELECT id FROM queue_requests WHERE seq = :seq
+
+-- name: coalescing_jobs
+SELECT seq FROM queue_pending WHERE coalesce_key = ANY(:keys)
+
+-- name: insert_requests
+INSERT INTO queue_requests VALUES :rows
+
+-- name: replace_requests
+INSERT INTO queue_requests VALUES :rows
+ON CONFLICT (seq) DO UPDATE SET args = excluded.args, job_order = excluded.job_order,
+    policies = excluded.policies, slot = excluded.slot, rate_key = excluded.rate_key
+
+-- name: insert_calls
+INSERT INTO queue_calls VALUES :rows
+
+-- name: insert_pending
+INSERT INTO queue_pending VALUES :rows
+
+-- name: insert_running
+INSERT INTO queue_running VALUES :rows
+
+-- name: insert_ended
+INSERT INTO queue_ended VALUES :rows
+
+-- name: delete_pending
+DELETE FROM queue_pending WHERE seq = ANY(:keys)
+
+-- name: delete_running
+DELETE FROM queue_running WHERE seq = ANY(:keys)
+
+-- name: delete_ended
+DELETE FROM queue_ended WHERE seq = ANY(:keys)
+
+-- name: set_parked
+UPDATE queue_pending SET parked = :parked WHERE seq = ANY(ARRAY(
+    SELECT seq FROM queue_pending WHERE seq = ANY(:seqs) AND status = 'ready' FOR UPDATE SKIP LOCKED))
+RETURNING queue, kind, suspect, priority, seq
+
+-- name: lock_lanes
+SELECT queue, kind, suspect, shard, band, priority, seq FROM queue_lanes
+WHERE queue = ANY(:queues) FOR UPDATE SKIP LOCKED
+
+-- name: insert_errors
+INSERT INTO queue_errors VALUES :rows
+
+-- name: latest_interruptions
+SELECT interruption FROM queue_errors WHERE seq = :seq AND interruption IS NOT NULL
+ORDER BY attempt DESC LIMIT :limit
+
+-- name: excuse_lapse
+UPDATE queue_errors SET interruption = 'excused' WHERE seq = :seq AND attempt = :attempt AND interruption = 'lapse'
+
+-- name: trim_errors
+DELETE FROM queue_errors WHERE seq = :seq AND attempt <= (
+    SELECT attempt FROM queue_errors WHERE seq = :seq ORDER BY attempt DESC LIMIT 1 OFFSET :kept)
+
+-- name: save_progress
+INSERT INTO queue_progress VALUES :rows
+ON CONFLICT (seq) DO UPDATE SET attempt = excluded.attempt, progress = excluded.progress
+
+-- name: add_trace_links
+-- It keeps MAX_TRACE_LINKS of them, which take 56 characters each.
+INSERT INTO queue_trace_links AS stored VALUES :rows
+ON CONFLICT (seq) DO UPDATE SET traceparents = substr(stored.traceparents || excluded.traceparents, 1, 128 * 56)
+WHERE length(stored.traceparents) < 128 * 56 AND strpos(stored.traceparents, excluded.traceparents) = 0
+
+-- name: insert_callbacks
+INSERT INTO queue_callbacks VALUES :rows
+
+-- name: insert_correlations
+INSERT INTO queue_correlations VALUES :rows
+ON CONFLICT DO NOTHING

@@ -1,0 +1,85 @@
+-- The web page's queries. Callers' JSON is read as text, since a browser would round its numbers.
+
+-- name: job_details
+SELECT seq, id AS job_id, kind, queue, status, reason, priority, attempt, failures, max_attempts, timeout,
+    worker, batch_id, slot, rate_key, policies, created_at, started_at, due_at, ended_at, callback_of,
+    substr(args, 1, :length) AS args, substr(later_calls, 1, :length) AS calls,
+    substr(result, 1, :length) AS result
+FROM queue_jobs WHERE seq = :seq
+
+-- name: newest_job_ids
+SELECT seq, id FROM queue_requests WHERE seq < :before ORDER BY seq DESC LIMIT :limit
+
+-- name: correlation_ids_of_job
+SELECT correlation_id FROM queue_correlations WHERE seq = :seq ORDER BY 1 LIMIT :limit
+
+-- name: slot_details
+SELECT "group", "key", "limit", held FROM queue_slots WHERE id = :slot
+
+-- name: rate_details
+SELECT "group", "key", "limit", per, starts FROM queue_rates WHERE id = :id
+
+-- name: ahead_in_slot
+SELECT count(*) FROM (
+    SELECT 1 FROM queue_pending WHERE slot = :slot AND status = 'blocked' AND (priority, seq) < (:priority, :seq)
+    ORDER BY priority, seq LIMIT :limit) AS ahead
+
+-- name: ahead_in_rate
+SELECT count(*) FROM (
+    SELECT * FROM (
+        SELECT 1 FROM queue_pending WHERE status = 'ready' AND rate_key = :rate_key AND queue = :queue
+        AND kind = :kind AND suspect = false AND (priority, seq) < (:priority, :seq)
+        ORDER BY priority, seq LIMIT :limit) AS others
+    UNION ALL
+    SELECT * FROM (
+        SELECT 1 FROM queue_pending WHERE status = 'ready' AND rate_key = :rate_key AND queue = :queue
+        AND kind = :kind AND suspect = true AND (priority, seq) < (:priority, :seq)
+        ORDER BY priority, seq LIMIT :limit) AS suspects
+    LIMIT :limit) AS ahead
+
+-- name: running_by_worker
+SELECT worker, count(*) FROM queue_running WHERE seq > 0 AND worker IS NOT NULL GROUP BY worker
+
+-- name: outcomes_by_minute
+SELECT minute, outcome, sum(count) FROM queue_outcomes WHERE minute >= :first GROUP BY 1, 2
+
+-- name: workers_known
+-- A service that was killed may not have recorded a worker's last calls, but a claim proves one of them.
+SELECT name, max(seen_at) AS seen_at, max(takes) AS takes FROM (
+    SELECT id AS name, seen_at, takes FROM queue_workers
+    UNION ALL
+    SELECT worker, max(started_at), NULL FROM queue_running WHERE seq > 0 AND worker IS NOT NULL GROUP BY worker
+) AS sightings GROUP BY name ORDER BY name
+
+-- name: busiest_slots
+SELECT id, "group", "key", "limit", held, blocked FROM queue_slots WHERE contended
+ORDER BY blocked DESC, id DESC LIMIT :limit
+
+-- name: schedules
+SELECT id AS kind, cron, timezone, next_at FROM queue_recurring ORDER BY next_at, id
+
+-- name: lanes_in_use
+SELECT queue, kind FROM queue_counts GROUP BY queue, kind HAVING sum(count) > 0
+
+-- name: job_summaries
+-- SQLite reads a whole value to give its start, so large arguments get no preview.
+SELECT id AS job_id, kind, queue, status, attempt, created_at, size, substr(error, 1, :length) AS error,
+    error_type, reason, progress, CASE WHEN size <= :largest THEN substr(args, 1, :length) END AS args
+FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq DESC
+
+-- name: batch_ids_like
+SELECT id FROM queue_batches WHERE id LIKE :pattern LIMIT 1
+
+-- name: batches_mentioning
+SELECT id, (SELECT strpos(lower(metadata), lower(:text)) > 0 FROM queue_batch_details WHERE id = batch.id)
+FROM queue_batches batch WHERE id < :before ORDER BY id DESC LIMIT :limit
+
+-- name: ended_members_by_status
+SELECT status, count(*) FROM queue_ended
+WHERE seq = ANY(ARRAY(SELECT seq FROM queue_requests WHERE batch_id = :batch_id)) GROUP BY status
+
+-- name: running_slot_holders
+SELECT slot, job_id, kind, 'running' AS status FROM (
+    SELECT seq, slot, id AS job_id, kind, row_number() OVER (PARTITION BY slot ORDER BY priority, seq) AS place
+    FROM queue_requests WHERE seq = ANY(ARRAY(SELECT seq FROM queue_running WHERE seq > 0)) AND slot = ANY(:slots)
+) AS holders WHERE place <= :most ORDER BY seq
