@@ -118,6 +118,7 @@ class JobRequest(_Body):
     coalesce: Coalesce | None = None
     rate_limit: RateLimit | None = None
     match_key_only: bool = False
+    parent_id: Id | None = None
     idempotency_key: Id | None = None
     job_order: JobOrder | None = None
     correlation_id: str | None = None
@@ -218,6 +219,7 @@ class Job(BaseModel):
         False, description="Its start is counted at the claim, so it must be prompt."
     )
     suspect: bool = Field(False, description="A process died with this job in it, so it should run alone.")
+    crashed: bool = Field(False, description="It is a suspect whose worker survived its latest crash.")
     created_at: datetime
     run_at: datetime = Field(description="When it is due, or when it last became due.")
     started_at: datetime | None

@@ -11,6 +11,7 @@ from bridge.jobs.arguments import InvalidJob
 from bridge.jobs.wire import MAX_REQUEST_BYTES
 from bridge.queue.background.clock_watch import ClockWatch, extend_leases
 from bridge.queue.background.due_work import DueWork
+from bridge.queue.background.outdated_jobs import OutdatedJobs
 from bridge.queue.background.timer import Timer
 from bridge.queue.background.undelivered import UndeliveredClaims
 from bridge.queue.domain import batches, operations, payloads, recurring
@@ -164,6 +165,8 @@ async def open_queue(
         due = DueWork(store, schedules, settings.retention_days * 86_400)
         timer = Timer(store, ClockWatch(store, schedules), due, faults)
         await store.write(recurring.register, schedules, definitions)
+        outdated = OutdatedJobs(store, definitions)
+        await outdated.update_all()
         await store.write(extend_leases)
         queue = QueueService(store, timer, definitions, faults)
         loops: list[tuple[str, Callable[[], Awaitable[None]]]] = [
@@ -171,6 +174,8 @@ async def open_queue(
         ]
         if not clock:
             loops += [(TIMER_FAILED, timer.keep_ticking), ("cleanup_failed", timer.keep_cleaning_up)]
+        if definitions.by_kind and not clock:
+            loops += [("applying_limits_failed", outdated.keep_catching_up)]
         loops += [("wakeups_failed", partial(loop, database, store.wakeups)) for loop in backend.wakeup_loops]
         tasks = [asyncio.create_task(faults.keep_running(*loop)) for loop in loops]
         try:

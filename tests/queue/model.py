@@ -28,9 +28,19 @@ class Job:
     fresh: bool = True
     takes_calls: bool = False
     cancelling: bool = False
+    declared: dict | None = None
 
     def key(self, policy):
         return (self.request["kind"], self.request[policy]["key"]) if self.request[policy] else None
+
+    @property
+    def order(self):
+        return self.request["job_order"] and [int(part) for part in self.request["job_order"].split("-")]
+
+    @property
+    def order_key(self):
+        replaces = self.order and self.request["coalesce"] and self.request["coalesce"]["mode"] == "replace"
+        return (self.key("coalesce"), self.request["batch_id"]) if replaces else None
 
     @property
     def place(self):
@@ -56,6 +66,7 @@ class Model:
         self.clock = clock
         self.jobs, self.batches, self.paused = [], {}, set()
         self.limits, self.rates, self.starts = {}, {}, defaultdict(list)
+        self.started_orders, self.declared = {}, {}
 
     def submit(self, request):
         """The job and the outcome, or None if the batch takes no more."""
@@ -72,13 +83,21 @@ class Model:
                 holder.key("coalesce") == job.key("coalesce")
                 and holder.request["batch_id"] == request["batch_id"]
             )
-            if holder.takes_calls and same:
+            if holder.takes_calls and same and not self._superseded(job):
                 other_keys = any(job.key(name) not in (None, holder.key(name)) for name in LIMITS)
                 if other_keys and policy["mode"] == "collect":
                     holder.takes_calls = False
                     continue
+                replaces = policy["mode"] == "replace" and not (
+                    job.order and holder.order and job.order < holder.order
+                )
+                if replaces:
+                    holder.args, holder.request = (
+                        job.args,
+                        holder.request | {"job_order": request["job_order"]},
+                    )
                 self._take_call(holder, request)
-                if other_keys and policy["mode"] == "replace":
+                if other_keys and replaces:
                     holder.request = holder.request | {
                         name: request[name] for name in LIMITS if request[name]
                     }
@@ -92,15 +111,26 @@ class Model:
         if policy:
             job.takes_calls = True
             self._take_call(job, request)
-        return job, self._fall_due(job) if job.due <= now else "created"
+        return job, self._fall_due(job) if job.due <= now or self._superseded(job) else "created"
 
     def claim(self, count, queues, lease):
-        now, claimed = self.clock.now, []
+        claimed = []
+        while superseded := self._claim_into(claimed, count, queues, lease):
+            for job in superseded:
+                self._end(job, "discarded")
+            self._unblock()
+        return claimed
+
+    def _claim_into(self, claimed, count, queues, lease):
+        now, superseded = self.clock.now, []
         for job in sorted(self._having("ready"), key=lambda job: job.place):
             queue, key = job.request["queue"], job.key("rate_limit")
             if len(claimed) == count or queue in self.paused or queue not in queues:
                 continue
             if job.suspect and any(other.suspect for other in claimed):
+                continue
+            if self._superseded(job):
+                superseded.append(job)
                 continue
             if key:
                 if (
@@ -112,7 +142,12 @@ class Model:
             job.status, job.attempt, job.due, job.takes_calls = "running", job.attempt + 1, now + lease, False
             job.progress = None
             claimed.append(job)
-        return claimed
+            if job.order_key:
+                self.started_orders[job.order_key] = job.order
+        return superseded
+
+    def _superseded(self, job):
+        return job.order_key in self.started_orders and job.order < self.started_orders[job.order_key]
 
     def report(self, job, news, retry_at=None):
         job.failures += news == "failed"
@@ -146,6 +181,21 @@ class Model:
         job.failures, job.cancelling = 0, False
         job.suspect, job.crashes, job.lapsed, job.interruptions = False, 0, [], 0
         self._retry(job, self.clock.now)
+
+    def declare(self, kind, policy):
+        """A deploy gives every job of the kind that may run again this concurrency limit, or none."""
+        if policy == self.declared.get(kind):
+            return
+        self.declared[kind] = policy
+        jobs = [job for job in self.jobs if job.request["kind"] == kind and job.status != "succeeded"]
+        jobs = [job for job in jobs if job.declared != policy]
+        for job in sorted(jobs, key=lambda job: (job.status != "running", job.place)):
+            if policy:
+                self.limits[kind, policy["key"]] = policy["limit"]
+            changed, was_due = job.request["concurrency"] != policy, job.status in ("ready", "blocked")
+            job.request, job.declared = job.request | {"concurrency": policy}, policy
+            if changed and was_due:
+                self._retry(job, self.clock.now)
 
     def tick(self):
         due = [job for job in self._having("scheduled", "running") if job.due <= self.clock.now]
@@ -181,13 +231,14 @@ class Model:
         if policy["mode"] == "collect":
             job.calls.append(request["args"])
             job.takes_calls = len(job.calls) < policy["max_calls"]
-        elif policy["mode"] == "replace":
-            job.args = request["args"]
         if (due := min(now + policy["debounce"], job.created + policy["max_wait"])) > max(job.due, now):
             job.status, job.due = "scheduled", due
 
     def _fall_due(self, job):
         policy, fresh, job.fresh = job.request["concurrency"], job.fresh, False
+        if self._superseded(job):
+            self._end(job, "discarded")
+            return "discarded"
         if policy and fresh:
             self._unblock()
         if not policy or (self._has_room(job) and not self._sharing(job, "blocked")):
@@ -208,7 +259,7 @@ class Model:
 
     def _retry(self, job, due):
         job.status, job.due, job.fresh = "scheduled", due, False
-        if due <= self.clock.now:
+        if due <= self.clock.now or self._superseded(job):
             self._fall_due(job)
 
     def _end(self, job, status):

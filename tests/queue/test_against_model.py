@@ -12,6 +12,10 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from bridge.jobs.definition import JobDefinition
+from bridge.jobs.policies import Concurrency
+from bridge.queue.background.outdated_jobs import OutdatedJobs
+from bridge.queue.domain.validation import Definitions
 from tests.queue.conftest import empty
 from tests.queue.model import FAILED, PENDING, Batch, Model
 from tests.support.queue import ids
@@ -43,7 +47,21 @@ REQUEST = st.fixed_dictionaries(
         "concurrency": st.none() | CONCURRENCY | CONCURRENCY,
         "coalesce": st.none() | COALESCE,
         "rate_limit": st.none() | RATE_LIMIT,
+        "job_order": st.none(),
     }
+)
+ORDERED_REQUEST = st.builds(
+    lambda request, order, debounce: (
+        request
+        | {
+            "coalesce": {"key": "ordered", "mode": "replace", "debounce": debounce, "max_wait": 5},
+            "job_order": order,
+            "rate_limit": None,
+        }
+    ),
+    REQUEST,
+    one_of([None, "2-0", "9-1", "9-10", "10-0"]),
+    one_of([0, 0, 3]),
 )
 NEWS = one_of(["succeeded", "succeeded", "failed", "later", "crashed", "released", "renewed", "stale"])
 LISTS = {"crashed": "crashed", "released": "release", "renewed": "renew"}
@@ -62,7 +80,11 @@ class QueueMachine(RuleBasedStateMachine):
     def having(self, *statuses):
         return [job for job in self.model.jobs if job.status in statuses]
 
-    @rule(requests=st.lists(REQUEST, min_size=1, max_size=4), times=one_of([1, 1, 3]), batch=st.none() | PICK)
+    @rule(
+        requests=st.lists(REQUEST | REQUEST | ORDERED_REQUEST, min_size=1, max_size=4),
+        times=one_of([1, 1, 3]),
+        batch=st.none() | PICK,
+    )
     def submit(self, requests, times, batch):
         batch_id = pick(list(self.model.batches), batch) if self.model.batches and batch is not None else None
         sent = [
@@ -104,6 +126,14 @@ class QueueMachine(RuleBasedStateMachine):
         else:
             [(jittered,)] = self.queue.sql("SELECT run_at FROM queue_jobs WHERE id = :id", id=job.id)
             self.model.report(job, news, jittered if news == "failed" else None)
+
+    @rule(policy=st.none() | CONCURRENCY)
+    def deploy(self, policy):
+        """Only the stored jobs meet the declaration, since the running service still takes any submit."""
+        options = {"concurrency": Concurrency(**policy)} if policy else {}
+        definitions = Definitions({"task": JobDefinition(lambda n: None, kind="task", **options)}, True)
+        self.queue.run(OutdatedJobs(self.queue.service.store, definitions).update_all())
+        self.model.declare("task", policy)
 
     @rule(seconds=one_of([1, 2, 6]))
     def let_time_pass(self, seconds):

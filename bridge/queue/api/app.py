@@ -1,5 +1,6 @@
 """The ASGI application. Every request passes the access rules, and every error gets a `code`."""
 
+from collections import defaultdict
 from importlib.metadata import version
 from typing import Any
 
@@ -9,9 +10,9 @@ from starlette.types import ASGIApp
 from bridge.db.database import DatabaseUnavailable
 from bridge.jobs import wire
 from bridge.queue.api import batches, bulk_actions, health, jobs, metrics, openapi, submitting, work, workers
-from bridge.queue.api.access import AccessRules
+from bridge.queue.api.access import AccessRules, Role
 from bridge.queue.api.bodies import reply
-from bridge.queue.api.request_limit import LIMITED_CALLS, RequestLimit
+from bridge.queue.api.request_limit import FREE, LIMITED_CALLS, RequestLimit
 from bridge.queue.errors import problem_of
 from bridge.queue.service import QueueService
 from bridge.queue.settings import QueueSettings
@@ -31,9 +32,12 @@ class App(Application):
     def __init__(self, queue: QueueService, settings: QueueSettings, page: APIRouter) -> None:
         self._queue = queue
         self._access = AccessRules(settings)
-        self._limit = None
-        if settings.limits_requests:
-            self._limit = RequestLimit(settings.requests_per_window, settings.window_seconds)
+        self._limits: dict[bytes, RequestLimit] = defaultdict(
+            lambda: RequestLimit(settings.requests_per_window, settings.window_seconds)
+        )
+        # Workers and admins are not limited. With no tokens, every caller has the admin's role.
+        limited = Role.SUBMIT if settings.has_tokens else Role.ADMIN
+        self._limited_role = limited if settings.limits_requests else None
         api = _Api(
             title="servicebus-bridge queue",
             version=version("servicebus-bridge"),
@@ -57,8 +61,8 @@ class App(Application):
             scope["query_string"] = b"&".join(part for part in query.split(b"&") if part.partition(b"=")[2])
         call = f"{scope['method']} {scope['path']}"
         caller, scope["role"] = self._access.admit(call, dict(scope["headers"]))
-        if self._limit and call in LIMITED_CALLS:
-            self._limit.spend(caller)
+        if call in LIMITED_CALLS:
+            scope["charge"] = self._limits[caller].charge() if scope["role"] is self._limited_role else FREE
         return await _HOT_ROUTES[call](request) if call in _HOT_ROUTES else self.api
 
     def explain_failure(self, request: Request, error: Exception) -> HttpError:

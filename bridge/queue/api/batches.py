@@ -41,7 +41,10 @@ async def create_batch(service: Service, request: Request) -> Response:
 
     async def create(trace: TraceContext) -> str:
         new = await read_json(request, lambda body: prepare(body, trace))
-        return await service.store.write(batches.create, new)
+        await request.scope["charge"].admit(service.store, [new.key])
+        if (batch_id := await service.store.write(batches.create, new)) != new.id:
+            request.scope["charge"].refund()
+        return batch_id
 
     trace = header_trace(request)
     batch_id = await (service.spans.around_batch(trace, create) if service.spans else create(trace))

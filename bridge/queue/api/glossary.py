@@ -20,6 +20,7 @@ _JOBS = {
     "timeout": "How long one attempt may run.",
     "idempotency_key": "For 30 days, a repeat with this key gets the first answer and has no effect.",
     "match_key_only": "Makes a repeat of the idempotency key get the first answer even with another body.",
+    "parent_id": "The job that submits this one. The idempotency key lasts as long as that job is stored.",
     "Idempotency-Key": "The same as the body's `idempotency_key`.",
     "job_order": "Two integers, as in `1700000000000-42`, that decide which call is newest for `replace`.",
     "X-Job-Order": "The same as the body's `job_order`.",

@@ -45,7 +45,7 @@ async def submit_job(request: Request) -> Response:
     """Submits a job, and answers after the commit. A field overrides the header of the same meaning."""
     queue, fields, trace = await queue_of(request), header_fields(request), header_trace(request)
     call = await read_json(request, lambda body: _prepare(body, fields, trace, queue.definitions))
-    [answer] = await queue.submit([call])
+    [answer] = await _submit(request, [call])
     if isinstance(answer, ApiError):
         raise answer
     return reply(_submitted(answer), 202)
@@ -60,9 +60,18 @@ async def submit_jobs(request: Request) -> Response:
     """Submits jobs in order, each as if alone. A job's key is the `Idempotency-Key` plus its position."""
     queue, fields, trace = await queue_of(request), header_fields(request), header_trace(request)
     prepared = await read_json(request, lambda body: _prepare_bulk(body, fields, trace, queue.definitions))
-    answers = iter(await queue.submit([call for call in prepared if isinstance(call, PreparedCall)]))
+    answers = iter(await _submit(request, [call for call in prepared if isinstance(call, PreparedCall)]))
     results = [_result(next(answers) if isinstance(each, PreparedCall) else each) for each in prepared]
     return reply({"results": results})
+
+
+async def _submit(request: Request, calls: list[PreparedCall]) -> list[Answer | ApiError]:
+    queue, charge = await queue_of(request), request.scope["charge"]
+    await charge.admit(queue.store, (call.key for call in calls))
+    answers = await queue.submit(calls)
+    if answers and all(isinstance(each, Answer) and each.repeated for each in answers):
+        charge.refund()
+    return answers
 
 
 def header_fields(request: Request) -> dict[str, str]:

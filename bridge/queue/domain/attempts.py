@@ -96,7 +96,7 @@ def _end_attempt(tx: Transaction, job: JobRow, report: AttemptReport) -> bool:
         case "succeeded":
             job.result, job.error, job.error_type = report.text, None, None
             job.size += len(report.text or "")
-            lifecycle.end(tx, job, Status.SUCCEEDED, job.reason and lifecycle.FINISHED_FIRST)
+            lifecycle.end(tx, job, Status.SUCCEEDED, lifecycle.FINISHED_FIRST if job.cancelled_at else None)
         case "retry_later":
             job.reason = report.text  # until it falls due
             lifecycle.retry(tx, job, report.delay)
@@ -115,10 +115,10 @@ def _end_attempt(tx: Transaction, job: JobRow, report: AttemptReport) -> bool:
 def _renew(tx: Transaction, job: JobRow, report: AttemptReport) -> bool:
     """A cancelled job is renewed too: it must keep its concurrency slot for as long as it runs."""
     job.due_at = tx.now + report.lease
-    if job.reason and report.stuck:
+    if job.cancelled_at and report.stuck:
         job.reason = lifecycle.CANNOT_INTERRUPT
     tx.jobs.save(job)
-    return job.reason is None
+    return not job.cancelled_at
 
 
 def _fail(tx: Transaction, job: JobRow, report: AttemptReport) -> None:
@@ -148,9 +148,10 @@ def _interrupt(tx: Transaction, job: JobRow, error: str, interruption: Interrupt
 
 
 def _end_if_cancelled(tx: Transaction, job: JobRow) -> bool:
-    if job.reason:
-        lifecycle.end(tx, job, Status.CANCELLED, lifecycle.CANCELLED)
-    return job.reason is not None
+    if not job.cancelled_at:
+        return False
+    lifecycle.end(tx, job, Status.CANCELLED, lifecycle.CANCELLED)
+    return True
 
 
 def _note_error(

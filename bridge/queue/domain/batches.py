@@ -45,7 +45,7 @@ def prepare(request: BatchRequest, definitions: Definitions, now: float, trace: 
         call = _prepare_job(event, job, definitions, None, trace)
         cleaned = {"args": {}, "correlation_id": call.correlation_id, **call.trace._asdict()}
         options = call.request.model_copy(update=cleaned)
-        callbacks[event] = (options.model_dump_json(), call.args)
+        callbacks[event] = (options.model_dump_json(), call.args, call.declaration)
     metadata = payloads.encode(request.metadata, "metadata")
     if len(metadata) > _LONGEST_METADATA:
         raise ApiError(422, f"metadata: longer than {_LONGEST_METADATA:,} characters")
@@ -120,12 +120,12 @@ def finish_those_done(tx: Transaction) -> None:
     for batch_id, metadata, callbacks in tx.sql.rows("batch_details", ids=list(done)):
         batch = done[batch_id]
         batch.status, batch.ended_at = "failed" if batch.failed or batch.reason else "succeeded", tx.now
-        for event, (request, args) in orjson.loads(callbacks).items():
+        for event, (request, args, *declaration) in orjson.loads(callbacks).items():
             if event != ("on_success" if batch.status == "failed" else "on_failure"):
                 view = orjson.dumps(batch_view(batch, metadata), option=orjson.OPT_UTC_Z).decode()
-                due.append(
-                    (validation.assemble(JobRequest.model_validate_json(request), args), batch_id, view)
-                )
+                call = validation.assemble(JobRequest.model_validate_json(request), args)
+                call.declaration = next(iter(declaration), None)  # revision 5 stored none
+                due.append((call, batch_id, view))
     if due:
         tx.lock(call.slot for call, _, _ in due)
         tx.slots.load(call.slot for call, _, _ in due)

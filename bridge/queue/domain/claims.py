@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from bridge.jobs.wire import MAX_JOBS, MAX_REQUEST_BYTES, Status, WorkRequest
+from bridge.queue.domain import lifecycle, started_orders
+from bridge.queue.domain.consequences import prepare_for_claims
 from bridge.queue.domain.rates import RateAllowance
 from bridge.queue.storage.reading import View, job_view, kind_and_run_at_of, queue_and_kind_of
 from bridge.queue.storage.sql import Row
 from bridge.queue.storage.transaction import Transaction
 
+_START = (-(2**31), 0)  # before every `priority` and `seq`
 _TRIM_EVERY = 997  # jobs; a prime, so that lanes whose jobs take turns all get trimmed
 
 
@@ -23,21 +26,33 @@ class Claimed:
 
 
 class JobClaimer:
-    """Reads candidates page by page, since a rate limit or being a suspect may rule some of them out."""
+    """Reads candidates page by page, since their policies or being a suspect may rule some of them out."""
 
     def __init__(self, tx: Transaction, request: WorkRequest, claimed: Claimed) -> None:
         self._tx, self._request, self._claimed = tx, request, claimed
-        self._after = (-(2**31), 0)
+        self._after = _START
         self._size = 0
         self.suspects_left = request.suspects
         self.jobs: list[View] = []
+        self._superseded: list[int] = []
 
     @property
     def full(self) -> bool:
         return len(self.jobs) == self._request.claim or self._size >= MAX_REQUEST_BYTES
 
     def fill(self) -> None:
-        limit = self._request.claim
+        """Discarding a job may make room for another, so the candidates are then read again."""
+        tx = self._tx
+        self._read_through()
+        while self._superseded:
+            for job in tx.lock_jobs(self._superseded):
+                lifecycle.discard_if_superseded(tx, job)
+            self._superseded.clear()
+            prepare_for_claims(tx)
+            self._read_through()
+
+    def _read_through(self) -> None:
+        limit, self._after = self._request.claim, _START
         while not self.full:
             page = self._candidates(limit)
             self._start(page)
@@ -72,17 +87,27 @@ class JobClaimer:
         """Returns the jobs to start, as a map from `seq` to rate limit key."""
         chosen: dict[int, str | None] = {}
         wanted = self._request.claim - len(self.jobs)
-        for priority, seq, rate_key, size, suspect, queue, kind in page:
+        tx, orders = self._tx, self._orders_of(page)
+        for priority, seq, rate_key, size, suspect, queue, kind, order_key in page:
             if len(chosen) == wanted or self._size >= MAX_REQUEST_BYTES:
-                self._tx.after_commit.ready.add(
-                    (queue, kind)
-                )  # another claim may have skipped the locked job
+                tx.after_commit.ready.add((queue, kind))  # another claim may have skipped the locked job
                 continue
             self._after = (priority, seq)
             if suspect and not self.suspects_left:
-                self._tx.after_commit.ready.add((queue, kind))
+                tx.after_commit.ready.add((queue, kind))
+            elif order_key and started_orders.is_superseded(tx, order_key, orders[seq]):
+                self._superseded.append(seq)
             elif rate_key is None or allowance.admits(seq, rate_key):
                 chosen[seq] = rate_key
                 self.suspects_left -= suspect
                 self._size += size
+                if order_key:
+                    started_orders.note_start(tx, order_key, orders[seq])
         return chosen
+
+    def _orders_of(self, page: Sequence[Row]) -> dict[int, str]:
+        """By `seq`, the `job_order` of each candidate that a newer call can supersede."""
+        if not (keys := {row[1]: row[7] for row in page if row[7]}):
+            return {}
+        self._tx.started_orders.load(keys.values())
+        return {row[0]: row[1] for row in self._tx.sql.rows("job_orders", seqs=list(keys))}

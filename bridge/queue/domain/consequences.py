@@ -12,3 +12,8 @@ def apply_consequences(tx: Transaction, *, before_claims: bool = False) -> None:
     lifecycle.unblock(tx)
     slots.forget_unused(tx)
     rates.plan_offers(tx)
+
+
+def prepare_for_claims(tx: Transaction) -> None:
+    apply_consequences(tx, before_claims=True)
+    rates.offer(tx)

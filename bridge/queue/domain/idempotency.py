@@ -4,11 +4,13 @@ Keys are not locked. If two transactions store the same key, its unique index ma
 A receipt counts until retention deletes it, which a clock that is briefly ahead does not bring about.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from bridge.jobs.wire import ErrorCode
 from bridge.queue.errors import ApiError
 from bridge.queue.storage.records import Receipt
+from bridge.queue.storage.sql import Sql
 from bridge.queue.storage.transaction import Transaction
 
 _KEPT_SECONDS = 30 * 86_400
@@ -20,6 +22,7 @@ class RequestKey(NamedTuple):
     receipt_id: str | None = None  # None if the request has no key
     rounded: str = ""  # of the whole request, with its numbers rounded to floats
     exact: str = ""  # of its arguments, with every digit
+    parent: int | None = None  # the `seq` of the job that submits it
 
 
 def recall(tx: Transaction, key: RequestKey, id_field: str) -> Receipt | None:
@@ -36,4 +39,10 @@ def recall(tx: Transaction, key: RequestKey, id_field: str) -> Receipt | None:
 def remember(tx: Transaction, key: RequestKey, subject: str, outcome: str | None, status: str | None) -> None:
     if key.receipt_id:
         until = tx.now + _KEPT_SECONDS
-        tx.receipts.save(Receipt(key.receipt_id, key.rounded, subject, until, outcome, status, key.exact))
+        answer = (key.receipt_id, key.rounded, subject, until, outcome, status, key.exact)
+        tx.receipts.save(Receipt(*answer, key.parent, key.parent))
+
+
+def all_used(sql: Sql, keys: Iterable[RequestKey]) -> bool:
+    ids = {key.receipt_id for key in keys}
+    return bool(ids) and None not in ids and sql.value("count_receipts", ids=list(ids)) == len(ids)

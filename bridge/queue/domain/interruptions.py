@@ -9,7 +9,7 @@ from typing import Literal
 from bridge.queue.storage.records import JobRow
 from bridge.queue.storage.transaction import Transaction
 
-Interruption = Literal["crash", "lapse", "excused"]
+Interruption = Literal["crash", "shared_crash", "lapse", "excused"]
 
 _MAX_CRASHES = 2
 _MAX_LAPSES = 3
@@ -17,7 +17,7 @@ _MAX_IN_ALL = 10  # a job that always outlasts a lease that is never renewed is 
 
 
 def of_crash(job: JobRow) -> Interruption:
-    return "crash" if job.suspect else "excused"
+    return "crash" if job.suspect else "shared_crash"
 
 
 def excuse_lapse(tx: Transaction, job: JobRow, attempt: int) -> None:

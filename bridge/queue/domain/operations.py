@@ -69,8 +69,7 @@ def _lock(tx: Transaction, job_id: str, allowed: frozenset[Status], action: str)
     for job in tx.lock_jobs([seq_of(job_id)]):
         if job.id == job_id:
             if job.status not in allowed:
-                stopping = job.status == Status.RUNNING and job.reason
-                until = " until its cancel has taken effect" if stopping else ""
+                until = " until its cancel has taken effect" if job.cancelled_at else ""
                 raise ApiError(
                     409, f"a job that is {job.status} cannot be {action}{until}", ErrorCode.WRONG_STATUS
                 )

@@ -39,14 +39,6 @@ def release(tx: Transaction, slot_id: str, count: int) -> None:
     tx.slots.save(slot)
 
 
-def move(tx: Transaction, job: JobRow, slot_id: str) -> None:
-    """Counts the job under another key."""
-    if job.slot:
-        recount(tx, job, job.status, "")
-    job.slot = slot_id
-    recount(tx, job, "", job.status)
-
-
 def next_in_line(tx: Transaction) -> list[JobRow]:
     """The blocked jobs that this transaction has made room for."""
     by_room = defaultdict(list)

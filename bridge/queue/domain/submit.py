@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from bridge.jobs.wire import MAX_TRACE_LINKS, ErrorCode, Outcome
-from bridge.queue.domain import idempotency, lifecycle, rates, slots
+from bridge.queue.domain import idempotency, lifecycle, rates, slots, started_orders
 from bridge.queue.domain.policies import coalescing
 from bridge.queue.domain.validation import PreparedCall
 from bridge.queue.errors import ApiError
@@ -21,6 +21,7 @@ class Answer(Struct, gc=False):
     job_id: str
     status: str
     outcome: str
+    repeated: bool = False  # its idempotency key had been used
 
 
 def names_to_lock(calls: Sequence[PreparedCall]) -> set[str | None]:
@@ -55,6 +56,7 @@ class _Intake:
         tx.batches.load({call.request.batch_id for call in calls})
         self._holders = _lock_holders(tx, [call.coalesce_key for call in calls if call.coalesce_key])
         tx.slots.load({call.slot for call in calls})
+        tx.started_orders.load([call.order_key for call in calls if call.coalesce_key])
         tx.jobs.reserve(len(calls))
         repeated = [receipt.subject for key in keys if (receipt := tx.receipts.get(key))]
         self._statuses = {job["job_id"]: job["status"] for job in statuses_of(tx.sql, repeated)}
@@ -64,7 +66,7 @@ class _Intake:
         if receipt := idempotency.recall(tx, call.key, "job_id"):
             job_id, known = receipt.subject, tx.jobs.get(seq_of(receipt.subject))
             status = known.status if known and known.id == job_id else self._statuses.get(job_id)
-            return Answer(job_id, str(status or receipt.status), str(receipt.outcome))
+            return Answer(job_id, str(status or receipt.status), str(receipt.outcome), repeated=True)
         if call.request.batch_id:
             self._check_batch(call.request.batch_id)
         outcome: Outcome = "coalesced"
@@ -90,6 +92,8 @@ class _Intake:
         tx, policy, holder = self._tx, call.request.coalesce, self._holders.get(call.coalesce_key)
         if policy is None or holder is None:
             return None
+        if started_orders.is_superseded(tx, call.order_key, call.request.job_order):
+            return None
         tx.jobs.save(holder)
         tx.after_commit.ready.add((holder.queue, holder.kind))  # a claim may have skipped the locked job
         if holder.rate_key:
@@ -101,11 +105,10 @@ class _Intake:
         _record_call(tx, call, holder)
         _link_trace(tx, call, holder)
         run_at = coalescing.start_time(holder, policy, tx.now)
+        if run_at > max(holder.run_at, tx.now):
+            lifecycle.start_at(tx, holder, run_at)
         if replaced and not same_keys:
             _take_keys(tx, holder, call)
-            lifecycle.start_at(tx, holder, run_at)
-        elif run_at > max(holder.run_at, tx.now):
-            lifecycle.start_at(tx, holder, run_at)
         tx.outcomes[holder.kind, "coalesced"] += 1
         return holder
 
@@ -138,6 +141,7 @@ def create(tx: Transaction, call: PreparedCall, callback_of: str | None = None) 
     job.args, job.size, job.timeout = call.args, len(call.args) + len(callback_of or ""), request.timeout
     job.callback_of, job.sheddable = callback_of, callback_of is None
     job.correlation_id, (job.traceparent, job.tracestate) = call.correlation_id, call.trace
+    job.declaration = call.declaration
     if request.coalesce:
         coalescing.begin(job, request.coalesce, None if callback_of else call.coalesce_key)
     _record_call(tx, call, job)
@@ -146,12 +150,17 @@ def create(tx: Transaction, call: PreparedCall, callback_of: str | None = None) 
 
 def _record_call(tx: Transaction, call: PreparedCall, job: JobRow) -> None:
     """Stores a call's limits and correlation id, whether it made this job or was coalesced into it."""
+    if call.policies:
+        set_limits(tx, call)
+    if call.correlation_id:
+        tx.correlations.add(Correlation(job.seq, call.correlation_id))
+
+
+def set_limits(tx: Transaction, call: PreparedCall) -> None:
     if call.slot and call.concurrency:
         slots.set_limit(tx, call.slot, call.concurrency)
     if call.rate_key and call.rate_limit:
         rates.set_limit(tx, call.rate_key, call.rate_limit)
-    if call.correlation_id:
-        tx.correlations.add(Correlation(job.seq, call.correlation_id))
 
 
 def _link_trace(tx: Transaction, call: PreparedCall, holder: JobRow) -> None:
@@ -162,11 +171,8 @@ def _link_trace(tx: Transaction, call: PreparedCall, holder: JobRow) -> None:
 
 
 def _take_keys(tx: Transaction, job: JobRow, call: PreparedCall) -> None:
-    """Moves the job to this call's concurrency and rate limit keys, and leaves it scheduled."""
-    lifecycle.start_at(tx, job, tx.now + 1)  # so it leaves its place in line under the old keys
+    """Moves the job to this call's concurrency and rate limit keys."""
     old = job.policy
     concurrency, rate = call.concurrency or old.concurrency, call.rate_limit or old.rate_limit
-    job.policies = dump_policies(concurrency, old.coalesce, rate)
-    job.rate_key = call.rate_key or job.rate_key
-    if call.slot:
-        slots.move(tx, job, call.slot)
+    policies = dump_policies(concurrency, old.coalesce, rate)
+    lifecycle.change_limits(tx, job, policies, call.slot or job.slot, call.rate_key or job.rate_key)

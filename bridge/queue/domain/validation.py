@@ -1,9 +1,11 @@
 """Checks what a caller sent, and adds its job's declared options, to make a `PreparedCall`."""
 
 import hashlib
+import inspect
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -19,15 +21,19 @@ from bridge.queue.domain import payloads
 from bridge.queue.domain.idempotency import RequestKey
 from bridge.queue.domain.policies import coalescing, concurrency, rate_limit
 from bridge.queue.errors import ApiError
-from bridge.queue.storage.records import digest, dump_policies
+from bridge.queue.storage.records import digest, dump_policies, seq_of
 from bridge.tracing import trace_context
 from bridge.tracing.trace_context import NO_TRACE, TraceContext
 
 M = TypeVar("M", bound=BaseModel)
 Grouped = TypeVar("Grouped", Concurrency, RateLimit)
 
+LIMITS = ("concurrency", "rate_limit")
+
 _NO_KEY = RequestKey()
-_NOT_FINGERPRINTED = {"args", "idempotency_key", "job_order", "correlation_id", "traceparent", "tracestate"}
+_NOT_FINGERPRINTED = {
+    *("args", "idempotency_key", "parent_id", "job_order", "correlation_id", "traceparent", "tracestate")
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,25 @@ class Definitions:
 
     by_kind: Mapping[str, JobDefinition]
     any_kind: bool  # whether it also takes kinds that are not among them
+
+    @cached_property
+    def declarations(self) -> dict[str, str | None]:
+        """By kind, the names of the limits that it declares and then their digest, or None if it has none."""
+        return {kind: _declaration(each.options) for kind, each in self.by_kind.items()}
+
+
+def _declaration(options: Mapping[str, Any]) -> str | None:
+    names = [name for name in LIMITS if name in options]
+    terms = (options[name].model_dump_json(exclude={"key"}, exclude_defaults=True) for name in names)
+    keys = (_source_of(options[name].key) for name in names)
+    return " ".join([*names, digest(*terms, *keys)[:12]]) if names else None
+
+
+def _source_of(key: Any) -> str:
+    try:
+        return key if isinstance(key, str) else inspect.getsource(key)
+    except (OSError, TypeError):
+        return type(key).__name__
 
 
 class PreparedCall(Struct, gc=False):
@@ -50,6 +75,13 @@ class PreparedCall(Struct, gc=False):
     coalesce_key: str | None = None
     rate_key: str | None = None
     trace: TraceContext = NO_TRACE
+    declaration: str | None = None
+
+    @property
+    def order_key(self) -> str | None:
+        """Its coalescing key, if a newer call can supersede it."""
+        policy = self.request.coalesce
+        return self.coalesce_key if policy and policy.mode == "replace" and self.request.job_order else None
 
 
 def validate(model: type[M], body: Any) -> M:
@@ -66,13 +98,19 @@ def prepare(sent: JobRequest, definitions: Definitions, trace: TraceContext = NO
     if sent.run_at and sent.run_at.timestamp() > time.time() + MAX_SECONDS:
         raise ApiError(422, "run_at: more than 100 years ahead")
     call = assemble(_declared(sent, definitions), args, trace)
-    if sent.idempotency_key and sent.match_key_only:
-        # These keys are kept apart, or guessing another caller's key would give that caller's job.
-        call.key = RequestKey(digest("key only", sent.idempotency_key))
-    elif sent.idempotency_key:
-        receipt_id = digest("job", sent.idempotency_key)
-        call.key = RequestKey(receipt_id, fingerprint(sent), payloads.exact_digest(sent.args))
+    call.declaration = definitions.declarations.get(sent.kind)
+    if sent.idempotency_key:
+        call.key = _request_key(sent, sent.idempotency_key)
     return call
+
+
+def _request_key(sent: JobRequest, key: str) -> RequestKey:
+    # The keys that workers make for a job's children begin with its id.
+    parent = seq_of(sent.parent_id or (key.partition(":")[0] if ":" in key else "")) or None
+    if sent.match_key_only:
+        # These keys are kept apart, or guessing another caller's key would give that caller's job.
+        return RequestKey(digest("key only", key), parent=parent)
+    return RequestKey(digest("job", key), fingerprint(sent), payloads.exact_digest(sent.args), parent)
 
 
 def assemble(request: JobRequest, args: str, trace: TraceContext = NO_TRACE) -> PreparedCall:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from bridge.jobs.wire import WorkRequest
 from bridge.queue.domain import attempts, rates
 from bridge.queue.domain.claims import Claimed, JobClaimer
-from bridge.queue.domain.consequences import apply_consequences
+from bridge.queue.domain.consequences import prepare_for_claims
 from bridge.queue.domain.reports import AttemptReport
 from bridge.queue.storage.reading import View
 from bridge.queue.storage.records import Wanted
@@ -37,8 +37,7 @@ def work(tx: Transaction, calls: Sequence[WorkCall]) -> list[WorkAnswer]:
     ]
     if not claims:
         return answers
-    apply_consequences(tx, before_claims=True)
-    rates.offer(tx)
+    prepare_for_claims(tx)
     exhausted = set()  # idle workers arrive together, and want the same jobs
     for call, answer in claims:
         wanted = Wanted.of(call.request.queues, call.request.kinds, call.request.suspects)

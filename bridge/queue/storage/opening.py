@@ -13,7 +13,7 @@ from bridge.errors import BridgeError
 from bridge.queue.storage import postgresql, sqlite
 from bridge.queue.storage.backend import Backend
 
-_MIGRATIONS = Path(__file__).parent / "migrations"
+MIGRATIONS = Path(__file__).parent / "migrations"
 _BACKENDS = {"postgresql": postgresql.BACKEND, "sqlite": sqlite.BACKEND}
 
 
@@ -25,7 +25,7 @@ def backend_of(url: str) -> Backend:
 async def open_database(url: str) -> AsyncIterator[Database]:
     with backend_of(url).open(url) as database:
         try:
-            await database.write(lambda connection: migrate(connection, _MIGRATIONS, "queue_version"))
+            await database.write(lambda connection: migrate(connection, MIGRATIONS, "queue_version"))
         except (DBAPIError, DatabaseUnavailable) as error:
             cause = cause_of(error)
             raise BridgeError(f"cannot set up the database of QUEUE_DATABASE_URL: {cause}") from None

@@ -48,7 +48,7 @@ def job_view(row: Row) -> View:
     job_id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type = row[:11]
     reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot = row[11:19]
     rate_key, lapses, created, run, started, ended, traceparent, tracestate, links = row[19:28]
-    traceback, progress = row[28:]
+    traceback, progress, cancelled_at, interruption = row[28:]
     return {
         "job_id": job_id,
         "kind": kind,
@@ -63,7 +63,7 @@ def job_view(row: Row) -> View:
         "traceback": traceback and Fragment(traceback),
         "progress": progress and Fragment(progress),
         "reason": reason,
-        "cancelling": reason is not None and status == "running",
+        "cancelling": cancelled_at is not None,
         "batch_id": batch_id,
         "callback_of": callback_of and Fragment(callback_of),
         "correlation_id": correlation_id,
@@ -76,6 +76,7 @@ def job_view(row: Row) -> View:
         "has_concurrency_limit": slot is not None,
         "has_rate_limit": rate_key is not None,
         "suspect": lapses > 0,
+        "crashed": interruption in ("crash", "shared_crash"),
         "created_at": _time(created),
         "run_at": _time(run),
         "started_at": _time(started),

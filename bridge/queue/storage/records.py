@@ -23,6 +23,10 @@ def digest(*parts: str) -> str:
     return hashlib.blake2b("\0".join(parts).encode(), digest_size=16).hexdigest()
 
 
+def coalescing_key(kind: str, batch_id: str | None, policy: Coalesce) -> str:
+    return digest("coalesce", kind, batch_id or "", str(policy.key))
+
+
 def new_job_ids(seqs: Sequence[int]) -> Iterator[str]:
     """Each has 80 random bits, so that it cannot be guessed, and its `seq`, so that it needs no index."""
     randoms = os.urandom(10 * len(seqs)).hex(" ", 10).split()
@@ -65,6 +69,7 @@ class JobRow(Struct, gc=False):
     slot: str | None = None  # the id of its concurrency key
     rate_key: str | None = None
     job_order: str | None = None
+    declaration: str | None = None  # see `Definitions.declarations`
     size: int = 0  # characters of its arguments, collected calls and result
     status: str = ""  # empty until `lifecycle` gives it one
     due_at: float | None = None  # when a scheduled job falls due, or a running one's lease lapses
@@ -78,6 +83,7 @@ class JobRow(Struct, gc=False):
     error: str | None = None
     error_type: str | None = None
     collected: int = 0  # how many calls it has collected
+    cancelled_at: float | None = None  # set while it runs on after a cancel
     sheddable: bool = True  # its concurrency policy may discard it only when it first falls due
     parked: bool = False  # ready, but kept from claims by its rate limit
     coalesce_key: str | None = None  # set while it takes further calls
@@ -98,6 +104,15 @@ class JobRow(Struct, gc=False):
     @property
     def policy(self) -> Policies:
         return parse_policies(self.policies)
+
+    @property
+    def order_key(self) -> str | None:
+        """Its coalescing key, if a newer call can supersede it."""
+        if self.job_order and self.policies and not self.collected:
+            policy = self.policy.coalesce
+            if policy and policy.mode == "replace":
+                return coalescing_key(self.kind, self.batch_id, policy)
+        return None
 
 
 class Slot(Struct, gc=False):
@@ -153,6 +168,27 @@ class Receipt(Struct, gc=False):
     outcome: str | None = None
     status: str | None = None
     exact_fingerprint: str | None = None  # revision 1 stored none
+    # It is kept while a job with a `seq` in this range is. Only a migrated one has several possible parents.
+    first_parent: int | None = None
+    last_parent: int | None = None
+
+
+@dataclass(slots=True)
+class StartedOrder:
+    """The latest order that has started under a coalescing key."""
+
+    id: str
+    job_order: str  # in a form that sorts as text
+    expires_at: float
+
+
+@dataclass(slots=True)
+class Declaration:
+    """The limits that a kind declared when a service last started."""
+
+    id: str  # the kind
+    declaration: str | None
+    applied: bool  # to every job that was stored then
 
 
 @dataclass(slots=True)

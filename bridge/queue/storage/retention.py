@@ -1,9 +1,13 @@
 """Deletes what is no longer needed, a little in each transaction."""
 
+from collections.abc import Sequence
+
 from bridge.jobs.wire import MAX_JOBS
+from bridge.queue.storage.sql import Row
 from bridge.queue.storage.transaction import Transaction
 
 _HISTORY_SECONDS = 2 * 3600  # of workers seen, and of outcomes by the minute
+_RECHECK_SECONDS = 86_400
 _JOBS_LOOKED_AT = 10 * MAX_JOBS  # in one transaction
 
 
@@ -23,14 +27,23 @@ def prune_records(tx: Transaction, kept_seconds: float, now: float) -> bool:
     others = [
         tx.sql.column(query, time=time, limit=MAX_JOBS)
         for query, time in (
-            ("prune_receipts", now),
+            ("prune_started_orders", now),
             ("prune_rates", now),
             ("prune_workers", history),
             ("prune_recurring", min(before, history)),  # no longer declared
         )
     ]
     tx.sql.run("prune_outcomes", minute=int(history // 60))
-    return any(len(deleted) == MAX_JOBS for deleted in (batches, *others))
+    return any(len(deleted) == MAX_JOBS for deleted in (batches, _prune_receipts(tx, now), *others))
+
+
+def _prune_receipts(tx: Transaction, now: float) -> Sequence[Row]:
+    """A child's receipt stays for as long as its parent, which may be retried. Returns those looked at."""
+    expired = tx.sql.rows("expired_receipts", time=now, limit=MAX_JOBS)
+    if kept := [key for key, has_parent in expired if has_parent]:
+        tx.sql.run("extend_receipts", ids=kept, until=now + _RECHECK_SECONDS)
+    tx.sql.delete("delete_receipts", [key for key, has_parent in expired if not has_parent])
+    return expired
 
 
 def trim_lanes(tx: Transaction) -> None:

@@ -46,7 +46,7 @@ def _carried() -> list[Column[Any]]:
     ]
 
 
-# It is written once, unless a coalesced call replaces the arguments.
+# It is written once, unless a coalesced call replaces the arguments or a deploy changes its limits.
 Table(
     "queue_requests",
     metadata,
@@ -59,7 +59,7 @@ Table(
         Text, "batch_id", "slot", "rate_key", "job_order", "policies", "correlation_id", "callback_of"
     ),
     *_needed(Text, "args"),
-    *_optional(Text, "traceparent", "tracestate"),
+    *_optional(Text, "traceparent", "tracestate", "declaration"),
     _partial("queue_requests_in_a_batch", "batch_id IS NOT NULL", "batch_id", "seq"),
 )
 
@@ -72,7 +72,7 @@ Table(
     *_needed(Integer, "priority"),
     *_needed(Boolean, "sheddable", "parked", "suspect"),
     *_needed(Text, "status", "queue", "kind"),
-    *_optional(Text, "slot", "rate_key", "coalesce_key"),
+    *_optional(Text, "slot", "rate_key", "coalesce_key", "order_key"),
     *_carried(),
     CheckConstraint(
         "CASE status WHEN 'ready' THEN due_at IS NULL WHEN 'scheduled' THEN due_at IS NOT NULL"
@@ -96,6 +96,7 @@ Table(
     metadata,
     *_seq(),
     *_needed(Double, "due_at"),
+    *_optional(Double, "cancelled_at"),
     *_carried(),
     Index("queue_running_due", "due_at", "seq"),
 )
@@ -165,7 +166,25 @@ Table(
     *_needed(Text, "fingerprint", "subject"),
     *_optional(Text, "outcome", "status", "exact_fingerprint"),
     *_needed(Double, "expires_at"),
+    *_optional(BigInteger, "first_parent", "last_parent"),
     Index("queue_receipts_expiry", "expires_at"),
+)
+
+Table(
+    "queue_started_orders",
+    metadata,
+    *_primary(Text, "id"),
+    *_needed(Text, "job_order"),
+    *_needed(Double, "expires_at"),
+    Index("queue_started_orders_expiry", "expires_at"),
+)
+
+Table(
+    "queue_declarations",
+    metadata,
+    *_primary(Text, "id"),
+    *_optional(Text, "declaration"),
+    *_needed(Boolean, "applied"),
 )
 
 Table(

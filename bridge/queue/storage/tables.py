@@ -7,18 +7,20 @@ from typing import Generic, TypeVar
 from bridge.jobs.wire import ENDED, PENDING, Status
 from bridge.queue.storage.records import (
     BatchRow,
+    Declaration,
     JobRow,
     Offer,
     Rate,
     Receipt,
     Recurring,
     Slot,
+    StartedOrder,
     Worker,
     new_job_ids,
 )
 from bridge.queue.storage.sql import Row, Sql
 
-R = TypeVar("R", Slot, Rate, BatchRow, Receipt, Recurring, Worker)
+R = TypeVar("R", Slot, Rate, BatchRow, Receipt, Recurring, Worker, StartedOrder, Declaration)
 
 _STAGES = ("pending", "running", "ended")  # each has a table
 _STAGE_OF: dict[str, str] = {

@@ -5,7 +5,7 @@ Where a database has several writers, locks are taken in this order:
 1. names (batches, concurrency keys, coalescing keys), sorted, in one statement;
 2. the rows of jobs, sorted;
 3. the one lock of all rate limits, whose holder skips locked jobs and never waits for them;
-4. new receipts, sorted; if another transaction stored one first, this one is run again;
+4. new receipts and started orders, sorted; if another transaction got there first, this one is run again;
 5. the lanes and the counters.
 
 A name that only turns up later, such as a callback's concurrency key, is locked out of order.
@@ -27,6 +27,7 @@ from bridge.queue.storage.records import (
     CallbackRow,
     Correlation,
     Count,
+    Declaration,
     JobRow,
     Lane,
     OutcomeCount,
@@ -35,6 +36,7 @@ from bridge.queue.storage.records import (
     Receipt,
     Recurring,
     Slot,
+    StartedOrder,
     Success,
     TraceLinks,
     Worker,
@@ -72,6 +74,8 @@ class Transaction:
         self.batches = Table(sql, "batches", BatchRow)
         self.receipts = Table(sql, "receipts", Receipt)
         self.recurring = Table(sql, "recurring", Recurring)
+        self.started_orders = Table(sql, "started_orders", StartedOrder)
+        self.declarations = Table(sql, "declarations", Declaration)
         self.workers = Table(sql, "workers", Worker)
         self.rate_changes: dict[str, tuple[RateLimit, bool]] = {}  # the policy, and whether a submit gave it
         self.correlations: set[Correlation] = set()
@@ -103,6 +107,7 @@ class Transaction:
             return []
         jobs = self.jobs.adopt(self.sql.lock_jobs(seqs, mostly_running=mostly_running))
         self._load_locked({job.slot for job in jobs}, {job.batch_id for job in jobs})
+        self.started_orders.load(job.order_key for job in jobs if job.status != "running")
         return jobs
 
     def succeed_jobs(self, successes: list[Success]) -> Sequence[Row]:
@@ -129,10 +134,10 @@ class Transaction:
     def flush(self) -> None:
         """The last step before the commit."""
         sql, shard = self.sql, self._shard
-        if receipts := self.receipts.take_changed():
-            sql.write_unique("save_receipts", receipts)
+        sql.write_unique("save_receipts", self.receipts.take_changed())
+        sql.write_unique("save_started_orders", self.started_orders.take_changed())
         self.jobs.flush()
-        for table in (self.slots, self.rates, self.batches, self.recurring, self.workers):
+        for table in (self.slots, self.rates, self.batches, self.recurring, self.declarations, self.workers):
             table.flush()
         sql.write("insert_correlations", list(self.correlations))
         sql.write("insert_errors", self.errors)

@@ -6,7 +6,6 @@ import pytest
 
 from bridge.queue.api.request_limit import RequestLimit
 from bridge.queue.settings import QueueSettings
-from bridge.serving.errors import HttpError
 from tests.support.queue import Clock, ticket
 
 TOKENS = {"QUEUE_SUBMIT_TOKENS": "one, two", "QUEUE_WORKER_TOKENS": "worker", "QUEUE_ADMIN_TOKENS": "admin"}
@@ -87,16 +86,34 @@ def test_racing_submits_get_exactly_their_own_token_s_budget(start):
 def test_the_window_slides_and_a_refusal_spends_nothing():
     clock = Clock(0)
     limit = RequestLimit(2, 10, clock)
-    for clock.now in (0, 6):
-        limit.spend(b"caller")
-    for clock.now, wait in [(7.5, "3"), (9.9, "1")]:
-        with pytest.raises(HttpError) as refused:
-            limit.spend(b"caller")
-        assert refused.value.headers == {"Retry-After": wait}
-    clock.now = 10
-    limit.spend(b"caller")
-    with pytest.raises(HttpError):
-        limit.spend(b"caller")
+    for clock.now, wait in [(0, None), (6, None), (7.5, "3"), (9.9, "1"), (10, None), (10, "6")]:
+        refusal = limit.charge().refusal
+        assert (refusal and refusal.headers["Retry-After"]) == wait
+
+
+def test_only_submit_tokens_are_limited(start):
+    queue = start(**TOKENS, OPENAPI_RATE_LIMIT_REQUESTS_PER_WINDOW=1, OPENAPI_RATE_LIMIT_WINDOW_SECONDS=3600)
+    for token, second in [("one", 429), ("worker", 202), ("admin", 202)]:
+        queue.submit(bearer(token))
+        queue.submit(bearer(token), second)
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/jobs", {"kind": "task"}),
+        ("/v1/jobs/bulk", {"jobs": [{"kind": "task"}] * 2}),
+        ("/v1/batches", {}),
+    ],
+)
+def test_a_repeat_is_free_and_is_answered_past_the_limit(start, path, body):
+    queue = start(**TOKENS, OPENAPI_RATE_LIMIT_REQUESTS_PER_WINDOW=2, OPENAPI_RATE_LIMIT_WINDOW_SECONDS=3600)
+    replies = [
+        queue.request("POST", path, body, bearer("one") | {"Idempotency-Key": key}) for key in "aaabca"
+    ]
+    assert [reply.is_success for reply in replies] == [True, True, True, True, False, True]
+    assert replies[4].json()["code"] == "too_many_requests"
+    assert replies[5].json() == replies[0].json()
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,7 @@ def test_a_short_time_ahead_starts_and_deletes_nothing(machine):
     machine.step(YEAR)
     machine.wait(3)
     machine.sweep()
+    assert queue.add(idempotency_key="k") == done
     machine.step(-YEAR)
     machine.sweep()
     assert queue.statuses([done, tomorrow]) == ["succeeded", "scheduled"]

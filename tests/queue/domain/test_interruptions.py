@@ -45,3 +45,14 @@ def test_a_lapse_is_excused_while_another_worker_runs_the_job(queue):
     queue.advance(5)
     interrupt(queue, "kill")
     assert queue.status(job_id) == "ready"
+
+
+def test_a_job_says_whether_its_worker_survived_its_latest_crash(queue):
+    queue.add()
+    job = queue.take()
+    assert not job["crashed"]
+    queue.work(crashed=[ticket(job)])
+    assert queue.take(lease=1)["crashed"]
+    queue.advance(1)
+    job = queue.take()
+    assert job["suspect"] and not job["crashed"]

@@ -65,8 +65,28 @@ def test_a_repeated_key_gets_the_first_answer_for_30_days(queue):
         queue.add(idempotency_key="k", args={"a": 1, "b": 2}, job_order="1-2", correlation_id="c")
         == first["job_id"]
     )
-    queue.advance(DAY)
+    queue.advance(DAY + 1)
+    queue.sweep()
     assert queue.add(idempotency_key="k") != first["job_id"]
+
+
+@pytest.mark.parametrize("named_by", ["key", "step", "parent_id"])
+def test_a_child_s_key_lasts_as_long_as_its_parent(queue, named_by):
+    parent = queue.add(max_attempts=1)
+    queue.fail(queue.take())
+    call = {"idempotency_key": f"{parent}:child:digest:0", "match_key_only": named_by == "step"}
+    if named_by == "parent_id":
+        call = {"idempotency_key": "its own", "parent_id": parent}
+    child, other = queue.add(**call), queue.add(idempotency_key="other")
+    queue.finish(*queue.claim())
+    queue.advance(100 * DAY)
+    queue.sweep()
+    assert queue.add(**call | {"parent_id": None}) == child
+    assert queue.add(idempotency_key="other") != other
+    queue.expect(200, "DELETE", f"/v1/jobs/{parent}")
+    queue.advance(2 * DAY)
+    queue.sweep()
+    assert queue.add(**call) != child
 
 
 def test_a_repeated_call_is_not_collected_twice(queue):

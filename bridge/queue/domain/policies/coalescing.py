@@ -8,13 +8,15 @@ import math
 
 from bridge.jobs.policies import Coalesce
 from bridge.jobs.wire import MAX_REQUEST_BYTES, JobRequest
-from bridge.queue.storage.records import JobRow, digest
+from bridge.queue.storage.records import JobRow, coalescing_key
 
 
 def key_id(request: JobRequest) -> str | None:
-    if request.coalesce is None:
-        return None
-    return digest("coalesce", request.kind, request.batch_id or "", str(request.coalesce.key))
+    return coalescing_key(request.kind, request.batch_id, request.coalesce) if request.coalesce else None
+
+
+def sortable(job_order: str) -> str:
+    return "".join(part.zfill(20) for part in job_order.split("-"))
 
 
 def begin(job: JobRow, policy: Coalesce, key: str | None) -> None:
@@ -68,6 +70,4 @@ def _count_call(holder: JobRow, policy: Coalesce) -> None:
 
 
 def _older(order: str | None, than: str | None) -> bool:
-    if order is None or than is None:
-        return False
-    return [int(part) for part in order.split("-")] < [int(part) for part in than.split("-")]
+    return order is not None and than is not None and sortable(order) < sortable(than)

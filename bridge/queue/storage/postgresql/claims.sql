@@ -7,12 +7,12 @@ FROM generate_series(1, CAST(:count AS integer))
 -- name: first_blocked
 -- A blocked job changes only under the lock of its concurrency key, which the caller holds.
 SELECT seq, id, job.kind, job.queue, job.priority, max_attempts, retry_delay, created_at, run_at,
-    batch_id, policies, job.slot, job.rate_key, job_order, size, status, due_at, attempt, failures,
-    lapses, worker, started_at, NULL, reason, error, error_type, collected, sheddable, parked, coalesce_key
+    batch_id, policies, job.slot, job.rate_key, job_order, declaration, size, status, due_at, attempt, failures,
+    lapses, worker, started_at, NULL, reason, error, error_type, collected, NULL, sheddable, parked, coalesce_key
 FROM unnest(CAST(:slots AS text[])) AS wanted, LATERAL (
     SELECT * FROM queue_pending WHERE slot = wanted AND status = 'blocked' ORDER BY priority, seq LIMIT :room
 ) AS job, LATERAL (
-    SELECT id, max_attempts, retry_delay, created_at, batch_id, policies, job_order
+    SELECT id, max_attempts, retry_delay, created_at, batch_id, policies, job_order, declaration
     FROM queue_requests WHERE seq = job.seq OFFSET 0) AS request
 
 -- name: claim_candidates
@@ -47,12 +47,12 @@ WITH bands AS (
     SELECT DISTINCT ON (priority, seq) * FROM found ORDER BY priority, seq LIMIT :reach
 ), locked AS (
     SELECT near.*, job.* FROM (SELECT * FROM near ORDER BY priority, seq) AS near, LATERAL (
-        SELECT rate_key, size, suspect, queue, kind FROM queue_pending WHERE seq = near.seq AND NOT parked
+        SELECT rate_key, size, suspect, queue, kind, order_key FROM queue_pending WHERE seq = near.seq AND NOT parked
         FOR UPDATE SKIP LOCKED) AS job
     ORDER BY priority, seq LIMIT :limit)
 TABLE locked
 UNION ALL
-SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL
+SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
 WHERE (SELECT count(*) FROM locked) < :limit AND (SELECT count(*) FROM near) = :reach
 ORDER BY 1, 2
 
@@ -69,7 +69,8 @@ SELECT id, kind, queue, 'running', attempt, args, collected,
     NULL, error, error_type, reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot,
     rate_key, lapses, created_at, run_at, started_at, NULL, traceparent, tracestate,
     CASE WHEN policies IS NOT NULL THEN (SELECT traceparents FROM queue_trace_links WHERE seq = job.seq) END,
-    NULL, NULL
+    NULL, NULL, NULL,
+    CASE WHEN lapses > 0 THEN (SELECT interruption FROM queue_errors WHERE seq = job.seq ORDER BY attempt DESC LIMIT 1) END
 FROM job, LATERAL (SELECT * FROM queue_requests WHERE seq = job.seq OFFSET 0) AS request
 ORDER BY priority, job.seq
 
@@ -89,7 +90,7 @@ WITH report AS MATERIALIZED (
         WHERE name IS NOT NULL ORDER BY 1) AS stripes
 ), job AS (
     SELECT running.*, queue, kind, slot, batch_id, result FROM report, LATERAL (
-        SELECT * FROM queue_running WHERE seq = report.seq AND attempt = report.attempt AND reason IS NULL
+        SELECT * FROM queue_running WHERE seq = report.seq AND attempt = report.attempt AND cancelled_at IS NULL
         FOR UPDATE) AS running
     WHERE (SELECT at FROM locked) > 0
 ), gone AS (

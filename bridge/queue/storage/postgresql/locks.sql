@@ -15,14 +15,15 @@ SELECT date_part('epoch', clock_timestamp()) FROM pg_advisory_xact_lock(5967374,
 -- The count of the stripes is taken before the first row is locked.
 WITH request AS MATERIALIZED (
     SELECT seq, id, kind, queue, priority, max_attempts, retry_delay, created_at, batch_id, policies, slot,
-        rate_key, job_order
+        rate_key, job_order, declaration
     FROM queue_requests WHERE seq = ANY(:seqs) ORDER BY seq)
 SELECT date_part('epoch', clock_timestamp()),
     seq, id, kind, queue, priority, max_attempts, retry_delay, created_at, run_at, batch_id, policies, slot,
-    rate_key, job_order, size, 'running', due_at, attempt, failures, lapses, worker, started_at, NULL, reason,
-    error, error_type, collected, false
+    rate_key, job_order, declaration, size, 'running', due_at, attempt, failures, lapses, worker, started_at, NULL, reason,
+    error, error_type, collected, cancelled_at, false
 FROM request, LATERAL (
-    SELECT run_at, size, due_at, attempt, failures, lapses, worker, started_at, reason, error, error_type, collected
+    SELECT run_at, size, due_at, attempt, failures, lapses, worker, started_at, reason, error, error_type, collected,
+        cancelled_at
     FROM queue_running WHERE seq = request.seq FOR UPDATE) AS job
 WHERE (SELECT count(pg_advisory_xact_lock(5967374, stripe)) FROM (
     SELECT DISTINCT hashtext(name) & 2047 AS stripe

@@ -2,18 +2,29 @@
 
 -- name: load_jobs
 SELECT seq, id, kind, queue, priority, max_attempts, retry_delay, created_at, run_at, batch_id, policies, slot,
-    rate_key, job_order, size, status, due_at, attempt, failures, lapses, worker, started_at, ended_at, reason,
-    error, error_type, collected, sheddable, parked, coalesce_key
+    rate_key, job_order, declaration, size, status, due_at, attempt, failures, lapses, worker, started_at, ended_at, reason,
+    error, error_type, collected, cancelled_at, sheddable, parked, coalesce_key
 FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq
 
 -- name: job_args
 SELECT id, kind, args FROM queue_requests WHERE seq = ANY(:seqs)
+
+-- name: job_orders
+SELECT seq, job_order FROM queue_requests WHERE seq = ANY(:seqs)
 
 -- name: policies_of_job
 SELECT policies FROM queue_requests WHERE seq = :seq
 
 -- name: id_of_job
 SELECT id FROM queue_requests WHERE seq = :seq
+
+-- name: declarations_in_use
+SELECT DISTINCT kind, declaration FROM queue_requests WHERE seq >= :since
+
+-- name: outdated_jobs
+-- Sorted, its rows put the running jobs first, and the others in the order of claims.
+SELECT status <> 'running', priority, seq, size FROM queue_jobs
+WHERE seq = ANY(:seqs) AND coalesce(declaration, '') <> :declaration
 
 -- name: coalescing_jobs
 SELECT seq FROM queue_pending WHERE coalesce_key = ANY(:keys)
@@ -24,7 +35,7 @@ INSERT INTO queue_requests VALUES :rows
 -- name: replace_requests
 INSERT INTO queue_requests VALUES :rows
 ON CONFLICT (seq) DO UPDATE SET args = excluded.args, job_order = excluded.job_order,
-    policies = excluded.policies, slot = excluded.slot, rate_key = excluded.rate_key
+    policies = excluded.policies, slot = excluded.slot, rate_key = excluded.rate_key, declaration = excluded.declaration
 
 -- name: insert_calls
 INSERT INTO queue_calls VALUES :rows

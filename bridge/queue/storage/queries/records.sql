@@ -51,6 +51,24 @@ WHERE id = ANY(:ids)
 -- name: save_receipts
 INSERT INTO queue_receipts VALUES :rows ON CONFLICT DO NOTHING
 
+-- name: count_receipts
+SELECT count(*) FROM queue_receipts WHERE id = ANY(:ids)
+
+-- name: load_started_orders
+SELECT id, job_order, expires_at FROM queue_started_orders WHERE id = ANY(:ids)
+
+-- name: save_started_orders
+INSERT INTO queue_started_orders AS stored VALUES :rows
+ON CONFLICT (id) DO UPDATE SET job_order = excluded.job_order, expires_at = excluded.expires_at
+WHERE stored.job_order <= excluded.job_order
+
+-- name: load_declarations
+SELECT id, declaration, applied FROM queue_declarations WHERE id = ANY(:ids)
+
+-- name: save_declarations
+INSERT INTO queue_declarations VALUES :rows
+ON CONFLICT (id) DO UPDATE SET declaration = excluded.declaration, applied = excluded.applied
+
 -- name: load_recurring
 SELECT id, cron, timezone, next_at FROM queue_recurring WHERE id = ANY(:ids)
 

@@ -45,9 +45,19 @@ DELETE FROM queue_batches WHERE id = ANY(ARRAY(
     LIMIT :limit FOR UPDATE SKIP LOCKED))
 RETURNING id
 
--- name: prune_receipts
-DELETE FROM queue_receipts WHERE id = ANY(ARRAY(
-    SELECT id FROM queue_receipts WHERE expires_at < :time LIMIT :limit FOR UPDATE SKIP LOCKED))
+-- name: expired_receipts
+SELECT id, (SELECT seq FROM queue_requests WHERE seq BETWEEN first_parent AND last_parent LIMIT 1) IS NOT NULL
+FROM queue_receipts WHERE expires_at < :time LIMIT :limit FOR UPDATE SKIP LOCKED
+
+-- name: extend_receipts
+UPDATE queue_receipts SET expires_at = :until WHERE id = ANY(:ids)
+
+-- name: delete_receipts
+DELETE FROM queue_receipts WHERE id = ANY(:keys)
+
+-- name: prune_started_orders
+DELETE FROM queue_started_orders WHERE id = ANY(ARRAY(
+    SELECT id FROM queue_started_orders WHERE expires_at < :time LIMIT :limit FOR UPDATE SKIP LOCKED))
 RETURNING id
 
 -- name: prune_rates

@@ -5,8 +5,8 @@ SELECT coalesce(max(seq), 0) FROM queue_requests
 
 -- name: first_blocked
 SELECT seq, request.id, request.kind, request.queue, request.priority, max_attempts, retry_delay, created_at, run_at,
-    batch_id, policies, request.slot, request.rate_key, job_order, size, status, due_at, attempt, failures,
-    lapses, worker, started_at, NULL, reason, error, error_type, collected, sheddable, parked, coalesce_key
+    batch_id, policies, request.slot, request.rate_key, job_order, declaration, size, status, due_at, attempt, failures,
+    lapses, worker, started_at, NULL, reason, error, error_type, collected, NULL, sheddable, parked, coalesce_key
 FROM json_each(:slots) AS wanted CROSS JOIN queue_pending job CROSS JOIN queue_requests request USING (seq)
 WHERE job.seq IN (
     SELECT seq FROM queue_pending WHERE slot = wanted.value AND status = 'blocked'
@@ -18,7 +18,7 @@ WITH wanted AS (
     SELECT queue, kind, suspect FROM queue_lanes WHERE :any_queue
     UNION ALL
     SELECT queue, kind, suspect FROM queue_lanes WHERE queue = ANY(:queues))
-SELECT job.priority, job.seq, job.rate_key, job.size, job.suspect, job.queue, job.kind
+SELECT job.priority, job.seq, job.rate_key, job.size, job.suspect, job.queue, job.kind, job.order_key
 FROM wanted lane CROSS JOIN queue_pending job
 WHERE (:any_kind OR lane.kind = ANY(:kinds)) AND (:suspects OR NOT lane.suspect)
 AND lane.queue NOT IN (SELECT queue FROM queue_paused) AND job.seq IN (
@@ -26,7 +26,7 @@ AND lane.queue NOT IN (SELECT queue FROM queue_paused) AND job.seq IN (
     AND queue = lane.queue AND kind = lane.kind AND suspect = lane.suspect
     AND (priority, seq) > (:priority, :seq) ORDER BY priority, seq LIMIT :limit)
 UNION
-SELECT priority, seq, rate_key, size, suspect, queue, kind
+SELECT priority, seq, rate_key, size, suspect, queue, kind, order_key
 FROM json_each(:also) CROSS JOIN queue_pending ON seq = value
 WHERE NOT parked AND (:any_queue OR queue = ANY(:queues))
 AND (:any_kind OR kind = ANY(:kinds)) AND (:suspects OR NOT suspect)
@@ -41,7 +41,7 @@ FROM queue_pending WHERE seq = ANY(:seqs);
 DELETE FROM queue_pending WHERE seq = ANY(:seqs);
 SELECT id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type,
     reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, rate_key, lapses,
-    created_at, run_at, started_at, ended_at, traceparent, tracestate, trace_links, NULL, NULL
+    created_at, run_at, started_at, ended_at, traceparent, tracestate, trace_links, NULL, NULL, NULL, interruption
 FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY priority, seq
 
 -- name: succeed_jobs
@@ -50,7 +50,7 @@ INSERT INTO queue_ended (seq, run_at, started_at, size, attempt, failures, lapse
 SELECT seq, run_at, started_at, size + coalesce(length(:result), 0), attempt, failures, lapses, collected, worker,
     'succeeded', queue, kind, :now, :result
 FROM queue_running CROSS JOIN queue_requests USING (seq)
-WHERE queue_running.seq = :seq AND id = :id AND attempt = :attempt AND reason IS NULL
+WHERE queue_running.seq = :seq AND id = :id AND attempt = :attempt AND cancelled_at IS NULL
 
 -- name: leave_running
 DELETE FROM queue_running WHERE seq = ANY(:seqs)

@@ -25,7 +25,7 @@ IDS = RELEASED["ids"]
 @pytest.fixture
 def engine(database_url):
     engine = open_engine(database_url)
-    restore(engine, opening._MIGRATIONS / "initial.py", "queue_version", RELEASED["tables"])
+    restore(engine, opening.MIGRATIONS / "initial.py", "queue_version", RELEASED["tables"])
     if engine.name == "postgresql":
         with engine.begin() as connection:
             connection.execute(text("SELECT setval('queue_job_seq', max(seq)) FROM queue_jobs"))
