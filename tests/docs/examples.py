@@ -17,7 +17,7 @@ def blocks(page):
 
 
 def write_if_named(text, folder=Path()):
-    if named := re.match(r"# (\S+\.(?:py|sh|toml))\n", text):
+    if named := re.match(r"(?:#|//) (\S*\.(?:py|sh|toml|mjs|env))\n", text):
         with (folder / named[1]).open("a") as file:
             file.write(text)
     return named

@@ -94,13 +94,11 @@ def commands():
         options = [each for each in command.params if not getattr(each, "hidden", False)]
         seen = described.setdefault(title, set(common))
         again = [each for each in options if _option(each) in seen]
-        text = f"### {name}\n\n{' '.join(command.help.split())}"
+        lines = [_option(each) for each in options if each not in again]
+        seen.update(lines)
         if again:
-            text += f" It takes {_codes(map(_option_name, again))}."
-        if new := [_option(each) for each in options if each not in again]:
-            text += "\n\n" + "\n".join(new)
-        seen.update(new)
-        sections[title].append(text)
+            lines.append(f"- {_codes(map(_option_name, again))}: as above.")
+        sections[title].append("\n\n".join([f"### {name}", " ".join(command.help.split()), "\n".join(lines)]))
     parts = [f"## {title}\n\n" + "\n\n".join(texts) for title, texts in sections.items()]
     return "\n\n".join(["Many commands share these options:", "\n".join(common), *parts])
 
@@ -152,7 +150,20 @@ def job():
 
 
 def work():
-    return f"{_fields('WorkRequest')}\n\nAn entry of `finished` has these fields:\n\n{_fields('Finished')}"
+    entries = {"finished": "Finished", "crashed": "Crashed", "unstarted": "Unstarted", "renew": "Renewal"}
+    rows = [
+        (f"`{name}`", *row)
+        for name, model in (entries | {"progress": "ProgressReport"}).items()
+        for row in _field_rows(model)
+        if row[0] not in ("`job_id`", "`attempt`")
+    ]
+    return "\n\n".join(
+        [
+            _fields("WorkRequest"),
+            "Each report has `job_id` and `attempt`, and these fields:",
+            _table(("In", "Field", "Default", "Meaning"), rows),
+        ]
+    )
 
 
 def anchor(heading):

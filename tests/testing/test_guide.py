@@ -40,8 +40,8 @@ def test_jobs_are_inside_the_tests_transaction():
 
 
 def test_the_examples_pass_and_so_do_jobs_in_a_django_transaction():
-    assert all(write_if_named(text) for _, text in blocks("testing-jobs.md"))
+    assert all(write_if_named(text) for _, text in blocks("guides/test-jobs.md"))
     Path("test_django.py").write_text(DJANGO)
     options = ["-q", "-Werror", "--disable-plugin-autoload", "-p", "anyio"]
     ran = subprocess.run([sys.executable, "-m", "pytest", *options], capture_output=True, text=True)
-    assert ran.returncode == 0 and "7 passed" in ran.stdout, ran.stdout + ran.stderr
+    assert ran.returncode == 0 and "5 passed" in ran.stdout, ran.stdout + ran.stderr

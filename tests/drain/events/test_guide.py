@@ -1,23 +1,32 @@
-"""The Python example in docs/events.md."""
+"""The producers in the guide to sending requests."""
 
-import re
 import sys
-from pathlib import Path
 
+import pytest
+
+from tests.docs.examples import blocks, write_if_named
+from tests.support.javascript import sdk_folder
+from tests.support.processes import require
 from tests.support.queue import RunningQueue
 from tests.support.waiting import until
 
-GUIDE = Path(__file__).parents[3] / "docs" / "events.md"
+
+@pytest.fixture(params=["python", "javascript"])
+def producer_command(request, sbridge):
+    for _, text in blocks("guides/send-requests.md"):
+        write_if_named(text, sbridge.folder)
+    if request.param == "python":
+        return sys.executable, "producer.py"
+    require("npm")
+    (sbridge.folder / "node_modules").symlink_to(sdk_folder() / "node_modules")
+    return require("node"), "producer.mjs"
 
 
-def test_the_python_example_hears_its_job_end(bridge, start_bus, sbridge, tmp_path):
+def test_the_producer_hears_its_job_end(producer_command, bridge, start_bus, sbridge, tmp_path):
     bus = bridge.use(start_bus(subscriptions=["responses/all"]))
-    [example] = re.findall(r"^```python\n(.*?)^```", GUIDE.read_text(), re.MULTILINE | re.DOTALL)
     with RunningQueue(f"sqlite:///{tmp_path}/queue.db") as queue:
         bridge.start(BRIDGE_TARGET_URL=f"{queue.url}/v1/jobs", SERVICEBUS_RESPONSE_TOPIC="responses")
-        producer = sbridge.spawn(
-            sys.executable, "-c", example, SERVICEBUS_CONNECTION_STRING=bus.connection_string
-        )
+        producer = sbridge.spawn(*producer_command, SERVICEBUS_CONNECTION_STRING=bus.connection_string)
 
         [job] = until(queue.claim, "the job")
         queue.finish(job)

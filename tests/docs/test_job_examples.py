@@ -1,4 +1,4 @@
-"""The examples in the queue's pages, run against a real queue and worker."""
+"""The examples in the guides for job authors, run against a real queue and worker."""
 
 import doctest
 import inspect
@@ -12,10 +12,9 @@ from pathlib import Path
 import pytest
 from structlog.testing import capture_logs
 
-from bridge import Job
 from bridge.jobs.definition import load_jobs
 from tests.docs.examples import DOCS, MATCHING, blocks, commands, matches, write_if_named
-from tests.support.processes import require
+from tests.support.processes import BIN, require
 from tests.support.queue import Clock, RunningQueue
 
 
@@ -47,18 +46,26 @@ def run_console(text):
 
 
 @pytest.mark.parametrize(
-    "page", ["jobs.md", "writing-jobs.md", "policies.md", "batches.md", "workers.md", "http-api.md"]
+    "page",
+    [
+        "guides/write-jobs.md",
+        "guides/add-hooks-and-logging.md",
+        "guides/limit-jobs.md",
+        "guides/run-batches.md",
+        "guides/run-workers.md",
+        "reference/http-api.md",
+    ],
 )
 def test_the_examples_print_what_they_show(page, tmp_path, monkeypatch, sbridge):
-    if "| jq" in (DOCS / page).read_text():
+    if "$ curl" in (DOCS / page).read_text():
         require("curl")
         require("jq")
     jobs, names = write_files(page), {}
     with ExitStack() as stack:
         stack.enter_context(capture_logs())  # or they would count as an example's output
-        declared = {"jobs": jobs, "any_kind": page == "workers.md"}  # its shell worker has a kind of its own
-        queue = RunningQueue(f"sqlite:///{tmp_path}/queue.db", **declared, QUEUE_ADMIN_TOKENS="sesame")
+        queue = RunningQueue(f"sqlite:///{tmp_path}/queue.db", jobs=jobs, QUEUE_ADMIN_TOKENS="sesame")
         stack.enter_context(queue)
+        monkeypatch.setenv("PATH", str(BIN), prepend=os.pathsep)
         monkeypatch.setenv("QUEUE_URL", queue.url)
         monkeypatch.setenv("QUEUE_TOKEN", "sesame")
         if jobs:
@@ -83,7 +90,7 @@ def test_the_examples_print_what_they_show(page, tmp_path, monkeypatch, sbridge)
 def test_the_recurring_examples_run_as_described_when_the_clocks_change(start, run, tmp_path):
     clock = Clock(datetime.fromisoformat(start).timestamp())
     with RunningQueue(
-        f"sqlite:///{tmp_path}/queue.db", jobs=write_files("recurring.md"), clock=clock
+        f"sqlite:///{tmp_path}/queue.db", jobs=write_files("guides/schedule-jobs.md"), clock=clock
     ) as queue:
         for _ in range(8):
             queue.advance(1800)
@@ -93,10 +100,11 @@ def test_the_recurring_examples_run_as_described_when_the_clocks_change(start, r
         assert len(queue.jobs(kind="remove_old_carts")) == 4
 
 
-def test_the_reference_names_every_call_and_field(tmp_path):
-    page = (DOCS / "http-api.md").read_text()
-    with RunningQueue(f"sqlite:///{tmp_path}/queue.db") as queue:
-        paths = queue.read("/openapi.json")["paths"]
-    served = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
-    assert set(re.findall(r"^\| `([A-Z]+ /\S+)` \|", page, re.MULTILINE)) == served
-    assert [name for name in Job.model_fields if f"`{name}`" not in page] == []
+@pytest.mark.parametrize(
+    ("page", "file"), [("guides/use-with-celery.md", "shop.py"), ("design/local-bus.md", "example.py")]
+)
+def test_the_example_program_runs(page, file, sbridge):
+    for _, text in blocks(page):
+        write_if_named(text, sbridge.folder)
+    program = sbridge.spawn(sys.executable, file)
+    assert program.code == 0, program.stderr

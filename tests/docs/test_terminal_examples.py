@@ -1,13 +1,14 @@
-"""The tutorial and the README's first example, followed as written."""
+"""The tutorial, the README's example and the operators' guides, followed in a terminal as written."""
 
 import os
+import re
 import shlex
 
 import pytest
 
 from tests.docs.examples import blocks, commands, matches, write_if_named
 from tests.support.processes import BIN, free_port, require
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 
 @pytest.fixture
@@ -21,8 +22,10 @@ def prints(sbridge):
             process = sbridge.spawn("bash", "-o", "pipefail", "-c", command)
             return process.code == 0 and matches(shown, process.stdout)
 
-        reads = command.split()[1:3] in (["jobs", "list"], ["dlq", "list"]) or "trace" in command
-        until(as_shown, lambda: f"{command} to print {shown}: {sbridge.processes[-1].stdout}", 40 * reads)
+        reads = bool(re.match(r"sbridge (jobs list|dlq list|trace|status|doctor)", command))
+        until(
+            as_shown, lambda: f"{command} to print {shown}: {sbridge.processes[-1].stdout}", PATIENCE * reads
+        )
 
     return run
 
@@ -32,14 +35,31 @@ def start_up(sbridge, command):
     until(lambda: "SERVICEBUS_CONNECTION_STRING=" in up.stdout)
 
 
-def test_the_tutorial_prints_what_it_shows(sbridge, prints):
-    for language, text in blocks("tutorial.md"):
+def follow(page, sbridge, prints):
+    for language, text in blocks(page):
         write_if_named(text, sbridge.folder)
         if text.startswith("sbridge up"):
             start_up(sbridge, text)
         elif language == "console":
             for command, shown in commands(text):
                 prints(command, shown)
+
+
+@pytest.mark.parametrize("page", ["tutorial.md", "guides/write-rules.md", "guides/add-routes.md"])
+def test_the_page_prints_what_it_shows(page, sbridge, prints):
+    follow(page, sbridge, prints)
+
+
+def test_the_operators_guides_print_what_they_show(sbridge, prints):
+    start_up(sbridge, "sbridge up")
+    for guide in ("troubleshoot", "upgrade", "restore-a-database", "handle-dead-letters"):
+        follow(f"guides/{guide}.md", sbridge, prints)
+
+
+def test_the_targets_settings_are_valid(sbridge, prints):
+    follow("guides/connect-a-target.md", sbridge, prints)
+    (sbridge.folder / "routes.toml").write_text('[routes.jobs]\nqueue = "requests"')
+    prints("sbridge routes check --routes routes.toml '{}' --property tenantId=north", "...{}\n")
 
 
 def test_the_readmes_rule_makes_a_request_that_its_job_takes(sbridge, prints):
