@@ -2,7 +2,7 @@
 
 import doctest
 import inspect
-import re
+import os
 import subprocess
 import sys
 from contextlib import ExitStack
