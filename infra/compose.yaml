@@ -1,4 +1,4 @@
-# The whole path on one machine, on Microsoft's Service Bus emulator. See docs/deployment.md.
+# The whole path on one machine, on Microsoft's Service Bus emulator. See docs/guides/deploy-with-docker.md.
 name: servicebus-bridge
 
 x-sbridge: &sbridge

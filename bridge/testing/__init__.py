@@ -1,4 +1,4 @@
-"""Helpers for the tests of users' jobs. See docs/testing-jobs.md."""
+"""Helpers for the tests of users' jobs. See docs/guides/test-jobs.md."""
 
 from bridge.testing.direct import DirectCall, as_job
 from bridge.testing.queue import InProcessQueue, RunLimitReached

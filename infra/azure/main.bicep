@@ -1,4 +1,4 @@
-metadata description = 'The bridge, the queue service, workers and the page on Container Apps. See docs/deployment.md.'
+metadata description = 'The bridge, the queue service, workers and the page on Container Apps. See docs/guides/deploy-on-azure.md.'
 
 import { entity } from 'bus.bicep'
 import { serverSku } from 'database.bicep'

@@ -1,4 +1,4 @@
-# The whole path on AKS. Replace each <PLACEHOLDER> here and in identities.yaml. See docs/kubernetes.md.
+# The whole path on AKS. Replace each <PLACEHOLDER> here and in identities.yaml. See docs/guides/deploy-on-kubernetes.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: sbridge

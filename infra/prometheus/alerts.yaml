@@ -1,4 +1,4 @@
-# Alert rules for Prometheus. Each has a row in the runbook: docs/operations.md#an-alert-fired.
+# Alert rules for Prometheus. Each has a row in the runbook: docs/guides/monitor.md#when-an-alert-fires.
 groups:
   - name: sbridge-bridge
     rules:

@@ -10,7 +10,7 @@ from bridge.drain.settings.route_keys import VARIABLES, key_of
 from bridge.settings import SettingsError
 
 SAS = "Endpoint=sb://shop.example/;SharedAccessKeyName=a;SharedAccessKey=hush"
-GUIDE = (Path(__file__).parents[2] / "docs/routes.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs/guides/add-routes.md").read_text()
 OAUTH = {
     "BRIDGE_TARGET_OAUTH_TOKEN_URL": "https://login.example/token",
     "BRIDGE_TARGET_OAUTH_CLIENT_ID": "bridge",
@@ -42,8 +42,9 @@ def test_the_guides_example_loads_as_windows_saves_it(encoding):
     assert [route.entity for route in routes.values()] == ["orders/subscriptions/billing", "legacy"]
 
 
-def test_the_guide_lists_every_key():
-    missing = {key for key in map(key_of, VARIABLES) if f"`{key}`" not in GUIDE}
+def test_the_reference_lists_every_key():
+    page = (Path(__file__).parents[2] / "docs/reference/route-keys.md").read_text()
+    missing = {key for key in map(key_of, VARIABLES) if f"`{key}`" not in page}
     assert missing == {"database_url", "metrics_port", "metrics_host", "celery_beat_servicebus_drain_seconds"}
 
 

@@ -38,11 +38,13 @@ def test_every_metric_in_the_rules_and_the_docs_is_exposed(bridge, bus, tmp_path
         for name in exposed
         if re.fullmatch(rf"{METRIC}(?<!_created)", name)
     }
-    assert set(re.findall(METRIC, (ROOT / "docs/monitoring.md").read_text())) == families
+    assert set(re.findall(METRIC, (ROOT / "docs/guides/monitor.md").read_text())) == families
 
 
 def test_every_alert_has_its_row_in_the_runbook():
-    section = (ROOT / "docs/operations.md").read_text().split("### An alert fired\n")[1].split("\n#")[0]
+    section = (
+        (ROOT / "docs/guides/monitor.md").read_text().split("## When an alert fires\n")[1].split("\n#")[0]
+    )
     assert set(re.findall(r"(?m)^\| `(\w+)` \|", section)) == ALERTS != set()
 
 

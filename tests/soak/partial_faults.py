@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-_RESUME_SECONDS = 10  # docs/architecture.md: even a gate that failures have shut lets work resume by then
-_THROTTLED_SECONDS = 2  # docs/azure-assumptions.md: the wait before a throttled call is repeated
-_RECOVERY_SECONDS = 30  # docs/databases.md: for both halves, after their connections go silent
+_RESUME_SECONDS = 10  # docs/reference/guarantees.md: work resumes by then, even through a shut gate
+_THROTTLED_SECONDS = 2  # docs/design/azure-assumptions.md: the wait before a throttled call is repeated
+_RECOVERY_SECONDS = 30  # docs/reference/guarantees.md: for both halves, after their connections go silent
 _RETRY_AFTER = _RESUME_SECONDS + 2  # so that a message which waits for another's Retry-After is late
 _ALL_REFUSED_SECONDS = 2
 _EVERY_CALL = 10**9

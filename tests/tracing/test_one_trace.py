@@ -32,7 +32,7 @@ def system(tmp_path_factory):
         LocalBus().in_thread() as bus,
         closing(Launcher(tmp_path_factory.mktemp("tracing"))) as sbridge,
     ):
-        for _, text in blocks("tracing.md"):
+        for _, text in blocks("guides/trace-requests.md"):
             write_if_named(text, sbridge.folder)
         with (sbridge.folder / "tasks.py").open("a") as tasks:
             tasks.write(Path(__file__).with_name("jobs.py").read_text())
@@ -80,7 +80,7 @@ def named(name, spans):
 def test_the_guides_producer_gets_the_trace_that_the_guide_shows(system):
     assert system.sbridge.spawn(sys.executable, "producer.py").code == 0
     system.sbridge.run("drain", OTEL_BSP_SCHEDULE_DELAY=600_000)  # so only the flush at exit sends its span
-    [shown] = [text for language, text in blocks("tracing.md") if language == "text"]
+    [shown] = [text for language, text in blocks("guides/trace-requests.md") if language == "text"]
     paths, names = [], []
     for line in shown.splitlines():
         names[line.count("  ") :] = [line.strip()]

@@ -1,7 +1,7 @@
 """The gate is a circuit breaker: it tells an outage from a bad message, and shuts during an outage.
 
 Every delivery counts toward MaxDeliveryCount, so a bridge that went on receiving and abandoning would
-dead-letter its backlog in seconds. docs/architecture.md draws the states.
+dead-letter its backlog in seconds. docs/design/architecture.md says how it works.
 """
 
 import math

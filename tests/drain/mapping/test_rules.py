@@ -34,8 +34,9 @@ def making(template):
 
 
 def test_the_manuals_example(bridge):
-    manual = (Path(__file__).parents[3] / "docs/rules.md").read_text()
-    routes, shown = re.findall(r"```\w+\n(.*?)\n```", manual, re.DOTALL)
+    manual = (Path(__file__).parents[3] / "docs/guides/write-rules.md").read_text()
+    routes, console = re.findall(r"```\w+\n(.*?)\n```", manual, re.DOTALL)
+    shown = console.splitlines()[-1]
     route = bridge.load(rules=tomllib.loads(routes)["routes"]["orders"]["rules"])
     body = b'{"orderId": 123, "total": 10.50}'
     made, ignored, lost = (
