@@ -14,7 +14,7 @@ from bridge.errors import BridgeError, explain
 from bridge.jobs.client import Client
 from bridge.jobs.connection import QueueError
 from bridge.jobs.selection import BulkAction, BulkActionRequest, JobSelection
-from bridge.jobs.wire import FailedAttempt, Job, QueueReply, Status, WorkerSummary
+from bridge.jobs.wire import ErrorCode, FailedAttempt, Job, QueueReply, Status, WorkerSummary
 from bridge.settings import read_environment
 
 commands = typer.Typer()
@@ -125,7 +125,7 @@ def _failed_attempts(client: Client, job: Job) -> list[FailedAttempt]:
     try:
         return client.attempts(job.job_id) if job.attempt else []
     except QueueError as error:
-        if error.status_code != 403:
+        if error.code != ErrorCode.FORBIDDEN:
             raise
         output.print_note("A submit token may read a job, but not its failed attempts.")
         return []

@@ -1,10 +1,7 @@
-"""Checks a job's `args` against its function's signature, and makes keys of them."""
+"""Checks a job's `args` against its function's signature, and converts them to their annotated types."""
 
 import difflib
 import functools
-import inspect
-import re
-import string
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
@@ -35,13 +32,13 @@ class Arguments:
 
     def __init__(self, function: Callable[..., Any], frames: Sequence[FrameType] = ()) -> None:
         self.parameters = Parameters(function)
-        self._names, self._takes_any = self.parameters.names, self.parameters.takes_any
         self.adapter = self.parameters.adapter(frames)
         self._validator = SchemaValidator(schemas.adjusted(self.adapter.core_schema))
         nodes = list(schemas.nodes(self.adapter.core_schema))
         self._has_strict_type = any(
             each.get("strict") or each.get("config", {}).get("strict") for each in nodes
         )
+        self._has_number_keys = any(each.get("keys_schema", {}).get("type") == "int" for each in nodes)
         self.needs_exact_numbers = any(each["type"] == "decimal" for each in nodes)
 
     def convert(self, args: Values, spell: Callable[[float], str] = decimals.as_sent) -> dict[str, Any]:
@@ -75,10 +72,15 @@ class Arguments:
 
     def _place(self, location: Sequence[int | str]) -> list[object]:
         """A dictionary's key and an unknown field's name are the sender's data, and become `*`."""
-        if len(location) == 1 and location[0] not in self._fields and not self._takes_any:
+        if len(location) == 1 and location[0] not in self._fields and not self.parameters.takes_any:
             return ["args", if_a_name(location[0])]
-        labels = (part if isinstance(part, int) else part.partition("[")[0] or part for part in location)
-        return ["args", *(each if isinstance(each, int) or each in self._labels else "*" for each in labels)]
+        return ["args", *map(self._label, location)]
+
+    def _label(self, part: int | str) -> int | str:
+        if isinstance(part, int):  # a position, unless a validator has made a dictionary's keys numbers
+            return "*" if self._has_number_keys else part
+        name = part.partition("[")[0] or part  # a union calls one of its members `list[int]`
+        return name if name in self._labels else "*"
 
     def _cause(self, problem: ErrorDetails) -> str | None:
         if problem["type"] == "extra_forbidden":
@@ -94,23 +96,3 @@ class Arguments:
     @functools.cached_property
     def _labels(self) -> set[str]:
         return self._fields | schemas.member_names(self.adapter.core_schema) | {"[key]"}
-
-    def key_maker(self, key: str | Callable[..., object]) -> Callable[[Values], object]:
-        """Turns a template or a function into something to call with the converted arguments."""
-        if isinstance(key, str):
-            fields = (field for _, field, _, _ in string.Formatter().parse(key) if field is not None)
-            self._expect([re.split(r"[.\[]", field)[0] for field in fields])
-            return key.format_map
-        parameters = inspect.signature(key).parameters.values()
-        if any(each.kind is each.VAR_KEYWORD for each in parameters):
-            return lambda values: key(**values)
-        names = [each.name for each in parameters if each.name in self._names or each.default is each.empty]
-        if names == ["args"] and "args" not in self._names:
-            return key
-        self._expect(names)
-        return lambda values: key(**{name: values[name] for name in names})
-
-    def _expect(self, names: list[str]) -> None:
-        for name in names:
-            if name not in self._names and not self._takes_any:
-                raise BridgeError(f"a key uses {name!r}, which is not one of its arguments")

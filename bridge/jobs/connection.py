@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import httpx
@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator
 from pydantic_core import to_jsonable_python
 
 from bridge.errors import BridgeError
+from bridge.jobs.wire import AcceptedJob, RefusedJob
 from bridge.outbound import certificate_problem, is_local, new_tls_context
 from bridge.settings import Settings
 
@@ -25,6 +26,8 @@ class QueueError(BridgeError):
 
     `code` is the queue's stable name for the cause, such as "job_not_found".
     """
+
+    results: Sequence[AcceptedJob | RefusedJob] = ()  # of the first calls, if `submit_many` raised it
 
     def __init__(
         self, text: str, status_code: int | None = None, retry_after: int = 0, code: str | None = None

@@ -18,6 +18,7 @@ from bridge.jobs.arguments import Arguments, InvalidJob, Values
 from bridge.jobs.calls import MARK, JobFunction, JobOptions, call
 from bridge.jobs.modules import import_from, locate
 from bridge.jobs.policies import MAX_KEY_LENGTH
+from bridge.jobs.policy_keys import key_maker
 from bridge.jobs.wire import JobRequest
 from bridge.jobs.writing import ArgsWriter
 
@@ -114,7 +115,7 @@ class JobDefinition:
             name: getattr(declared, name) for name in options if name != "kind" and options[name] is not None
         }
         self._key_makers = {
-            name: self.arguments.key_maker(self.options[name].key)
+            name: key_maker(self.options[name].key, self.arguments.parameters)
             for name in _POLICIES
             if name in self.options
         }

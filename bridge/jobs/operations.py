@@ -24,6 +24,7 @@ Reply = TypeVar("Reply", bound=BaseModel)
 Ending = TypeVar("Ending", Job, Batch)
 Page = TypeVar("Page", JobPage, BatchPage, wire.ResultPage)
 
+Results = list[wire.AcceptedJob | wire.RefusedJob]
 Pages = Iterator[Steps[list[T]]]  # run the steps of one page before asking for the next
 
 _KEY_REUSED = ErrorCode.IDEMPOTENCY_KEY_REUSED
@@ -41,20 +42,26 @@ class Operations:
         """Submits a kind with its `args`, or a `function.call(...)`."""
         return self._create(wire.Submitted, "jobs", _keyed(given_fields(call(kind, args, **options))))
 
-    def submit_many(self, jobs: Iterable[JobRequest]) -> Steps[list[wire.AcceptedJob | wire.RefusedJob]]:
+    def submit_many(self, jobs: Iterable[JobRequest]) -> Steps[Results]:
         """Submits any number of `call(...)`s in order, each as if alone. Returns one result for each.
 
-        If one of them cannot be written as JSON, it raises `InvalidJob` and submits none.
+        If one of them cannot be written as JSON, it raises `InvalidJob` and submits none. If the queue goes
+        down on the way, the `QueueError` has the `results` of the calls that were answered.
         """
         bodies = [_keyed(given_fields(each)) for each in jobs]
         encoded = [_encoded(body, f"jobs.{number}.args") for number, body in enumerate(bodies)]
-        results = []
-        for start in range(0, len(encoded), wire.MAX_JOBS):
-            results += yield from self._bulk(encoded[start : start + wire.MAX_JOBS])
-        for number, (body, result) in enumerate(zip(bodies, results, strict=True)):
-            reused = isinstance(result, wire.RefusedJob) and result.error_code == _KEY_REUSED
-            if reused and (full := _in_full(body)) != body:
-                [results[number]] = yield from self._bulk([_encoded(full)])
+        results: Results = []
+        try:
+            for start in range(0, len(encoded), wire.MAX_JOBS):
+                yield from self._bulk(encoded[start : start + wire.MAX_JOBS], results)
+            for number, (body, result) in enumerate(zip(bodies, results, strict=True)):
+                reused = isinstance(result, wire.RefusedJob) and result.error_code == _KEY_REUSED
+                if reused and (full := _in_full(body)) != body:
+                    yield from self._bulk([_encoded(full)], results)
+                    results[number] = results.pop()
+        except QueueError as error:
+            error.results = results
+            raise
         return results
 
     def get(self, job_id: str) -> Steps[Job]:
@@ -167,17 +174,19 @@ class Operations:
                 raise
         return (yield from self._repeat(shape, "POST", path, _encoded(full)))
 
-    def _bulk(self, bodies: list[bytes]) -> Steps[list[wire.AcceptedJob | wire.RefusedJob]]:
-        """A request that is refused as a whole is halved, until the job that is to blame stands alone."""
+    def _bulk(self, bodies: list[bytes], results: Results) -> Steps[None]:
+        """Adds to `results`. A request that is refused whole is halved, until the job to blame is alone."""
         content = b'{"jobs":[%b]}' % b",".join(bodies)
         try:
-            return (yield from self._repeat(wire.BulkReply, "POST", "jobs/bulk", content)).results
+            results += (yield from self._repeat(wire.BulkReply, "POST", "jobs/bulk", content)).results
         except QueueError as error:
             if error.status_code not in (413, 422):
                 raise
             if half := len(bodies) // 2:
-                return (yield from self._bulk(bodies[:half])) + (yield from self._bulk(bodies[half:]))
-            return [wire.RefusedJob(code=error.status_code, error_code=error.code, detail=str(error))]
+                yield from self._bulk(bodies[:half], results)
+                yield from self._bulk(bodies[half:], results)
+            else:
+                results += [wire.RefusedJob(code=error.status_code, error_code=error.code, detail=str(error))]
 
     def _pages(
         self, shape: type[Page], items: Callable[[Page], list[T]], path: str, **filters: str | None

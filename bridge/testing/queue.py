@@ -184,7 +184,7 @@ class InProcessQueue:
             self._service.move_to(min(due))
         elif self._service.now < end:
             self._service.move_to(end)
-            self._service.expire_batches()
+            self._service.sweep()
         else:
             return False
         return True

@@ -64,7 +64,8 @@ class InProcessService(httpx.BaseTransport, httpx.AsyncBaseTransport):
         while self._start(due.run(*self._look())).result() <= 0:
             pass
 
-    def expire_batches(self) -> None:
+    def sweep(self) -> None:
+        """Expires idle batches and old idempotency keys."""
         self._start(self._queue.timer.due.sweep(self.now)).result()
 
     def next_due(self) -> NextDue:

@@ -93,9 +93,9 @@ def test_any_number_of_jobs_is_submitted_and_listed(client):
     assert [each.job_id for each in client.jobs(queue="b")] == [results[-1].job_id]
 
 
-def test_a_bulk_too_large_for_one_request_is_split(client, monkeypatch):
-    monkeypatch.setattr(wire, "MAX_REQUEST_BYTES", 1000)
-    results = client.submit_many(call(report, DAY | {"text": "x" * size}) for size in (600, 600, 2000, 1))
+def test_a_bulk_too_large_for_one_request_is_split(client):
+    sizes = (wire.MAX_REQUEST_BYTES // 2, wire.MAX_REQUEST_BYTES // 2, wire.MAX_REQUEST_BYTES, 1)
+    results = client.submit_many(call(report, DAY | {"text": "x" * size}) for size in sizes)
     assert [result.code for result in results] == [202, 202, 413, 202]
 
 
@@ -122,6 +122,14 @@ def test_a_call_that_gets_its_whole_request_refused_is_answered_alone(respx_mock
     respx_mock.post("http://127.0.0.1:8080/v1/jobs/bulk").side_effect = answer
     results = Client().submit_many(map(call, ["a", "unreadable", "b"]))
     assert [each.code for each in results] == [202, 422, 202]
+
+
+def test_a_bulk_that_an_outage_cuts_short_gives_the_answers_that_it_has(respx_mock):
+    answered = httpx.Response(200, json={"results": [SUBMITTED] * 1000})
+    respx_mock.post("http://127.0.0.1:8080/v1/jobs/bulk").side_effect = [answered, httpx.ConnectError("")]
+    with pytest.raises(QueueError, match="cannot reach") as outage:
+        Client(patience=0).submit_many([call("a")] * 1001)
+    assert [each.job_id for each in outage.value.results] == ["a"] * 1000
 
 
 class Patch(BaseModel):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from uuid import UUID
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from pydantic_core import PydanticCustomError
 
 from bridge import BridgeError, Coalesce, Concurrency, InvalidJob, RateLimit, call, current_job, job
@@ -133,6 +133,15 @@ def test_a_refusal_holds_none_of_the_senders_keys(args, text):
     with pytest.raises(InvalidJob) as refusal:
         JobDefinition(ship, kind="ship").apply(call("ship", args))
     assert str(refusal.value).startswith(text) and "ada" not in str(refusal.value)
+
+
+def test_a_key_that_a_validator_made_a_number_is_not_taken_for_a_position():
+    by_phone = BeforeValidator(lambda given: {int(key): each for key, each in given.items()})
+
+    def text(days: Annotated[dict[int, date], by_phone]): ...
+
+    with pytest.raises(InvalidJob, match=r"^args\.days\.\*: "):
+        JobDefinition(text, kind="text").apply(call("text", {"days": {"5550100": "soon"}}))
 
 
 def test_a_requests_unknown_field_is_named_only_if_it_looks_like_an_option():

@@ -83,6 +83,15 @@ class Kitten(Cat):
     weeks: int = 1
 
 
+class Tabby(BaseModel):
+    name: str = None
+    stripes: int | None = None
+
+
+class Stray(BaseModel):
+    name: str = None
+
+
 class Camel(BaseModel, alias_generator=to_camel, extra="allow"):
     first_name: str
     last_name: str = ""
@@ -219,6 +228,7 @@ def set_fields(value):
         (frozenset[Token], frozenset({Token(), Token(id=uuid4()), Token(uses=0)})),
         (list[Annotated[Cat | Dog, Field(discriminator="pet")]], [Dog(), Cat(), Cat(pet="cat")]),
         (Cat | Dog, Dog()),
+        (Stray | Tabby, Tabby(name="T")),
         (Camel, used(Camel(firstName="Ada", nickname="A"))),
         (Line, Line(Decimal("1.10"))),
         (Basket, Basket(2)),

@@ -8,6 +8,7 @@ import httpx
 from bridge import AsyncClient, Client, Coalesce, RateLimit, RetryLater, current_job, job
 
 tenant = ContextVar("tenant", default=None)
+hanging = threading.Event()
 
 
 def price_of(item):
@@ -85,11 +86,13 @@ async def waits_for_several():
 @job
 def hangs():
     with contextlib.suppress(Exception):
+        hanging.set()
         threading.Event().wait()
 
 
 @job
 async def hangs_async():
+    hanging.set()
     await asyncio.Event().wait()
 
 

@@ -14,6 +14,7 @@ import respx
 
 from bridge import AsyncClient, BridgeError, Client, QueueError, around_job, job, on_shutdown, on_startup
 from bridge.testing import InProcessQueue, RunLimitReached
+from tests.support.waiting import until
 from tests.testing import jobs
 
 
@@ -21,6 +22,19 @@ from tests.testing import jobs
 def queue():
     with InProcessQueue(jobs, limit=12) as queue:
         yield queue
+
+
+@pytest.fixture
+def counts_from_the_hang(monkeypatch):
+    """On a slow machine, a short timeout could pass before its job has reached the place where it hangs."""
+
+    class Timer(threading.Timer):
+        def run(self):
+            until(lambda: jobs.hanging.is_set() or self.finished.is_set())
+            super().run()
+
+    jobs.hanging.clear()
+    monkeypatch.setattr(threading, "Timer", Timer)
 
 
 def results(attempts):
@@ -66,6 +80,7 @@ def test_failures_without_an_exception_and_those_meant_for_the_test_are_raised(q
 
 
 @pytest.mark.parametrize("function", [jobs.hangs, jobs.hangs_async, jobs.waits_for_one_that_hangs])
+@pytest.mark.usefixtures("counts_from_the_hang")
 def test_a_job_that_hangs_is_stopped_at_its_timeout(queue, function):
     handler = signal.getsignal(signal.SIGURG)
     hung = queue.client.submit(function, timeout=0.2, max_attempts=1)
@@ -78,11 +93,13 @@ def test_a_job_that_hangs_is_stopped_at_its_timeout(queue, function):
     assert results(queue.run_until_idle()) == [1]
 
 
+@pytest.mark.usefixtures("counts_from_the_hang")
 def test_a_timeout_cancels_an_async_function_under_a_plain_decorator():
     ended = threading.Event()
 
     async def hang():
         try:
+            jobs.hanging.set()
             await asyncio.Event().wait()
         finally:
             ended.set()
