@@ -40,6 +40,7 @@ class SubmitOptions(JobOptions, total=False):
     batch_id: str | None
     idempotency_key: str | None
     match_key_only: bool
+    parent_id: str | None
     correlation_id: str | None
 
 

@@ -46,6 +46,9 @@ class ChildJobs:
         else:
             digest = _digest([request.kind, str(step)])
             options["match_key_only"] = True
+        if request.idempotency_key:
+            # The queue keeps a child's key as long as its parent. Only the keys made here name that parent.
+            options["parent_id"] = self._prefix.partition(":")[0]
         options["correlation_id"] = request.correlation_id or self._correlation_id
         while True:
             try:

@@ -24,10 +24,11 @@ class Line(httpx.HTTPTransport):
 
     def __init__(self):
         super().__init__()
-        self.keys, self.loses_answers = [], False
+        self.keys, self.parents, self.loses_answers = [], [], False
 
     def handle_request(self, request):
         self.keys.append(json.loads(request.content)["idempotency_key"])
+        self.parents.append(json.loads(request.content).get("parent_id"))
         reply = super().handle_request(request)
         if self.loses_answers:
             reply.close()
@@ -101,7 +102,7 @@ def test_a_submit_that_is_repeated_after_its_answer_was_lost_makes_one_child(que
 
 def test_a_key_of_the_users_own_is_kept_and_bad_arguments_are_named(new_attempt, line):
     new_attempt().submit("mail", idempotency_key="mine")
-    assert line.keys == ["mine"]
+    assert (line.keys, line.parents) == (["mine"], [new_attempt().job_id])
     with pytest.raises(InvalidJob, match="not JSON"):
         new_attempt().submit("mail", {"to": object()})
 

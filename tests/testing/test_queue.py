@@ -303,3 +303,11 @@ def test_an_open_batch_that_is_forgotten_expires(queue):
     batch = queue.client.create_batch(open=True, on_failure=jobs.add.call(1))
     assert results(queue.advance(timedelta(days=2))) == [1]
     assert queue.client.get_batch(batch.batch_id).reason.startswith("expired")
+
+
+def test_an_idempotency_key_expires_on_the_tests_clock(queue):
+    def submit_after(days):
+        queue.advance(timedelta(days=days))
+        return queue.client.submit(jobs.add.call(1), idempotency_key="k").job_id
+
+    assert submit_after(0) == submit_after(29) != submit_after(2)
