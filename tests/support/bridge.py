@@ -9,6 +9,7 @@ import pytest
 from azure.servicebus import ServiceBusMessage
 
 from bridge.drain.domain.timings import Timings
+from bridge.drain.events.timings import EventTimings
 from bridge.drain.runtime.once import drain_once
 from bridge.drain.runtime.route import open_routes
 from bridge.drain.runtime.thread import ReplicaThread
@@ -29,9 +30,9 @@ def message(n, correlation=None, **envelope):
 class RunningReplica:
     """Ticks follow each other at once, as with catch-up."""
 
-    def __init__(self, routes, timings):
+    def __init__(self, routes, *timings):
         self.failures = []
-        self._thread = ReplicaThread(routes, self.failures.append, timings)
+        self._thread = ReplicaThread(routes, self.failures.append, *timings)
         self._stopped = threading.Event()
         threading.Thread(target=self._tick, daemon=True).start()
 
@@ -39,6 +40,10 @@ class RunningReplica:
     def route(self):
         [route] = self._thread._replica.routes
         return route
+
+    @property
+    def health(self):
+        return self._thread._replica.health
 
     def stop(self):
         self._stopped.set()
@@ -55,8 +60,9 @@ class Bridge:
 
     def __init__(self, **settings):
         self.settings = settings
-        self.timings = Timings()
+        self.timings, self.event_timings = Timings(), EventTimings()
         self.replicas = []
+        self.expects_a_bug = False
 
     def scale(self, factor, *names):
         """Multiplies those timings for every replica and tick that starts from now on."""
@@ -74,7 +80,7 @@ class Bridge:
 
     def tick_routes(self, **settings):
         async def once():
-            async with open_routes(self._routes(settings), self.timings) as routes:
+            async with open_routes(self._routes(settings), self.timings, self.event_timings) as routes:
                 return await drain_once(routes)
 
         return asyncio.run(once())
@@ -96,7 +102,7 @@ class Bridge:
         return {name: count for name, count in asdict(tick.counts).items() if count}
 
     def start(self, **settings):
-        self.replicas.append(RunningReplica(self._routes(settings), self.timings))
+        self.replicas.append(RunningReplica(self._routes(settings), self.timings, self.event_timings))
         return self.replicas[-1]
 
 
@@ -109,3 +115,5 @@ def bridge(bus, target, tmp_path):
     for replica in ours.replicas:
         replica.stop()
     assert [replica.failures for replica in ours.replicas if replica.failures] == []
+    if not ours.expects_a_bug:
+        assert [replica.health.bug for replica in ours.replicas if replica.health.bug] == []

@@ -21,7 +21,7 @@ from bridge.drain.domain.settlement import Action, Settlement
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
 from bridge.drain.settings import BusSettings
 from bridge.errors import BridgeError
-from bridge.outbound import tls_context
+from bridge.outbound import certificate_problem, tls_context
 
 log = structlog.get_logger()
 
@@ -147,7 +147,7 @@ class Bus:
         if isinstance(error, ServiceBusAuthenticationError | ServiceBusAuthorizationError):
             needs = f"{right} on {entity}"
             return BridgeError(f"Service Bus refused the credential, which needs {needs}: {words}")
-        return BridgeError(f"Service Bus at {namespace} failed: {words}")
+        return BridgeError(f"Service Bus at {namespace} failed: {certificate_problem(error) or words}")
 
 
 async def settle(receiver: ServiceBusReceiver, message: Message, how: Settlement) -> None:
@@ -171,8 +171,11 @@ async def open_link(handler: ServiceBusReceiver | ServiceBusSender) -> None:
 
 async def close_quietly(handler: _Closable) -> None:
     """Closing a broken connection can fail or hang, and nothing depends on it."""
-    with contextlib.suppress(Exception):
+    try:
         await asyncio.wait_for(handler.close(), _CLOSE_SECONDS)
+    except Exception as error:
+        if is_bug(error):
+            report_bug(error)
 
 
 def default_credential() -> AsyncTokenCredential:

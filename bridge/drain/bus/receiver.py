@@ -15,8 +15,14 @@ import structlog
 from azure.servicebus import ServiceBusMessageState
 from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.aio import ServiceBusReceiver
-from azure.servicebus.exceptions import MessageLockLostError, MessageNotFoundError, ServiceBusServerBusyError
+from azure.servicebus.exceptions import (
+    MessageAlreadySettled,
+    MessageLockLostError,
+    MessageNotFoundError,
+    ServiceBusServerBusyError,
+)
 
+from bridge.drain.bus.bugs import report_bug
 from bridge.drain.bus.client import Bus, cancel_all, close_quietly, settle
 from bridge.drain.bus.message import number_of, partition_of
 from bridge.drain.bus.sdk_internals.link import AmqpLink
@@ -290,7 +296,11 @@ class ManagedReceiver:
         call.repeat_after = None
         try:
             answer = await call.make(receiver, link)
-        except (MessageLockLostError, MessageNotFoundError, ValueError):
+        except (MessageLockLostError, MessageNotFoundError, MessageAlreadySettled):
+            answer = None
+        except ValueError as error:
+            if link.is_open:  # otherwise it is how the SDK refuses a call on a closed link
+                report_bug(error)
             answer = None
         except ServiceBusServerBusyError as refusal:
             self._heard_at = time.monotonic()

@@ -1,15 +1,16 @@
 """One locked session: its messages, one at a time, and its lock."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.aio import ServiceBusReceiver
-from azure.servicebus.exceptions import ServiceBusError
+from azure.servicebus.exceptions import SessionLockLostError
 
+from bridge.drain.bus.bugs import is_bug, report_bug
 from bridge.drain.bus.client import close_quietly, settle
 from bridge.drain.bus.message import deliverable, number_of
 from bridge.drain.bus.peek import peek_pages, peek_with
@@ -19,6 +20,8 @@ from bridge.drain.bus.throttling import repeat_if_throttled
 from bridge.drain.domain.lock_renewal import lock_duration, renewal_wait
 from bridge.drain.domain.settlement import Action, Settlement
 from bridge.drain.domain.timings import Timings
+
+T = TypeVar("T")
 
 _CALL_SECONDS = 8
 
@@ -48,28 +51,42 @@ class Session:
     async def settle(self, message: Message, how: Settlement) -> bool:
         if how.action is Action.RELEASE:  # closing the session does that
             return True
-        await repeat_if_throttled(lambda: self._settle_once(message, how))
+        await self._call(lambda: self._settle_once(message, how))
         return True
 
     async def peek_first(self) -> Message | None:
         """Returns the message that a receive would bring, skipping scheduled and expired ones."""
-        async for page in peek_pages(peek_with(self._receiver, _CALL_SECONDS), 1, first=1, largest=1):
+        async for page in peek_pages(self._peek, 1, first=1, largest=1):
             if deliverable(page[0]):
                 return page[0]
         return None
 
     async def peek_again(self, message: Message) -> Message | None:
         """Fetches a copy of the message that we have received and not settled."""
-        found = await peek_with(self._receiver, _CALL_SECONDS)(1, number_of(message))
+        found = await self._peek(1, number_of(message))
         return found[0] if found and number_of(found[0]) == number_of(message) else None
 
     async def keep_locked(self, sessions_held: Callable[[], int]) -> None:
         """Renews the lock until cancelled. If the lock is lost, the next receive or settlement fails."""
         while True:
             await asyncio.sleep(renewal_wait(self._lock_duration, sessions_held(), self._timings))
-            with contextlib.suppress(ServiceBusError):
-                await repeat_if_throttled(lambda: self._receiver.session.renew_lock(timeout=_CALL_SECONDS))
+            try:
+                await self._call(lambda: self._receiver.session.renew_lock(timeout=_CALL_SECONDS))
                 take_expiry(self._receiver.session)
+            except Exception as error:
+                if is_bug(error):
+                    report_bug(error)
+
+    async def _call(self, call: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await repeat_if_throttled(call)
+        except ValueError as error:
+            if self._link.is_open:  # otherwise it is how the SDK refuses a call on a closed link
+                report_bug(error)
+            raise SessionLockLostError() from None
+
+    async def _peek(self, count: int, start: int) -> list[Message]:
+        return await self._call(lambda: peek_with(self._receiver, _CALL_SECONDS)(count, start))
 
     async def _settle_once(self, message: Message, how: Settlement) -> None:
         began = time.monotonic()

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 
 import structlog
 from azure.servicebus import ServiceBusReceivedMessage as Message
-from azure.servicebus.exceptions import OperationTimeoutError, ServiceBusError, SessionCannotBeLockedError
+from azure.servicebus.exceptions import OperationTimeoutError, SessionCannotBeLockedError
 
 from bridge.drain.bus.client import Bus, cancel_all
 from bridge.drain.bus.message import number_of, unpacked_size_of
@@ -26,7 +26,6 @@ from bridge.drain.pipeline.submitter import Submitter
 log = structlog.get_logger()
 
 _LOOKS_PER_PROBE = 25  # at sessions that may all be waiting out a Retry-After
-_SESSION_LOST = (ServiceBusError, TimeoutError, ValueError)  # the SDK raises the last once it has closed
 
 
 class SessionConsumer:
@@ -108,7 +107,7 @@ class SessionConsumer:
                 with self._holding_up():
                     await self._notifier.until(lambda: self._intake.stopping, pause)
             await self._take_turn(session)
-        except _SESSION_LOST as error:
+        except Exception as error:
             self._just_lost.add(session.id)
             asyncio.get_running_loop().call_later(pause, self._just_lost.discard, session.id)
             log.warning("session_lost", error=str(self._bus.explain(error)))
@@ -186,12 +185,15 @@ class SessionConsumer:
         for session in list(self._held)[:_LOOKS_PER_PROBE]:
             if session in self._held and self._intake.probing:
                 self._held[session] = self._held.pop(session)
-                with contextlib.suppress(*_SESSION_LOST):  # its own task reports it
+                try:
                     _, verdict = await self._probe(session)
-                    if verdict is None or verdict.completes or verdict.dead_letters:
-                        self._prober.nothing_to_probe()
-                    elif verdict.outcome is Outcome.FAILED:
-                        return
+                except Exception as error:
+                    self._bus.explain(error)  # which reports a bug; the session's own task logs a loss
+                    continue
+                if verdict is None or verdict.completes or verdict.dead_letters:
+                    self._prober.nothing_to_probe()
+                elif verdict.outcome is Outcome.FAILED:
+                    return
 
     @contextlib.asynccontextmanager
     async def _fetching(self) -> AsyncIterator[None]:

@@ -43,7 +43,7 @@ class Health:
 
     def _on_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         error = context.get("exception")
-        if not (error and is_bug(error)):
+        if not (error and (context.get("is_bug") or is_bug(error))):
             loop.default_exception_handler(context)
             return
         self.bug = describe_bug(error)

@@ -15,6 +15,7 @@ from bridge.drain.domain.intake import Intake
 from bridge.drain.domain.limits import Budget, RetrySlots, Window
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
 from bridge.drain.events.recorder import EventRecorder
+from bridge.drain.events.timings import DEFAULT_EVENT_TIMINGS, EventTimings
 from bridge.drain.ledger.claims import Claims
 from bridge.drain.ledger.store import Ledger
 from bridge.drain.pipeline.consumer import Consumer
@@ -34,8 +35,15 @@ from bridge.tracing.spans import has_provider
 
 class Route:
     def __init__(
-        self, name: str, settings: BridgeSettings, bus: Bus, ledger: Ledger, target: TargetClient
+        self,
+        name: str,
+        settings: BridgeSettings,
+        bus: Bus,
+        ledger: Ledger,
+        target: TargetClient,
+        event_timings: EventTimings = DEFAULT_EVENT_TIMINGS,
     ) -> None:
+        self.event_timings = event_timings
         self.name, self.labels = name, {} if name == UNNAMED else {"route": name}
         self.log_context = contextvars.copy_context()  # what is logged in it names the route
         self.log_context.run(structlog.contextvars.bind_contextvars, **self.labels)
@@ -58,7 +66,9 @@ class Route:
 
 
 @contextlib.asynccontextmanager
-async def open_routes(routes: Routes, timings: Timings = DEFAULT_TIMINGS) -> AsyncIterator[list[Route]]:
+async def open_routes(
+    routes: Routes, timings: Timings = DEFAULT_TIMINGS, event_timings: EventTimings = DEFAULT_EVENT_TIMINGS
+) -> AsyncIterator[list[Route]]:
     """They share the ledger's connections and one Entra credential. Nothing connects until it is used."""
     first = next(iter(routes.values()))
     async with contextlib.AsyncExitStack() as shared:
@@ -75,7 +85,7 @@ async def open_routes(routes: Routes, timings: Timings = DEFAULT_TIMINGS) -> Asy
             # A session mismatch stops a bridge with one route. It must not stop a route's neighbours.
             bus = Bus(settings, timings, credential, retries_mismatch=len(routes) > 1)
             await stack.enter_async_context(bus)
-            route = Route(name, settings, bus, ledger.for_scope(settings.scope), target)
+            route = Route(name, settings, bus, ledger.for_scope(settings.scope), target, event_timings)
             stack.callback(route.reader.close)
             stack.callback(route.submitter.close)
             return route
@@ -93,6 +103,10 @@ async def open_routes(routes: Routes, timings: Timings = DEFAULT_TIMINGS) -> Asy
 
 
 @contextlib.asynccontextmanager
-async def open_route(settings: BridgeSettings, timings: Timings = DEFAULT_TIMINGS) -> AsyncIterator[Route]:
-    async with open_routes({UNNAMED: settings}, timings) as [route]:
+async def open_route(
+    settings: BridgeSettings,
+    timings: Timings = DEFAULT_TIMINGS,
+    event_timings: EventTimings = DEFAULT_EVENT_TIMINGS,
+) -> AsyncIterator[Route]:
+    async with open_routes({UNNAMED: settings}, timings, event_timings) as [route]:
         yield route

@@ -25,7 +25,9 @@ class RouteRunner:
         route.submitter.metrics.gauge("bridge_bus_up", meaning, lambda: route.bus.error is None)
         self._events = None
         if route.recorder:
-            self._events = EventTasks(route.settings, route.bus, route.target, route.reader, route.recorder)
+            self._events = EventTasks(
+                route.settings, route.bus, route.target, route.reader, route.recorder, route.event_timings
+            )
             meaning = "How long the oldest unpublished event has waited"
             route.submitter.metrics.gauge("bridge_outbox_lag_seconds", meaning, self._events.lag_seconds)
         self.tick_at: float | None = None  # the latest tick, by the ledger's clock

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 import uvloop
 
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
+from bridge.drain.events.timings import DEFAULT_EVENT_TIMINGS, EventTimings
 from bridge.drain.runtime.monitoring import monitoring
 from bridge.drain.runtime.replica import Replica
 from bridge.drain.runtime.route import open_routes
@@ -26,10 +27,11 @@ class ReplicaThread:
         routes: Routes,
         on_failure: OnFailure,
         timings: Timings = DEFAULT_TIMINGS,
+        event_timings: EventTimings = DEFAULT_EVENT_TIMINGS,
         *,
         shares_beat: bool = False,
     ) -> None:
-        self._shares_beat = shares_beat
+        self._shares_beat, self._event_timings = shares_beat, event_timings
         self._routes, self._on_failure, self._timings = routes, on_failure, timings
         self._stop = asyncio.Event()
         self._started: Future[tuple[asyncio.AbstractEventLoop, Replica]] = Future()
@@ -63,7 +65,7 @@ class ReplicaThread:
 
     async def _serve(self) -> None:
         warn_of_unknown_variables()
-        async with open_routes(self._routes, self._timings) as routes:
+        async with open_routes(self._routes, self._timings, self._event_timings) as routes:
             replica = Replica(routes, shares_beat=self._shares_beat)
             host, port = routes[0].settings.metrics_host, routes[0].settings.metrics_port
             async with (

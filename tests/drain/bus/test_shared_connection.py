@@ -34,7 +34,7 @@ def bus(start_bus, clock):
 @pytest.fixture(autouse=True)
 def _sessions_on(bridge):
     bridge.settings |= {"SERVICEBUS_SESSIONS": True, "SERVICEBUS_DRAIN_CONCURRENCY": SESSIONS}
-    bridge.scale(1 / 5, "usual_renewal", "session_silence", "session_accept")
+    bridge.scale(1 / 5, "usual_renewal", "session_accept")
 
 
 @pytest.fixture
@@ -64,13 +64,15 @@ def test_short_sessions_sign_in_once_and_leave_nothing_open(bridge, bus, target,
     fill(bus, 60, 1)
     bridge.start()
     until(lambda: bus.counts().completed == 60, bus.counts)
+    until(lambda: not lock_ends(bus), "the end of every session")
     until(lambda: len(bus.channels()) <= 2, "only the token's channel and one request for a session")
-    assert (len(bus.connections()), len(tokens), lock_ends(bus)) == (1, 1, [])
+    assert (len(bus.connections()), len(tokens)) == (1, 1)
     assert (bus.counts().deliveries, len(target.calls)) == (60, 60)
 
 
 @pytest.mark.parametrize("failure", ["drop_connections", "silence_connections"])
 def test_a_lost_connection_loses_doubles_and_reorders_nothing(bridge, bus, target, clock, answer, failure):
+    bridge.scale(1 / 5, "session_silence")
     fill(bus, SESSIONS, 3)
     replica = bridge.start()
     until(lambda: len(target.calls) == SESSIONS, "a POST of each session")
@@ -88,6 +90,7 @@ def test_a_lost_connection_loses_doubles_and_reorders_nothing(bridge, bus, targe
 
 
 def test_an_idle_bridge_leaves_a_silent_connection(bridge, bus):
+    bridge.scale(1 / 5, "session_silence")
     bridge.start()
     until(lambda: len(bus.channels()) == 2, "a request for a session")
     bus.silence_connections()

@@ -63,6 +63,7 @@ def lock_ends(bus):
 async def test_lowered_credit_locks_no_message_unseen(bridge, bus, lowered_to):
     async with holding(bridge, 5) as holder:
         holder.wanted = lowered_to
+        holder.receiver.wake()
         await holder.round_trip()
         bus.send(*range(5))
         await holder.round_trip()
@@ -140,7 +141,9 @@ async def test_the_replies_to_management_calls_leave_nothing_in_memory(bridge, b
         assert len(operation._mgmt_link._response_link._received_delivery_tags) == 1
 
 
-async def test_locks_of_several_partitions_are_renewed_though_throttled(bridge, start_bus):
+async def test_many_locks_share_renewals_across_partitions_though_throttled(bridge, start_bus, monkeypatch):
+    renew, calls = AmqpLink.renew, []
+    monkeypatch.setattr(AmqpLink, "renew", lambda link, held: calls.append(len(held)) or renew(link, held))
     bridge.scale(1 / 20, "usual_renewal")
     bus = bridge.use(start_bus(partitions=4))
     bus.send(*range(64))
@@ -150,6 +153,7 @@ async def test_locks_of_several_partitions_are_renewed_though_throttled(bridge, 
         granted = max(lock_ends(bus))
         await eventually(lambda: min(lock_ends(bus)) > granted)
         assert (holder.bus.total_failures, bus.throttled_calls, bus.counts().deliveries) == (0, 5, 64)
+        await eventually(lambda: max(calls) > 1)
 
 
 @pytest.mark.parametrize("with_sessions", [False, True])
@@ -217,10 +221,11 @@ async def test_a_call_that_makes_the_sdk_close_the_link_gives_its_own_cause(brid
     bridge.use(start_bus())
     async with holding(bridge, 1) as holder:
         monkeypatch.setattr(ServiceBusReceiver, "peek_messages", close_and_fail)
-        peeking = asyncio.create_task(holder.round_trip())
-        await eventually(lambda: holder.bus.total_failures)
+        with capture_logs() as logs:
+            peeking = asyncio.create_task(holder.round_trip())
+            await eventually(lambda: holder.bus.total_failures)
         await cancel_all([peeking])
-        assert "the broker's own words" in str(holder.bus.error)
+        assert "the broker's own words" in next(line["error"] for line in logs if "error" in line)
 
 
 async def test_a_close_by_the_broker_is_reported_in_its_words_and_healed(bridge, bus):

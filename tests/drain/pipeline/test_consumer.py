@@ -132,7 +132,7 @@ def test_stopping_finishes_what_it_can_and_hands_back_the_rest(bridge, bus, targ
         target=lambda: (until(lambda: running.route.intake.stopping), answers["slow"].set())
     ).start()
     running.stop()
-    assert (bus.counts().completed, bus.counts().locked) == (1, 0)
+    until(lambda: (bus.counts().completed, bus.counts().locked) == (1, 0), bus.counts)
     assert [(waiting.correlation_id, waiting.delivery_count) for waiting in bus.active()] == [("endless", 0)]
 
 
@@ -237,7 +237,7 @@ def test_few_messages_queue_for_the_ledger_though_many_are_posted_at_once(bridge
     monkeypatch.setattr(Claims, "claim", claim_when_it_works)
     target.always(after=answered)
     bus.send(*map(message, range(16, 32)))
-    assert until(lambda: bus.counts().locked, bus.counts) == 3
+    until(lambda: bus.counts().locked == 3, bus.counts)
     ledger_works.set()
     until(lambda: len(target.calls) == 32, bus.counts)
     answered.set()

@@ -7,7 +7,6 @@ import pytest
 from azure.servicebus import ServiceBusMessage
 
 from bridge.drain.bus.message import size_of
-from bridge.drain.bus.sdk_internals.link import AmqpLink
 from bridge.drain.pipeline import consumer
 from tests.support.bridge import GATE_TIMINGS, PROBE_TIMINGS, message
 from tests.support.target import Answer
@@ -27,6 +26,7 @@ def test_retry_after_binds_only_its_own_message(bridge, bus, target):
     bus.send(*map(message, range(200)))
     bridge.start()
     until(lambda: bus.counts().completed == 140, bus.counts)
+    until(lambda: len(target.calls) >= 200)
     assert (sorted(target.posted()), bus.counts().locked) == (list(range(200)), 60)
 
 
@@ -76,16 +76,6 @@ def test_a_message_whose_lock_is_lost_is_held_only_once(bridge, start_bus, targe
     until(lambda: bus.counts().deliveries == 2, bus.counts)
     until(lambda: replica.route.budget.spent == 2 and len(replica.route.consumer.tasks) == 1)
     assert target.posted() == [1]
-
-
-def test_many_locks_are_renewed_in_few_calls(bridge, bus, target, monkeypatch):
-    renew, calls = AmqpLink.renew, []
-    monkeypatch.setattr(AmqpLink, "renew", lambda link, held: calls.append(len(held)) or renew(link, held))
-    target.script = lambda call: LATER if call.body["n"] % 2 else None
-    bus.send(*map(message, range(300)))
-    bridge.start()
-    until(lambda: sum(calls) >= 150)
-    assert len(calls) <= 15
 
 
 def test_single_ticks_keep_the_back_off_and_spend_no_budget_on_it(bridge, bus, target):

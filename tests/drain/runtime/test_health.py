@@ -5,8 +5,14 @@ import contextlib
 
 import httpx
 import pytest
+from azure.servicebus.aio import ServiceBusReceiver
 from structlog.testing import capture_logs
 
+from bridge.drain.bus.sdk_internals import management_link
+from bridge.drain.bus.sdk_internals.link import AmqpLink
+from bridge.drain.bus.sdk_internals.own_connection import OwnConnection
+from bridge.drain.bus.sdk_internals.session_link import SessionLink
+from bridge.drain.bus.sdk_internals.shared_connection import SharedConnection
 from bridge.drain.domain.limits import Budget
 from bridge.drain.events import senders
 from bridge.drain.runtime import shared_beat
@@ -16,6 +22,11 @@ from bridge.drain.runtime.route import open_route
 from tests.support.bridge import message
 from tests.support.processes import free_port
 from tests.support.waiting import eventually, until
+
+
+@pytest.fixture(autouse=True)
+def _bugs_are_expected(bridge):
+    bridge.expects_a_bug = True
 
 
 def broken(*_):
@@ -39,6 +50,40 @@ def test_a_bug_is_logged_once_and_fails_health(bridge, bus, monkeypatch, place):
     assert "bus_lost" not in [entry["event"] for entry in logs]
 
 
+@pytest.mark.parametrize(
+    ("sessions", "owner", "name"),
+    [
+        (False, AmqpLink, "_client"),
+        (False, OwnConnection, "_unsent"),
+        (False, management_link, "_WORKING"),  # inside a call of the SDK's, which wraps the error
+        (True, SessionLink, "_arrived"),
+        (True, SharedConnection, "_token"),
+    ],
+)
+def test_a_missing_attribute_beside_the_sdk_is_a_bug_and_no_outage(
+    bridge, start_bus, monkeypatch, sessions, owner, name
+):
+    wrong = None if owner is management_link else property(lambda _: object(), lambda *_: None)
+    monkeypatch.setattr(owner, name, wrong, raising=False)
+    bridge.use(start_bus(session_queues=["requests"] * sessions)).send(message(1, session_id="s"))
+    with capture_logs() as logs:
+        replica = bridge.start(SERVICEBUS_SESSIONS=sessions)
+        assert "met a bug" in until(lambda: replica.health.problem)
+        replica.stop()
+    events = {entry["event"]: entry for entry in logs}
+    assert isinstance(events["bug"]["exc_info"], AttributeError | TypeError) and "bus_lost" not in events
+
+
+@pytest.mark.parametrize("sessions", [False, True])
+def test_a_call_whose_arguments_the_sdk_refuses_is_a_bug(bridge, start_bus, target, monkeypatch, sessions):
+    peek = ServiceBusReceiver.peek_messages
+    monkeypatch.setattr(ServiceBusReceiver, "peek_messages", lambda receiver, *_, **__: peek(receiver, -1))
+    target.always(503)  # so that a session is probed
+    bridge.use(start_bus(session_queues=["requests"] * sessions)).send(message(1, session_id="s"))
+    replica = bridge.start(SERVICEBUS_SESSIONS=sessions)
+    assert "bug (ValueError)" in until(lambda: replica.health.problem)
+
+
 def test_a_bug_fails_a_single_tick(bridge, bus, monkeypatch):
     monkeypatch.setattr(Budget, "spend", broken)
     bus.send(message(1))
@@ -57,7 +102,7 @@ def test_an_outage_of_the_bus_is_no_bug(bridge, bus):
     until(lambda: replica.route.intake.synced)
     bus.stop_listening()
     until(lambda: replica.route.bus.error)
-    assert replica._thread._replica.health.problem is None
+    assert replica.health.problem is None
 
 
 @contextlib.asynccontextmanager

@@ -70,7 +70,10 @@ def test_scrapes_neither_wait_for_the_bus_nor_add_calls(start, monkeypatch, outc
     monkeypatch.setattr(entity_gauges, "count_messages", count)
     read = start()
     assert calls == []
-    last = [read() for _ in range(10)][-1]
+    for _ in range(10):
+        read()
+    until(lambda: calls and (outcome == "hangs" or "bridge_count_failed" in read()))
+    last = read()
     assert len(calls) == 1
     expected = {"hangs": (None, None), "answers": (7, 0), "raises": (None, 1)}[outcome]
     assert (last.get("bridge_backlog_messages"), last.get("bridge_count_failed")) == expected

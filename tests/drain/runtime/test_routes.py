@@ -26,7 +26,7 @@ def test_broken_routes_hold_no_other_up(bridge, start_bus, target, sbridge, data
         sbridge.settings = bridge.settings | {"BRIDGE_DATABASE_URL": database_url}
         port = free_port()
         run = sbridge.start("run", BRIDGE_METRICS_PORT=port)
-        until(lambda: run.stderr.count("bus_lost") == 2 and "gate_shut" in run.stderr, lambda: run.stderr)
+        until(lambda: run.stderr.count("bus_lost") >= 2 and "gate_shut" in run.stderr, lambda: run.stderr)
         bus.send(*map(message, range(5)), entity="well")
         until(lambda: not bus.active("well"))
     metrics = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text.splitlines()

@@ -22,6 +22,7 @@ from azure.servicebus._pyamqp.error import AMQPError, MessageException
 from azure.servicebus._pyamqp.outcomes import Accepted, Modified, Rejected
 from azure.servicebus._pyamqp.receiver import check_disposition_outcome, outcome_name
 from azure.servicebus.aio import ServiceBusReceiver
+from azure.servicebus.exceptions import MessageLockLostError
 
 from bridge.drain.bus.bugs import report_bug
 from bridge.drain.bus.sdk_internals.keep_alive import stop_keep_alive
@@ -100,6 +101,8 @@ class AmqpLink:
 
     async def release(self, message: ServiceBusReceivedMessage) -> None:
         """Hands a message back without counting the delivery, as the SDK does with its buffer."""
+        if not self.is_open or self._client._link._is_closed:
+            raise MessageLockLostError()
         await self._client.settle_messages_async(message._delivery_id, message._delivery_tag, "released")
 
     async def _on_transfer(self, frame: Any, transferred: Any) -> None:
@@ -109,7 +112,7 @@ class AmqpLink:
         except Exception as error:  # the SDK would swallow it
             report_bug(error)
             return
-        if not admitted:
+        if not admitted and self.is_open:
             await self.release(message)
 
     async def _on_disposition(self, frame: Any) -> None:

@@ -28,6 +28,10 @@ class SessionLink:
         self._withdrawing = False
         cast(Any, receiver)._open = self._open
 
+    @property
+    def is_open(self) -> bool:
+        return bool(self._receiver._running)
+
     async def receive(self, seconds: float) -> ServiceBusReceivedMessage | None:
         """Asks for one message. If none comes in time, the request stands for the next call."""
         return await self._take_after(self._ask, seconds)
