@@ -44,7 +44,7 @@ class Arguments:
     def convert(self, args: Values, spell: Callable[[float], str] = decimals.as_sent) -> dict[str, Any]:
         """The keywords to call the function with: of the annotated types, with defaults.
 
-        If `needs_exact_numbers`, `args` must come from `exact.loads`, so that a Decimal keeps its digits.
+        If `needs_exact_numbers`, `args` must come from `loads_exact`, so that a Decimal keeps its digits.
         """
         if unset := args.get(unset_fields.MARKER):
             args = {name: each for name, each in args.items() if name != unset_fields.MARKER}

@@ -10,10 +10,10 @@ from contextlib import suppress
 from decimal import Context, Decimal
 from typing import Any, Self
 
-from bridge.jobs.exact import ExactFloat, LongInteger
+from bridge.exact_json import Number
 
 
-class _Probe(ExactFloat):
+class _Probe(Number):
     asked = False
 
     def __str__(self) -> str:
@@ -25,7 +25,7 @@ class _Probe(ExactFloat):
 
 
 def as_sent(number: float) -> str:
-    return number.text if isinstance(number, ExactFloat) else repr(number)
+    return number.text if isinstance(number, Number) else repr(number)
 
 
 def shortest(number: float) -> str:
@@ -37,12 +37,11 @@ def shortest(number: float) -> str:
 
 
 def restore(args: Any, validate: Callable[[Any], dict[str, Any]], spell: Callable[[float], str]) -> Any:
-    """`args` from `exact.loads`, with a Decimal wherever `validate` wants one and plain numbers elsewhere."""
+    """`args` from `loads_exact`, with a Decimal wherever `validate` wants one and plain numbers elsewhere."""
     probes: list[_Probe] = []
 
     def probe(number: float) -> _Probe:
-        probes.append(_Probe(number))
-        probes[-1].text = spell(number)
+        probes.append(_Probe(spell(number)))
         return probes[-1]
 
     trial = _map_exact_floats(args, probe)
@@ -58,10 +57,8 @@ def restore(args: Any, validate: Callable[[Any], dict[str, Any]], spell: Callabl
 
 def _map_exact_floats(value: Any, change: Callable[[float], object]) -> Any:
     match value:
-        case ExactFloat():
-            return change(value)
-        case LongInteger():
-            return int(value)
+        case Number():
+            return float(value) if value.text == repr(value) else change(value)
         case list():
             return [_map_exact_floats(each, change) for each in value]
         case dict():

@@ -22,7 +22,6 @@ from bridge.jobs.policies import (
 )
 
 MAX_REQUEST_BYTES = 16 * 2**20
-MAX_DEPTH = 100  # of a job's body, and of a result
 MAX_CONTAINERS = 1_500_000  # a request has fewer arrays and objects, since each can take 200 bytes of memory
 MAX_JOBS = 1000  # in a bulk submit, a claim, a page or a request for statuses
 MAX_BATCH_JOBS = 10_000  # at creation; any number can join later

@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
-from bridge.jobs import exact, schemas, unset_fields
+from bridge import exact_json
+from bridge.jobs import schemas, unset_fields
 from bridge.jobs.arguments import Arguments, InvalidJob, Values
 from bridge.jobs.comparison import Comparison, Difference, fields_of
 from bridge.jobs.connection import encode
@@ -98,7 +99,7 @@ class ArgsWriter:
                 encode(args[name])
             except ValueError:
                 raise InvalidJob(f"args.{name}: JSON has no NaN, infinity or lone surrogate") from None
-        read = exact.loads if self._arguments.needs_exact_numbers else json.loads
+        read = exact_json.loads_exact if self._arguments.needs_exact_numbers else json.loads
         arrived = self._arguments.convert(read(encode(args)))
         for name, each in given.items():
             try:

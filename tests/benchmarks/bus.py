@@ -5,10 +5,10 @@ import time
 import uuid
 
 import httpx
-import orjson
 from azure.servicebus import ServiceBusMessage
 from azure.servicebus.aio import ServiceBusClient
 
+from bridge import exact_json
 from bridge.drain.bus.sdk_internals.locks import take_expiry
 from tests.benchmarks.stage import require
 
@@ -19,7 +19,7 @@ _SEND_BYTES = 200 * 1024  # the Standard tier takes 256 KiB at once
 
 
 def job_body(padding):
-    return orjson.dumps({"kind": "noop", "args": {"n": 0, "padding": padding}})
+    return exact_json.dumps({"kind": "noop", "args": {"n": 0, "padding": padding}})
 
 
 _BODY = job_body("x" * (_BODY_BYTES - len(job_body(""))))

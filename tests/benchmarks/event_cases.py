@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
-import orjson
 from aiohttp import web
 
+from bridge import exact_json
 from tests.benchmarks import report, sql
 from tests.benchmarks.bridge_cases import TARGET_DELAY
 from tests.benchmarks.bus import open_bus
@@ -37,14 +37,14 @@ async def _target(*, bulk):
             case "jobs":
                 reply, status = _accepted(), 202
             case "bulk":
-                reply = {"results": [_accepted() for _ in orjson.loads(content)["jobs"]]}
+                reply = {"results": [_accepted() for _ in exact_json.loads(content)["jobs"]]}
             case "statuses":
-                job_ids = orjson.loads(content)["job_ids"]
+                job_ids = exact_json.loads(content)["job_ids"]
                 reply = {"jobs": [{"job_id": each, "status": "succeeded"} for each in job_ids]}
             case _:
                 reply = {"status": "succeeded"}
         await asyncio.sleep(TARGET_DELAY)
-        body = orjson.dumps(reply)
+        body = exact_json.dumps(reply)
         return web.Response(body=body, status=status, headers=link, content_type="application/json")
 
     runner = web.ServerRunner(web.Server(answer, access_log=None))

@@ -8,11 +8,11 @@ import logging
 import time
 
 import asyncpg
-import orjson
 import procrastinate
 from pgqueuer import AsyncpgDriver, Queries, QueueManager
 from pgqueuer.types import QueueExecutionMode
 
+from bridge import exact_json
 from tests.benchmarks import sql
 from tests.benchmarks.service import KEYS, in_bulks
 from tests.benchmarks.stage import require
@@ -82,11 +82,11 @@ class Pgqueuer(_Peer):
 
     async def _enqueue(self, queries, numbers, keyed):
         names = [f"key{n % KEYS}" if keyed else "noop" for n in numbers]
-        await queries.enqueue(names, [orjson.dumps({"n": n}) for n in numbers], [0] * len(numbers))
+        await queries.enqueue(names, [exact_json.dumps({"n": n}) for n in numbers], [0] * len(numbers))
 
     async def _work(self, count, *, keyed):
         async def noop(job):
-            self._ran.append(orjson.loads(job.payload)["n"])
+            self._ran.append(exact_json.loads(job.payload)["n"])
 
         connection = await asyncpg.connect(self._url)
         manager = QueueManager(Queries(AsyncpgDriver(connection)))

@@ -8,8 +8,8 @@ from collections import Counter
 from contextlib import asynccontextmanager, closing
 
 import httptools
-import orjson
 
+from bridge import exact_json
 from tests.benchmarks.stage import CannotMeasure, require
 
 _LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
@@ -65,12 +65,14 @@ class _Caller(asyncio.Protocol):
     def on_message_complete(self):
         accept = self._target.accept
         if self._url.endswith(b"/bulk"):
-            jobs = orjson.loads(b"".join(self._chunks))["jobs"]
+            jobs = exact_json.loads(b"".join(self._chunks))["jobs"]
             status, reply = 200, {"results": [{"code": 202, **accept(job["correlation_id"])} for job in jobs]}
         else:
             status, reply = 202, accept(self._headers[b"x-correlation-id"].decode())
         self._chunks.clear()
-        asyncio.get_running_loop().call_later(self._target.delay, self._answer, status, orjson.dumps(reply))
+        asyncio.get_running_loop().call_later(
+            self._target.delay, self._answer, status, exact_json.dumps(reply)
+        )
 
     def _answer(self, status, content):
         if not self._transport.is_closing():
@@ -93,7 +95,7 @@ async def call_all(port, path, bodies, *, connections=1, method="POST"):
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         with closing(writer):
             for body in bodies:
-                writer.write(_framed(head, orjson.dumps(body)))
+                writer.write(_framed(head, exact_json.dumps(body)))
                 headers = await reader.readuntil(b"\r\n\r\n")
                 answers.append(await reader.readexactly(int(_LENGTH.search(headers)[1])))
                 if not headers.startswith(b"HTTP/1.1 2"):

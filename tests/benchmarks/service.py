@@ -3,8 +3,7 @@
 import time
 from pathlib import Path
 
-import orjson
-
+from bridge import exact_json
 from tests.benchmarks import sql
 from tests.benchmarks.raw_http import call_all
 from tests.benchmarks.stage import require
@@ -48,7 +47,7 @@ class Service:
 
     async def call(self, path, body=None, method="POST"):
         [answer] = await call_all(self._port, path, [body], method=method)
-        return orjson.loads(answer)
+        return exact_json.loads(answer)
 
     async def counts(self):
         return (await self.call("/v1/stats", method="GET"))["jobs"]

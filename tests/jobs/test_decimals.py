@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import pytest
 from pydantic import BaseModel, Field
 
-from bridge import InvalidJob
-from bridge.jobs import exact
+from bridge import InvalidJob, exact_json
 from bridge.jobs.arguments import Arguments
 
 
@@ -31,7 +30,7 @@ def arguments(annotation):
 
 
 def convert(annotation, text):
-    return arguments(annotation).convert(exact.loads(b'{"value": %s}' % text.encode()))["value"]
+    return arguments(annotation).convert(exact_json.loads_exact(b'{"value": %s}' % text.encode()))["value"]
 
 
 @pytest.mark.parametrize("number", ["10.50", "10.00", "0.1", "12345678901234567.89", "1E+30", "1" * 30])

@@ -33,8 +33,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from bridge import InvalidJob, call
-from bridge.jobs import exact
+from bridge import InvalidJob, call, exact_json
 from bridge.jobs.connection import encode
 from bridge.jobs.definition import JobDeclaration, JobDefinition
 
@@ -197,8 +196,8 @@ class Trip:
 
     def __call__(self, value):
         sent = encode(self.call(value).args)
-        self.definition.apply(call("k", exact.loads(sent)))
-        read = exact.loads if self.definition.arguments.needs_exact_numbers else json.loads
+        self.definition.apply(call("k", exact_json.loads_exact(sent)))
+        read = exact_json.loads_exact if self.definition.arguments.needs_exact_numbers else json.loads
         return self.definition.arguments.convert(read(sent))["value"]
 
 

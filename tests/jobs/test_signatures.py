@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bridge import BridgeError, InvalidJob
-from bridge.jobs import exact
+from bridge import BridgeError, InvalidJob, exact_json
 from bridge.jobs.connection import encode
 from bridge.jobs.definition import load_jobs
 
@@ -44,7 +43,7 @@ def load(text, future=""):
 
 def run(definition, args):
     sent = encode(args)
-    read = exact.loads if definition.arguments.needs_exact_numbers else json.loads
+    read = exact_json.loads_exact if definition.arguments.needs_exact_numbers else json.loads
     return definition.function(**definition.arguments.convert(read(sent)))
 
 

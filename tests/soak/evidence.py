@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import orjson
-
+from bridge import exact_json
 from tests.benchmarks import sql
 from tests.soak.traffic import ENTITIES
 
@@ -139,13 +138,13 @@ def first_starts(jobs, attempts):
 
 
 def _requests_in(calls):
-    return [args["request"] for args in orjson.loads(f"[{calls}]")]
+    return [args["request"] for args in exact_json.loads(f"[{calls}]")]
 
 
 def _json_lines(path):
     """A process that was killed may have left half a line."""
     with path.open("rb") as lines:
-        yield from (orjson.loads(line) for line in lines if line.endswith(b"\n"))
+        yield from (exact_json.loads(line) for line in lines if line.endswith(b"\n"))
 
 
 def _attempts_in(journal):

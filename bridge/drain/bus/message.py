@@ -8,11 +8,12 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, cast
 
-import orjson
 from azure.servicebus import ServiceBusMessage, ServiceBusMessageState
 from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.amqp import AmqpMessageBodyType, AmqpMessageProperties
+from msgspec import Raw
 
+from bridge import exact_json
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain import message as plain
 from bridge.drain.domain.body import Malformed
@@ -128,7 +129,7 @@ def _bytes_of(message: ServiceBusMessage) -> bytes:
         raise Malformed("the message holds an AMQP value that is too deep or unreadable; send JSON text")
     if isinstance(value, bytes):
         return value
-    return orjson.dumps(_with_text(value), option=orjson.OPT_NON_STR_KEYS)
+    return exact_json.dumps(_with_text(value))
 
 
 def _with_text(value: Any) -> Any:
@@ -140,8 +141,8 @@ def _with_text(value: Any) -> Any:
     if isinstance(value, bytes):
         return value.decode()
     if isinstance(value, Decimal):
-        return orjson.Fragment(str(value))
-    return orjson.Fragment(json.dumps(value)) if isinstance(value, float) else value  # orjson hides a NaN
+        return Raw(str(value))
+    return Raw(json.dumps(value)) if isinstance(value, float) else value  # `dumps` hides a NaN
 
 
 def _weigh(message: ServiceBusMessage) -> int:
@@ -149,5 +150,5 @@ def _weigh(message: ServiceBusMessage) -> int:
     total = 0
     while level:
         total += sum(len(value) if isinstance(value, bytes) else 8 for value in level)
-        level = bodies.children_of(level)
+        level = exact_json.children_of(level)
     return total

@@ -8,14 +8,12 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from decimal import DecimalException
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
-import orjson
-
-from bridge.jobs import exact
+from bridge import exact_json
+from bridge.exact_json import MAX_DEPTH
 
 MAX_BYTES = 16 * 1024 * 1024
-MAX_DEPTH = 100
 ABSENT: Any = object()
 # What reading or writing a body can raise. `malformed` words each of them.
 UNREADABLE = (ValueError, DecimalException, RecursionError, TypeError)
@@ -27,18 +25,6 @@ _JSON_TYPES = {list: "an array", str: "a string", bool: "a boolean", type(None):
 
 class Malformed(Exception):
     """The message is unusable. The text describes the dead letter, so it must not quote the body."""
-
-
-class Number:
-    """A number as it was written, where an int or a float could lose a digit."""
-
-    __slots__ = ("text",)
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-
-    def __str__(self) -> str:
-        return self.text
 
 
 class Json(NamedTuple):
@@ -57,7 +43,7 @@ def malformed(error: Exception, what: str = "the body") -> Malformed:
             return Malformed(f"{what} is not JSON: {error.msg.removesuffix(' at')} at {where}")
         case RecursionError():
             return Malformed(_TOO_DEEP)
-        case exact.NotANumber():
+        case exact_json.NotANumber():
             return Malformed(f"{what} is not JSON: {error} is not a JSON value")
         case TypeError():
             return Malformed(f"{what} holds a value that has no JSON form")
@@ -95,16 +81,7 @@ def _is_binary_xml(data: bytes) -> bool:
     )
 
 
-def loads_exact(text: str) -> Any:
-    """Gives values that `dumps` writes with the same digits."""
-    return _EXACT.decode(text)
-
-
-def dumps(value: Any) -> bytes:
-    return orjson.dumps(value, default=lambda number: orjson.Fragment(number.text))
-
-
-def parse(text: str, loads: Callable[[str], Any] = loads_exact) -> Json:
+def parse(text: str, loads: Callable[[str], Any] = exact_json.loads_verbatim) -> Json:
     """The value is ABSENT if the text is empty."""
     if not text or text.isspace():
         return Json(ABSENT)
@@ -112,8 +89,8 @@ def parse(text: str, loads: Callable[[str], Any] = loads_exact) -> Json:
     if is_encoded_object(value):
         text = value.removeprefix("\ufeff")
         value = loads(text)
-    if text.count("{") + text.count("[") > MAX_DEPTH:
-        _check_depth(value)
+    if text.count("{") + text.count("[") > MAX_DEPTH and exact_json.is_deeper_than(value):
+        raise Malformed(_TOO_DEEP)
     return Json(value, text)
 
 
@@ -136,7 +113,7 @@ def fingerprint(value: Any, ignored: Iterable[str] = ()) -> str:
     """Returns a digest that is the same for all values that are equal as JSON."""
     for path in ignored if isinstance(value, dict) else ():
         value = _without(value, path)
-    return digest_of(_CANONICAL.encode(value).encode())
+    return digest_of(_CANONICAL.encode(exact_json.comparable(value)).encode())
 
 
 def digest_of(data: bytes) -> str:
@@ -159,19 +136,6 @@ def with_fields(content: bytes, fields: Mapping[str, str]) -> bytes:
     return rest + (b"" if rest.endswith(b"{") else b",") + json.dumps(fields).encode()[1:]
 
 
-def _check_depth(value: Any) -> None:
-    level: list[Any] = [value]
-    for _ in range(MAX_DEPTH):
-        level = [child for child in children_of(level) if isinstance(child, dict | list)]
-    if level:
-        raise Malformed(_TOO_DEEP)
-
-
-def children_of(values: list[Any]) -> list[Any]:
-    containers = (value for value in values if isinstance(value, dict | list))
-    return [child for each in containers for child in (each.values() if isinstance(each, dict) else each)]
-
-
 def _without(job: dict[str, Any], path: str) -> dict[str, Any]:
     first, _, rest = path.partition(".")
     if path not in job and isinstance(job.get(first), dict):
@@ -179,17 +143,4 @@ def _without(job: dict[str, Any], path: str) -> dict[str, Any]:
     return {name: value for name, value in job.items() if name != path}
 
 
-def _integer(text: str) -> int | Number:
-    return int(text) if len(text) < 19 and text != "-0" else Number(text)
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise exact.NotANumber(constant)
-
-
-def _comparable(number: Any) -> Any:
-    return exact.loads_comparable(number.text) if isinstance(number, Number) else ["\0", str(number)]
-
-
-_EXACT = json.JSONDecoder(parse_float=Number, parse_int=_integer, parse_constant=_refuse)
-_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_comparable)
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=lambda exact: ["\0", str(exact)])

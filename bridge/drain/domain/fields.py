@@ -4,6 +4,7 @@ import base64
 from datetime import UTC, datetime
 from typing import Any
 
+from bridge import exact_json
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain.body import ABSENT, UNREADABLE, Malformed, field_at
 from bridge.drain.domain.envelopes import Envelope
@@ -58,7 +59,7 @@ def text_of(value: Any) -> str | None:
     """A string is its own text, null has none, and any other value is written as JSON."""
     if value is None or value is ABSENT:
         return None
-    return value if isinstance(value, str) else bodies.dumps(value).decode()
+    return value if isinstance(value, str) else exact_json.dumps(value).decode()
 
 
 def placeholder_value(placeholder: Placeholder, envelope: Envelope) -> Any:

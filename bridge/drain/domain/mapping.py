@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
+from bridge import exact_json
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain.body import ABSENT, UNREADABLE, Malformed, field_at
 from bridge.drain.domain.envelopes import ENVELOPES, Envelope, EnvelopeName
@@ -14,7 +15,6 @@ from bridge.drain.domain.message import Message, as_id
 from bridge.drain.domain.request import BULK_FIELDS, Request, idempotency_key, key_of, ledger_id, shown
 from bridge.drain.domain.rules import NoMatchingRule, Rule, first_match, job_request
 from bridge.drain.domain.template import Placeholder, split_field
-from bridge.jobs import exact
 from bridge.tracing import trace_context
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class Mapper:
 
     def open(self, message: Message) -> Envelope:
         if self.passes_through and not (self.body_path or self.header_placeholders):
-            message.loads = exact.loads_comparable  # quicker, and no value will be written out again
+            message.loads = exact_json.loads_comparable  # quicker, and no value will be written out again
         return ENVELOPES[self.envelope](message, self.body_path)
 
     def request(self, message: Message, scope: str, dedupe_as: str | None = None) -> Request:
@@ -78,7 +78,7 @@ class Mapper:
                 ignored = True
             else:
                 job = job_request(template, envelope)
-                post = self._post(identity, envelope, job, bodies.dumps(job))
+                post = self._post(identity, envelope, job, exact_json.dumps(job))
         except (Malformed, *UNREADABLE) as error:
             problem, unmatched = str(bodies.malformed(error)), isinstance(error, NoMatchingRule)
         defaults = () if dedupe_as else (message.correlation_id, message.message_id)
@@ -120,7 +120,7 @@ class Mapper:
             namer = "BRIDGE_BODY_PATH names" if self.body_path else f"the {self.envelope} envelope needs"
             raise Malformed(f"the body has no field {path!r}, which {namer}")
         job = bodies.as_object(value, f"the field {path!r}" if path else "the body")
-        return job, text.encode() if text else bodies.dumps(job)
+        return job, text.encode() if text else exact_json.dumps(job)
 
     def _post(self, identity: str, envelope: Envelope, job: dict[str, Any], content: bytes) -> _Post:
         fingerprint = self._fingerprint(envelope)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from bridge import exact_json
 from bridge.drain.domain import body as bodies
-from bridge.drain.domain.body import ABSENT, UNREADABLE, Json, Malformed, Number
+from bridge.drain.domain.body import ABSENT, UNREADABLE, Json, Malformed
 from bridge.drain.domain.paths import spelling_of
 from bridge.drain.domain.properties import json_value
-from bridge.jobs import exact
+from bridge.exact_json import Number
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ class Message:
     enqueued_ms: int = 0
     sequence_number: int = 0
     deliveries: int = 0  # before this one
-    loads: Callable[[str], Any] = bodies.loads_exact
+    loads: Callable[[str], Any] = exact_json.loads_verbatim
     # Not `cached_property`: in Python 3.11 its lock would make every message wait for one large body.
     _data: bytes | Malformed | None = field(default=None, init=False, repr=False)
     _json: Json | Malformed | None = field(default=None, init=False, repr=False)
@@ -82,7 +83,7 @@ def as_id(value: Any) -> str:
         return value.decode(errors="surrogateescape")
     if value is None or value is ABSENT or isinstance(value, _NOT_IDS):
         return ""
-    return str(exact.loads_comparable(value.text) if isinstance(value, Number) else value)
+    return str(exact_json.comparable(value) if isinstance(value, Number) else value)
 
 
 def _unless_malformed(value: T | Malformed) -> T:

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 
-import orjson
+from bridge import exact_json
 
 # Body fields that stand in for headers when many requests share a POST.
 BULK_FIELDS = frozenset({"idempotency_key", "job_order", "correlation_id", "traceparent", "tracestate"})
@@ -56,11 +56,11 @@ class Request:
 
 def pack_fields(header_fields: dict[str, str]) -> str | None:
     """The form in which the ledger keeps them. It never keeps a filled header, which may hold a secret."""
-    return orjson.dumps(header_fields, option=orjson.OPT_SORT_KEYS).decode() if header_fields else None
+    return exact_json.dumps(dict(sorted(header_fields.items()))).decode() if header_fields else None
 
 
 def unpack_fields(packed: str | None) -> dict[str, str]:
-    return orjson.loads(packed) if packed else {}
+    return exact_json.loads(packed) if packed else {}
 
 
 def key_of(*parts: str) -> str:

@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+from bridge import exact_json
 from bridge.drain.domain import body as bodies
-from bridge.drain.domain.body import UNREADABLE, Malformed, Number
+from bridge.drain.domain.body import UNREADABLE, Malformed
 from bridge.drain.domain.envelopes import Envelope
 from bridge.drain.domain.fields import placeholder_text, placeholder_value, text_of, value_of
 from bridge.drain.domain.paths import Ambiguous
 from bridge.drain.domain.request import shown
 from bridge.drain.domain.template import Placeholder, Template, split_field
+from bridge.exact_json import Number
 
 
 class NoMatchingRule(Malformed):
@@ -33,8 +35,8 @@ class Condition:
         if any(matches(each, text) for text in self._texts(envelope) for each in self.patterns):
             return True
         value = value_of(self.field, envelope) if self.numbers else None
-        is_number = isinstance(value, int | float | Number) and not isinstance(value, bool)
-        return is_number and Decimal(str(value)) in self.numbers
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        return is_number and Decimal(value.text if isinstance(value, Number) else str(value)) in self.numbers
 
     def holds_in_any_case(self, envelope: Envelope) -> bool:
         return any(matches(p.lower(), text.lower()) for text in self._texts(envelope) for p in self.patterns)
@@ -152,5 +154,5 @@ def _filled(value: Any, envelope: Envelope) -> Any:
 def _placeholders_in(value: Any) -> Iterator[Placeholder]:
     if isinstance(value, Template):
         yield from value.placeholders
-    for child in bodies.children_of([value]):
+    for child in exact_json.children_of([value]):
         yield from _placeholders_in(child)

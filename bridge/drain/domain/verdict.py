@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-import orjson
-
+from bridge import exact_json
 from bridge.drain.domain.request import shown
 from bridge.jobs.wire import ErrorCode
 
@@ -178,7 +177,7 @@ def _own_words(status: int, content: bytes) -> str:
 
 def json_object(content: bytes) -> dict[str, Any]:
     try:
-        value = orjson.loads(content.removeprefix(BOM_UTF8))
-    except orjson.JSONDecodeError:
+        value = exact_json.loads(content.removeprefix(BOM_UTF8))
+    except ValueError:
         return {}
     return value if isinstance(value, dict) else {}

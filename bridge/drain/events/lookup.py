@@ -9,8 +9,7 @@ from collections.abc import Collection, Mapping
 from enum import Enum, auto
 from typing import Any
 
-import orjson
-
+from bridge import exact_json
 from bridge.drain.domain.body import field_at
 from bridge.drain.domain.verdict import Reply, json_object
 from bridge.drain.events.endings import NOT_FOUND, Ending, ending_of
@@ -60,7 +59,7 @@ class JobLookup:
     async def many(
         self, path: str, job_ids: Collection[str | None], fields: Mapping[str, str]
     ) -> dict[str | None, Answer]:
-        reply = await self._call("POST", path, fields, orjson.dumps({"job_ids": list(job_ids)}))
+        reply = await self._call("POST", path, fields, exact_json.dumps({"job_ids": list(job_ids)}))
         jobs = field_at(json_object(reply.content), "jobs") if reply.succeeded else None
         if not isinstance(jobs, list):
             self.bulk_path = None  # until it is offered again

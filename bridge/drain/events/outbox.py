@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
-import orjson
 from sqlalchemy import Connection, func, select, text, update
 
+from bridge import exact_json
 from bridge.drain.events.event import Event, EventStatus
 from bridge.drain.events.partitions import PARTITIONS, Leases, fair_share, free_for, held_by, partitions_of
 from bridge.drain.ledger.bulk_sql import execute_with_rows, fetch_rows
@@ -106,7 +106,7 @@ async def end_turn(
 def _lock_leases(connection: Connection, ledger: Ledger) -> Leases | None:
     """None while a replica of version 0.1.0 is publishing, since it leases the whole outbox."""
     packed = connection.execute(_LOCK_LEASES, {"scope": ledger.scope, "now": ledger.now()}).scalar()
-    return orjson.loads(packed) if packed else None
+    return exact_json.loads(packed) if packed else None
 
 
 def _lease(connection: Connection, ledger: Ledger, leases: Leases, fence: str, taken: Set[str]) -> float:
@@ -117,7 +117,7 @@ def _lease(connection: Connection, ledger: Ledger, leases: Leases, fence: str, t
 
 def _write_leases(connection: Connection, ledger: Ledger, leases: Leases, **others: str | None) -> None:
     last = max((until for _, until in leases.values()), default=0)
-    values = {"leases": orjson.dumps(leases).decode(), "lease_until": last, **others}
+    values = {"leases": exact_json.dumps(leases).decode(), "lease_until": last, **others}
     connection.execute(update(publishers).where(publishers.c.scope == ledger.scope), values)
 
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import starmap
 
-import orjson
 from azure.servicebus import ServiceBusMessageBatch
 from azure.servicebus.aio import ServiceBusSender
 from azure.servicebus.amqp import AmqpAnnotatedMessage, AmqpMessageProperties
 from azure.servicebus.exceptions import MessageSizeExceededError
 
+from bridge import exact_json
 from bridge.drain.bus.client import Bus, cancel_all, close_quietly, open_link
 from bridge.drain.bus.sdk_internals.batches import encoding_once
 from bridge.drain.bus.throttling import repeat_if_throttled
@@ -41,7 +41,7 @@ def message_for(event: Event) -> AmqpAnnotatedMessage:
     )
     filterable = {name: value for name in _FILTERABLE if (value := body[name])}
     return AmqpAnnotatedMessage(
-        data_body=orjson.dumps(body), properties=properties, application_properties=filterable
+        data_body=exact_json.dumps(body), properties=properties, application_properties=filterable
     )
 
 

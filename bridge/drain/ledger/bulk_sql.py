@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-import orjson
 from sqlalchemy import Connection, CursorResult, Double, Select, TextClause, func, select, text
+
+from bridge import exact_json
 
 
 def execute_with_rows(
@@ -37,7 +38,7 @@ def fetch_rows(connection: Connection, query: Select[Any]) -> Sequence[Sequence[
     # Without `quote`, a float would lose its last digits.
     fields = (func.json(func.quote(c)) if isinstance(c.type, Double) else c for c in query.subquery().c)
     found = connection.execute(select(func.json_group_array(func.json_array(*fields)))).scalar_one()
-    rows: list[list[Any]] = orjson.loads(found)
+    rows: list[list[Any]] = exact_json.loads(found)
     return rows
 
 
@@ -49,7 +50,7 @@ def _execute(
     values: Mapping[str, Any],
 ) -> CursorResult[Any]:
     compiled = _with_given(statement, columns, connection.dialect.name)
-    return connection.execute(compiled, {"rows": orjson.dumps(rows).decode(), **values})
+    return connection.execute(compiled, {"rows": exact_json.dumps(rows).decode(), **values})
 
 
 @cache

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from pydantic import PlainValidator, ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from bridge.drain.domain.body import Number
 from bridge.drain.domain.fields import text_of
 from bridge.drain.domain.rules import Condition, Rule
 from bridge.drain.domain.template import Template, check_field
+from bridge.exact_json import Number
 from bridge.jobs.wire import JobRequest
 
 Place = tuple[str | int, ...]
@@ -63,7 +63,7 @@ def _conditions(table: dict[str, Any], path: tuple[str, ...]) -> Iterator[Condit
         if not choices or any(isinstance(each, dict | list) for each in choices):
             raise _mistake(place, "give a value, or a list of one or more values")
         values = [_as_json(each, place) for each in choices]
-        numbers = tuple(Decimal(str(each)) for each in values if isinstance(each, Number))
+        numbers = tuple(Decimal(each.text) for each in values if isinstance(each, Number))
         yield Condition(field, tuple(text_of(each) or "" for each in values), numbers)
 
 

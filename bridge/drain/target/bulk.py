@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import httpx
-import orjson
 import structlog
 
+from bridge import exact_json
 from bridge.drain.domain.body import with_fields
 from bridge.drain.domain.request import Request
 from bridge.drain.domain.verdict import Reply
@@ -126,9 +126,9 @@ def _split(whole: Reply, count: int, redact: Callable[[Reply], Reply]) -> list[R
         log.warning("bulk_refused", status=whole.status, next="sending one at a time")
         return [None] * count
     try:
-        results = orjson.loads(whole.content)["results"]
+        results = exact_json.loads(whole.content)["results"]
         if len(results) == count:
-            return [redact(Reply(int(result.pop("code")), orjson.dumps(result))) for result in results]
+            return [redact(Reply(int(result.pop("code")), exact_json.dumps(result))) for result in results]
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
     return [replace(whole, status=None, error="the bulk answer lacks a result for each job")] * count

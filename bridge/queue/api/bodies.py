@@ -6,10 +6,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, TypeVar
 
-import orjson
 from fastapi import Depends, Request, Response
 from pydantic import BaseModel
 
+from bridge import exact_json
 from bridge.jobs.wire import MAX_CONTAINERS, MAX_REQUEST_BYTES
 from bridge.queue.domain import payloads
 from bridge.queue.errors import ApiError
@@ -72,7 +72,7 @@ async def _read_body(request: Request) -> bytes:
 
 
 def reply(content: Any, code: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(orjson.dumps(content, option=orjson.OPT_UTC_Z), code, headers, "application/json")
+    return Response(exact_json.dumps(content), code, headers, "application/json")
 
 
 def takes(model: type[BaseModel], *headers: str) -> dict[str, Any]:

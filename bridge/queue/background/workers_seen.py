@@ -2,8 +2,7 @@
 
 import time
 
-import orjson
-
+from bridge import exact_json
 from bridge.jobs.wire import WorkRequest
 from bridge.queue.storage.records import Worker
 from bridge.queue.storage.store import Store
@@ -43,5 +42,5 @@ class WorkersSeen:
             takes = None
             if name in changed:
                 queues, kinds = changed[name]
-                takes = orjson.dumps({"queues": queues, "kinds": kinds}).decode()
+                takes = exact_json.dumps({"queues": queues, "kinds": kinds}).decode()
             tx.workers.save(Worker(name, tx.now - (self._clock() - at), takes))

@@ -7,8 +7,7 @@ also finishes it and queues its callbacks, so that happens exactly once and no j
 import os
 from dataclasses import dataclass
 
-import orjson
-
+from bridge import exact_json
 from bridge.jobs.wire import MAX_JOBS, BatchRequest, ErrorCode, JobRequest
 from bridge.queue.domain import idempotency, payloads, submit, validation
 from bridge.queue.domain.idempotency import RequestKey
@@ -56,7 +55,7 @@ def prepare(request: BatchRequest, definitions: Definitions, now: float, trace: 
         args = [job.args for job in (*request.jobs, *events.values())]
         exact = payloads.exact_digest([request.metadata, *args])
         key = RequestKey(digest("batch", request.idempotency_key), rounded, exact)
-    stored = orjson.dumps(callbacks).decode()
+    stored = exact_json.dumps(callbacks).decode()
     return NewBatch(batch_id, request.open, members, stored, metadata, key)
 
 
@@ -120,9 +119,9 @@ def finish_those_done(tx: Transaction) -> None:
     for batch_id, metadata, callbacks in tx.sql.rows("batch_details", ids=list(done)):
         batch = done[batch_id]
         batch.status, batch.ended_at = "failed" if batch.failed or batch.reason else "succeeded", tx.now
-        for event, (request, args, *declaration) in orjson.loads(callbacks).items():
+        for event, (request, args, *declaration) in exact_json.loads(callbacks).items():
             if event != ("on_success" if batch.status == "failed" else "on_failure"):
-                view = orjson.dumps(batch_view(batch, metadata), option=orjson.OPT_UTC_Z).decode()
+                view = exact_json.dumps(batch_view(batch, metadata)).decode()
                 call = validation.assemble(JobRequest.model_validate_json(request), args)
                 call.declaration = next(iter(declaration), None)  # revision 5 stored none
                 due.append((call, batch_id, view))

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-import orjson
 from msgspec import Struct
 
+from bridge import exact_json
 from bridge.jobs.texts import cut_traceback, sendable
 from bridge.jobs.wire import MAX_NOTE, Crashed, Finished, ProgressReport, WorkRequest
 from bridge.queue.domain import payloads
@@ -66,7 +66,7 @@ def _finished(field: str, entry: Finished) -> AttemptReport:
     error_type = sendable(entry.error_type or "").replace("\0", "?")[:_LONGEST_ERROR_TYPE] or None
     report = AttemptReport(entry.job_id, entry.attempt, event, error, error_type, entry.unfit, entry.suspect)
     if entry.traceback:
-        report.traceback = orjson.dumps(cut_traceback(entry.traceback)).decode()
+        report.traceback = exact_json.dumps(cut_traceback(entry.traceback)).decode()
     return report
 
 
@@ -90,7 +90,7 @@ def _retry_later(field: str, entry: Finished, delay: float) -> AttemptReport:
 
 def _progressed(entry: ProgressReport) -> AttemptReport:
     progress = {"fraction": entry.fraction, "note": entry.note and sendable(entry.note)[:MAX_NOTE]}
-    return AttemptReport(entry.job_id, entry.attempt, "progressed", orjson.dumps(progress).decode())
+    return AttemptReport(entry.job_id, entry.attempt, "progressed", exact_json.dumps(progress).decode())
 
 
 def _error_of(field: str, entry: Finished | Crashed) -> str:

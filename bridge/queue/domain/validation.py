@@ -12,11 +12,12 @@ from msgspec import Struct
 from pydantic import BaseModel, ValidationError
 
 from bridge.errors import explain
+from bridge.exact_json import MAX_DEPTH
 from bridge.jobs import groups
 from bridge.jobs.arguments import InvalidJob
 from bridge.jobs.definition import JobDefinition
 from bridge.jobs.policies import MAX_KEY_LENGTH, MAX_SECONDS, Concurrency, RateLimit
-from bridge.jobs.wire import MAX_DEPTH, ErrorCode, JobRequest
+from bridge.jobs.wire import ErrorCode, JobRequest
 from bridge.queue.domain import payloads
 from bridge.queue.domain.idempotency import RequestKey
 from bridge.queue.domain.policies import coalescing, concurrency, rate_limit

@@ -2,8 +2,9 @@
 
 import re
 
-import orjson
+from msgspec import Raw
 
+from bridge import exact_json
 from bridge.queue.storage.filters import AFTER_EVERY_JOB
 from bridge.queue.storage.reading import View
 from bridge.queue.storage.sql import Sql
@@ -27,7 +28,7 @@ def place_in_line(sql: Sql, job: View, query: str) -> View:
 
 def summaries(sql: Sql, seqs: list[int]) -> list[View]:
     jobs = sql.dicts("job_summaries", seqs=seqs, length=PREVIEW, largest=_LARGEST_PREVIEWED)
-    return [job | {"progress": job["progress"] and orjson.Fragment(job["progress"])} for job in jobs]
+    return [job | {"progress": job["progress"] and Raw(job["progress"])} for job in jobs]
 
 
 def job_named(sql: Sql, text: str) -> str | None:
@@ -70,7 +71,8 @@ def workers(sql: Sql) -> list[View]:
     `takes` has its `queues` and `kinds`, where None stands for all. It is itself None until they are known.
     """
     return [
-        each | {"takes": each["takes"] and orjson.loads(each["takes"])} for each in sql.dicts("workers_known")
+        each | {"takes": each["takes"] and exact_json.loads(each["takes"])}
+        for each in sql.dicts("workers_known")
     ]
 
 

@@ -6,16 +6,16 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
-import orjson
-from orjson import Fragment
+from msgspec import Raw
 
+from bridge import exact_json
 from bridge.jobs.wire import MAX_FAILED_ATTEMPTS, MAX_REQUEST_BYTES, ErrorCode, Status
 from bridge.queue.errors import ApiError
 from bridge.queue.storage.filters import JobFilter, find_jobs
 from bridge.queue.storage.records import BatchRow, parse_policies, seq_of
 from bridge.queue.storage.sql import Row, Sql
 
-View = dict[str, Any]  # for orjson: stored JSON stays a `Fragment` and is never parsed
+View = dict[str, Any]  # stored JSON stays a `Raw` and is never parsed
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _ROWS_AT_ONCE = 100
@@ -31,7 +31,7 @@ _WITHOUT_OTHERS_CALLS: View = {
 
 @lru_cache(maxsize=256)  # jobs that came or started together share their times
 def _time(seconds: float | None) -> datetime | None:
-    # Where a user's test has frozen the clock, `fromtimestamp` gives a subclass, which orjson refuses.
+    # Where a user's test has frozen the clock, `fromtimestamp` gives a subclass, which `dumps` refuses.
     return None if seconds is None else _EPOCH + timedelta(0, seconds)
 
 
@@ -55,17 +55,17 @@ def job_view(row: Row) -> View:
         "queue": queue,
         "status": status,
         "attempt": attempt,
-        "args": Fragment(args),
-        "calls": Fragment(f"[{args}{later_calls or ''}]") if collected else (),
-        "result": result and Fragment(result),
-        "error": error and Fragment(error),
+        "args": Raw(args),
+        "calls": Raw(f"[{args}{later_calls or ''}]") if collected else (),
+        "result": result and Raw(result),
+        "error": error and Raw(error),
         "error_type": error_type,
-        "traceback": traceback and Fragment(traceback),
-        "progress": progress and Fragment(progress),
+        "traceback": traceback and Raw(traceback),
+        "progress": progress and Raw(progress),
         "reason": reason,
         "cancelling": cancelled_at is not None,
         "batch_id": batch_id,
-        "callback_of": callback_of and Fragment(callback_of),
+        "callback_of": callback_of and Raw(callback_of),
         "correlation_id": correlation_id,
         "traceparent": traceparent,
         "tracestate": tracestate,
@@ -102,7 +102,7 @@ def failed_attempts(sql: Sql, job_id: str) -> list[View]:
         raise ApiError(404, "no such job", ErrorCode.JOB_NOT_FOUND)
     attempts = sql.dicts("failed_attempts", seq=seq_of(job_id), limit=MAX_FAILED_ATTEMPTS)
     for each in attempts:
-        each |= {name: each[name] and Fragment(each[name]) for name in ("error", "traceback")}
+        each |= {name: each[name] and Raw(each[name]) for name in ("error", "traceback")}
         each |= {name: _time(each[name]) for name in ("started_at", "ended_at")}
     return attempts[::-1]
 
@@ -115,7 +115,7 @@ def args_of(sql: Sql, job_ids: Sequence[str]) -> Sequence[Row]:
 def statuses_of(sql: Sql, job_ids: Sequence[str]) -> list[View]:
     """Returns them in the order asked for, and leaves out unknown ids."""
     jobs = sql.dicts("job_statuses", seqs=[seq_of(job_id) for job_id in job_ids]) if job_ids else ()
-    found = {job["job_id"]: job | {"error": job["error"] and orjson.loads(job["error"])} for job in jobs}
+    found = {job["job_id"]: job | {"error": job["error"] and exact_json.loads(job["error"])} for job in jobs}
     return [found[job_id] for job_id in dict.fromkeys(job_ids) if job_id in found]
 
 
@@ -137,9 +137,9 @@ def list_results(sql: Sql, batch_id: str, limit: int, cursor: int | None) -> Vie
             "job_id": job_id,
             "kind": kind,
             "status": status,
-            "args": Fragment(args),
-            "result": result and Fragment(result),
-            "error": error and Fragment(error),
+            "args": Raw(args),
+            "result": result and Raw(result),
+            "error": error and Raw(error),
             "error_type": error_type,
         }
         for job_id, kind, status, args, result, error, error_type in rows
@@ -179,7 +179,7 @@ def batch_view(batch: BatchRow, metadata: str) -> View:
         "completed_jobs": batch.completed,
         "failed_jobs": batch.failed,
         "progress_percentage": 10_000 * (total - batch.pending) // total / 100 if total else 100.0 * finished,
-        "metadata": Fragment(metadata),
+        "metadata": Raw(metadata),
         "reason": batch.reason,
         "created_at": _time(batch.created_at),
         "ended_at": _time(batch.ended_at),

@@ -2,7 +2,7 @@
 
 import json
 
-from orjson import Fragment
+from msgspec import Raw
 
 from bridge.queue.errors import ApiError
 from bridge.queue.storage import page_queries as queries
@@ -36,7 +36,7 @@ def read(sql: Sql, job_id: str, now: float) -> View:
         "correlation_ids": sql.column("correlation_ids_of_job", seq=seq, limit=queries.PAGE_SIZE),
         "progress": next((each["progress"] for each in queries.summaries(sql, [seq])), None),
         "errors": [
-            row | {name: row[name] and Fragment(row[name]) for name in ("error", "traceback")}
+            row | {name: row[name] and Raw(row[name]) for name in ("error", "traceback")}
             for row in sql.dicts("failed_attempts", seq=seq, limit=_MOST_ERRORS)
         ],
         "waiting": waiting.causes(sql, job, now),

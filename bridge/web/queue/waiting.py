@@ -1,7 +1,6 @@
 """Why a pending job has not started, or a cancelled one has not stopped."""
 
-import orjson
-
+from bridge import exact_json
 from bridge.jobs.wire import PENDING, Status
 from bridge.queue.storage import page_queries as queries
 from bridge.queue.storage.reading import View, paused_queues
@@ -67,7 +66,7 @@ def _concurrency(sql: Sql, job: View) -> list[View]:
 def _rate_limit(sql: Sql, job: View, now: float) -> list[View]:
     for rate in sql.dicts("rate_details", id=job["rate_key"]):
         place = queries.place_in_line(sql, job, "ahead_in_rate")
-        until = _earliest_start(orjson.loads(rate.pop("starts")), rate, place["ahead"], now)
+        until = _earliest_start(exact_json.loads(rate.pop("starts")), rate, place["ahead"], now)
         if until > now:
             return [{"cause": "rate_limit", "until": until, **rate, **place}]
     return []

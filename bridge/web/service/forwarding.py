@@ -3,9 +3,9 @@
 import re
 
 import httpx
-import orjson
 from fastapi import Request, Response
 
+from bridge import exact_json
 from bridge.jobs.connection import QueueConnection, QueueError
 from bridge.serving.errors import HttpError
 from bridge.web.files import HEADERS
@@ -34,7 +34,7 @@ class QueueForwarder:
             answer = await self._http.request(
                 request.method, path, params=tuple(query), content=await request.body()
             )
-            self._connection.read(answer.status_code, answer.headers, answer.content, orjson.loads)
+            self._connection.read(answer.status_code, answer.headers, answer.content, exact_json.loads)
         except httpx.RequestError as error:
             raise HttpError(502, str(self._connection.unreachable(error))) from None
         except QueueError as error:

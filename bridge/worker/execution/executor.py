@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
 
-from bridge.jobs import exact
+from bridge import exact_json
 from bridge.jobs.arguments import InvalidJob
 from bridge.jobs.client import Client
 from bridge.jobs.definition import JobDefinition
@@ -102,7 +102,9 @@ class JobExecutor:
 
     def _bind(self, job: JobToRun) -> Callable[[], Any]:
         definition = self.definitions[job.kind]
-        args = exact.loads(job.json)["args"] if definition.arguments.needs_exact_numbers else job.args
+        args = (
+            exact_json.loads_exact(job.json)["args"] if definition.arguments.needs_exact_numbers else job.args
+        )
         try:
             return functools.partial(definition.function, **definition.arguments.convert(args))
         except InvalidJob as error:

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from bridge import exact_json
 from bridge.admin.routes_check import try_message
 from bridge.drain.bus.message import unpacked_size_of
-from bridge.drain.domain import body as bodies
 from bridge.drain.domain.message import Message
 from bridge.drain.domain.rules import matches
 from bridge.drain.settings import RequestSettings
@@ -222,7 +222,7 @@ def test_any_number_keeps_its_digits(number):
 
 
 @seeded
-@given(st.binary(max_size=20) | values.map(lambda value: bodies.dumps(json.dumps(value))[1:-1]))
+@given(st.binary(max_size=20) | values.map(lambda value: exact_json.dumps(json.dumps(value))[1:-1]))
 def test_any_body_gives_a_request_or_a_problem(body):
     request = PASS_ON.request(Message(body), "")
     assert bool(request.content) != bool(request.problem)

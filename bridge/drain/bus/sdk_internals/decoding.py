@@ -10,8 +10,8 @@ from azure.servicebus._pyamqp import _decode
 from azure.servicebus._pyamqp.aio import _receiver_async
 from azure.servicebus._transport import _pyamqp_transport
 
-from bridge.drain.domain.body import MAX_DEPTH
 from bridge.drain.domain.properties import Timestamp, Undecodable
+from bridge.exact_json import MAX_DEPTH
 
 _MAP_SECTIONS = {
     0x71: "delivery_annotations",

@@ -5,8 +5,7 @@ job is first *parked*: it is left out of the index that claims read. At the key'
 the next time that it has room, as many jobs as fit are *offered*: they are put into that index.
 """
 
-import orjson
-
+from bridge import exact_json
 from bridge.jobs.policies import RateLimit
 from bridge.queue.storage.records import Rate, digest
 
@@ -37,7 +36,7 @@ def log_starts(rate: Rate, now: float, count: int) -> None:
     if starts and starts[-1][0] * _STEPS // rate.per >= now * _STEPS // rate.per:
         at, earlier = starts.pop()  # a shared entry takes the later time, which errs on the safe side
         now, count = max(at, now), count + earlier
-    rate.starts = orjson.dumps([*starts, (now, count)]).decode()
+    rate.starts = exact_json.dumps([*starts, (now, count)]).decode()
 
 
 def forget_start(rate: Rate, now: float, started_at: float) -> None:
@@ -46,7 +45,7 @@ def forget_start(rate: Rate, now: float, started_at: float) -> None:
     for place, (at, count) in enumerate(starts):
         if 0 <= at - started_at <= rate.per / _STEPS:
             starts[place : place + 1] = [(at, count - 1)] if count > 1 else []
-            rate.starts = orjson.dumps(starts).decode()
+            rate.starts = exact_json.dumps(starts).decode()
             return
 
 
@@ -57,8 +56,8 @@ def plan_offer(rate: Rate, now: float, at_once: bool = True) -> None:
 
 
 def _recent(rate: Rate, now: float) -> list[tuple[float, int]]:
-    starts = orjson.loads(rate.starts)
+    starts = exact_json.loads(rate.starts)
     if starts and starts[-1][0] > now:  # the clock was set back, and those starts must not wait for it
         starts = [(min(at, now), count) for at, count in starts]
-        rate.starts = orjson.dumps(starts).decode()
+        rate.starts = exact_json.dumps(starts).decode()
     return [(at, count) for at, count in starts if at + rate.per > now]

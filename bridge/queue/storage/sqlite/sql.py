@@ -8,11 +8,11 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-import orjson
 from msgspec.structs import asdict
 from sqlalchemy import CursorResult, text
 from sqlalchemy.dialects.sqlite import dialect
 
+from bridge import exact_json
 from bridge.queue.storage.records import Success
 from bridge.queue.storage.sql import Row, Sql, read_queries, table_of
 
@@ -48,7 +48,7 @@ class SqliteSql(Sql):
     def run(self, name: str, /, **parameters: Any) -> CursorResult[Any]:
         for key, value in parameters.items():
             if isinstance(value, list):
-                parameters[key] = orjson.dumps(value).decode()
+                parameters[key] = exact_json.dumps(value).decode()
         for statement in QUERIES[name].split(";"):
             result = self._connection.exec_driver_sql(statement, parameters)
         return result
