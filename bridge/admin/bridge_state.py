@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, select, text
+from sqlalchemy import Connection, Row, func, select
 
 from bridge.admin.time_formats import format_duration, utc_datetime
 from bridge.db.engine import parse_url
@@ -43,14 +43,16 @@ class BridgeState:
         """Whether any replica has used this ledger. If none has, the bridge may be running on another one."""
         return self.last_seen_at is not None
 
-    def hold_reasons(self, advice: Callable[[str], str] = str) -> list[str]:
-        """Every reason why the bridge is stopped or slowed, each with its fix, as `advice` words it."""
+    def hold_reasons(self, advice: Callable[[str], str] = str, *, on_page: bool = False) -> list[str]:
+        """Every reason why the bridge is stopped or slowed, each with its fix, as `advice` words it.
+
+        The page has a button to resume, and shows the target's answer by itself.
+        """
         found, answer = [], self.gate.target_answer
-        said = f"; the target's latest answer was {answer}" if answer else ""
+        said = f"; the target's latest answer was {answer}" if answer and not on_page else ""
         if self.paused_at is not None:
-            found.append(
-                advice(f"paused for {format_duration(self.now - self.paused_at)}: run `sbridge resume`")
-            )
+            fix = "press Resume to go on" if on_page else advice("run `sbridge resume`")
+            found.append(f"paused for {format_duration(self.now - self.paused_at)}: {fix}")
         if self.last_seen_at is not None and not self.live:
             ago = format_duration(self.now - self.last_seen_at)
             found.append(f"no live replica (the last was seen {ago} ago): start one with `sbridge run`")
@@ -100,7 +102,7 @@ def unused_ledger_warning(settings: BridgeSettings) -> str:
 
 @asynccontextmanager
 async def existing_ledger(settings: BridgeSettings) -> AsyncIterator[Ledger | None]:
-    """Yields None if no ledger exists. It never migrates, as the running replicas may be an older version."""
+    """Yields None if no ledger exists. It never migrates one, and raises OlderLedger instead."""
     file = ledger_file(settings)
     if file and not file.exists():  # opening it would create it
         yield None
@@ -125,8 +127,9 @@ async def change_pause(settings: BridgeSettings, *, paused: bool) -> BridgeState
 
 
 def _read(connection: Connection, scope: str, now: float) -> BridgeState:
-    every_column = select(text("*")).select_from(replicas)  # revision 1 has fewer
-    rows = connection.execute(every_column.where(replicas.c.scope == scope).order_by(replicas.c.name)).all()
+    rows = connection.execute(
+        select(replicas).where(replicas.c.scope == scope).order_by(replicas.c.name)
+    ).all()
     saved = connection.execute(select(gates).where(gates.c.scope == scope)).first()
     live = tuple(_heartbeat(row) for row in rows if not row.stopped and row.seen_at > now - LIVE_SECONDS)
     gate = GateSummary(GateState.OPEN)
@@ -156,7 +159,4 @@ def _read(connection: Connection, scope: str, now: float) -> BridgeState:
 
 
 def _heartbeat(row: Row[Any]) -> Heartbeat:
-    """SQLite gives a flag as a number, and a replica of an earlier version leaves the newer flags out."""
-    values: dict[Any, Any] = {field: getattr(row, field.name, None) for field in fields(Heartbeat)}
-    typed: dict[str, Any] = {f.name: bool(value) if f.type is bool else value for f, value in values.items()}
-    return Heartbeat(**typed)
+    return Heartbeat(**{field.name: getattr(row, field.name) for field in fields(Heartbeat)})

@@ -10,7 +10,7 @@ from typing import Literal
 import httpx
 
 from bridge.admin import bridge_state
-from bridge.admin.target_queries import call_target
+from bridge.admin.target_queries import JobAddress, call_target
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus, Forwarded, SessionMismatch
 from bridge.drain.bus.entity_properties import EntityProperties, PropertiesUnavailable, read_entity_properties
@@ -126,9 +126,9 @@ async def _check_target(settings: BridgeSettings) -> Finding:
     """Sends OPTIONS to the URL and GET to an unknown job. A POST or a GET of the URL could make a job."""
     url = httpx.URL(settings.target_url)
     origin = f"{url.scheme}://{url.netloc.decode()}"  # the path and the query may hold a secret
-    job_id = f"sbridge-doctor-{secrets.token_hex(8)}"
+    job = JobAddress(f"sbridge-doctor-{secrets.token_hex(8)}")
     try:
-        replies = await asyncio.gather(call_target(settings, "OPTIONS"), call_target(settings, "GET", job_id))
+        replies = await asyncio.gather(call_target(settings, "OPTIONS"), call_target(settings, "GET", job))
     except BridgeError as error:
         return Finding("target", "failed", settings.advice(str(error)))
     result, detail = judge_target(*replies)

@@ -1,10 +1,11 @@
 """What `status` and `trace` show of events."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 from sqlalchemy import Connection, func, select
 
+from bridge.admin.time_formats import utc_datetime
 from bridge.drain.ledger.schema import outbox, publishers, watches
 
 
@@ -55,8 +56,8 @@ def read_events(connection: Connection, identity: str, most: int) -> list[EventR
             row.correlation,
             row.status,
             row.error_code,
-            datetime.fromtimestamp(row.queued_at, UTC),
-            datetime.fromtimestamp(row.published_at, UTC) if row.published_at else None,
+            utc_datetime(row.queued_at),
+            utc_datetime(row.published_at) if row.published_at else None,
         )
         for row in connection.execute(latest).all()[::-1]
     ]

@@ -1,11 +1,11 @@
 """Tries on a scratch queue what the bridge assumes of the broker, for `sbridge doctor --live`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 
 from bridge.admin.doctor import Finding, Result
-from bridge.admin.scratch_queue import ScratchQueue, Taker
+from bridge.admin.scratch_queue import ARRIVAL_SECONDS, ScratchQueue, Taker
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.throttling import repeat_if_throttled
 from bridge.drain.settings import BridgeSettings
@@ -20,12 +20,14 @@ Check = Callable[[ScratchQueue, Taker], Awaitable[Answer]]
 _NOT_RECEIVED: Answer = "failed", "the test messages did not arrive: is another receiver using the queue?"
 
 
-async def run_live_checks(settings: BridgeSettings) -> list[Finding]:
+async def run_live_checks(
+    settings: BridgeSettings, only: Collection[str] = (), arrival_seconds: float = ARRIVAL_SECONDS
+) -> list[Finding]:
     """If it is cancelled, it ends the check that is under way and empties the queue first."""
     async with Bus(settings) as bus:
-        queue, stop = ScratchQueue(bus), asyncio.Event()
+        queue, stop = ScratchQueue(bus, arrival_seconds), asyncio.Event()
         await queue.require_empty()
-        checking = asyncio.create_task(_check_all(queue, stop))
+        checking = asyncio.create_task(_check_all(queue, only or _CHECKS, stop))
         try:
             return await asyncio.shield(checking)
         finally:
@@ -33,10 +35,10 @@ async def run_live_checks(settings: BridgeSettings) -> list[Finding]:
             await checking
 
 
-async def _check_all(queue: ScratchQueue, stop: asyncio.Event) -> list[Finding]:
+async def _check_all(queue: ScratchQueue, names: Collection[str], stop: asyncio.Event) -> list[Finding]:
     findings = []
-    for name, check in _CHECKS.items():
-        findings.append(Finding(name, *await _attempt(queue, check)))
+    for name in names:
+        findings.append(Finding(name, *await _attempt(queue, _CHECKS[name])))
         if error := await _clear(queue):
             left = f"{queue.name} may still hold test messages, which expire within 15 minutes: {error}"
             return [*findings, Finding("scratch queue", "failed", left)]

@@ -1,7 +1,7 @@
 """What operators see of a message on the bus: its ids, its age and why it was dead-lettered, but no body."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
@@ -14,15 +14,9 @@ from bridge.drain.bus.message import property_of, read_request
 from bridge.drain.domain.request import shown
 from bridge.drain.settings import RequestSettings
 
-Advance = Callable[[int], object]  # a progress callback, called with how many more messages are done
-
 BURST_PROPERTY = "sbridge-burst"
 
 _GUID = re.compile(r"(?i)([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})")
-
-
-def no_progress(_: int) -> None:
-    """The callback for a caller that shows no progress."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, inspect, select, union
+from sqlalchemy import Column, Connection, Select, select, union
 
 from bridge.admin.message_summary import id_variants, spellings_of
 from bridge.admin.target_queries import TargetJobStatus
@@ -13,7 +13,7 @@ from bridge.admin.time_formats import utc_datetime
 from bridge.drain.domain.correlation import CorrelationState
 from bridge.drain.domain.request import ledger_id
 from bridge.drain.domain.verdict import Outcome
-from bridge.drain.ledger.schema import correlations, correlations_in_every_revision, history
+from bridge.drain.ledger.schema import correlations, history
 
 REDELIVERED = "redelivered"  # the very message that was accepted came again, as it does after a probe
 
@@ -46,32 +46,26 @@ def find_requests(
     connection: Connection, scope: str, wanted: Collection[str], now: float, most: int
 ) -> list[RequestHistory]:
     """Those that have one of `wanted` as their correlation id, dedupe id, message id or job id."""
-    ids = connection.execute(_matching(connection, scope, wanted).limit(most)).scalars().all()
+    ids = connection.execute(_matching(scope, wanted).limit(most)).scalars().all()
     return sorted(
         (_history_of(connection, each, now) for each in ids), key=lambda request: request.steps[0].at
     )
 
 
-def _matching(connection: Connection, scope: str, wanted: Collection[str]) -> Any:
+def _matching(scope: str, wanted: Collection[str]) -> Any:
     names = id_variants(*wanted)
-    exact = [ledger_id(scope, form) for each in wanted for form in spellings_of(each)]
-    by_name = (correlations.c.message_id, correlations.c.job_id, history.c.message_id)
-    # An operator's command does not migrate the ledger, and revision 1 has no such column.
-    has_dedupe_ids = any(
-        each["name"] == "dedupe_id" for each in inspect(connection).get_columns(history.name)
-    )
-    return union(
-        *(
-            select(table.c.id).where(
-                c.in_(names), table.c.dedupe_id.is_not(None), table.c.scope + "" == scope
-            )
-            for table in ((correlations, history) if has_dedupe_ids else ())
-            for c in (table.c.correlation, table.c.dedupe_id)
-        ),
-        *(select(table.c.id).where(table.c.id.in_(exact)) for table in (correlations, history)),
+    ids = [ledger_id(scope, form) for each in wanted for form in spellings_of(each)]
+
+    def named(column: Column[Any]) -> Select[Any]:
         # The `+ ""` keeps the planner off the index on scope, which every row shares.
-        *(select(c.table.c.id).where(c.in_(names), c.table.c.scope + "" == scope) for c in by_name),
-    )
+        return select(column.table.c.id).where(column.in_(names), column.table.c.scope + "" == scope)
+
+    searches = [named(correlations.c.job_id)]
+    for table in (correlations, history):
+        searches += [select(table.c.id).where(table.c.id.in_(ids)), named(table.c.message_id)]
+        indexed = table.c.dedupe_id.is_not(None)
+        searches += [named(column).where(indexed) for column in (table.c.correlation, table.c.dedupe_id)]
+    return union(*searches)
 
 
 def _history_of(connection: Connection, identity: str, now: float) -> RequestHistory:
@@ -82,24 +76,22 @@ def _history_of(connection: Connection, identity: str, now: float) -> RequestHis
         HistoryStep(utc_datetime(s.at), s.outcome, s.reason, s.message_id, _sent_at(s.job_order))
         for s in past
     ]
-    current = select(*correlations_in_every_revision).where(correlations.c.id == identity)
-    row = connection.execute(current).first()
+    row = connection.execute(select(correlations).where(correlations.c.id == identity)).first()
     if row is None:
         return RequestHistory(identity, past[-1].correlation, steps[-1].outcome, 0, steps, None)
     for place, saved in enumerate(past):
         if (saved.outcome, saved.job_order) == (Outcome.DUPLICATE, row.job_order):
             steps[place] = replace(steps[place], outcome=REDELIVERED)
     own = _step_of(row, now)
-    if (
-        row.state in (CorrelationState.ACCEPTED, CorrelationState.CLAIMED) or not steps
-    ):  # else it is in `history`
+    if own.outcome != Outcome.WITHHELD or not steps:  # any other state has its step in `history`
         steps = sorted([*steps, own], key=lambda step: step.at)
-    verdict = own.outcome if row.state == CorrelationState.ACCEPTED else steps[-1].outcome
+    verdict = own.outcome if own.outcome == Outcome.ACCEPTED else steps[-1].outcome
     return RequestHistory(identity, row.correlation, verdict, row.tries, steps, row.job_id)
 
 
 def _step_of(row: Any, now: float) -> HistoryStep:
-    if row.state == CorrelationState.ACCEPTED:
+    lost = row.state == CorrelationState.UNKNOWN and row.job_id  # the queue took it, and has lost its job
+    if row.state == CorrelationState.ACCEPTED or lost:
         outcome, reason = Outcome.ACCEPTED, f"HTTP {row.status}"
     elif row.state != CorrelationState.CLAIMED:
         outcome, reason = Outcome.WITHHELD, "the gate shut before the POST"

@@ -23,7 +23,7 @@ from bridge.drain.bus.throttling import repeat_if_throttled
 from bridge.drain.settings import BridgeSettings, types
 from bridge.errors import BridgeError, explain
 
-_ARRIVAL_SECONDS = 10
+ARRIVAL_SECONDS = 10
 _LONGEST_LOCK_SECONDS = 300
 _TIME_TO_LIVE = timedelta(minutes=15)  # in case the command is killed
 
@@ -50,14 +50,17 @@ def scratch_settings(
 class Taker:
     """Receives with exact credit, as the bridge does. `held` has the messages that it has not settled."""
 
-    def __init__(self, receiver: ServiceBusReceiver, tag: str, held: list[Message]) -> None:
+    def __init__(
+        self, receiver: ServiceBusReceiver, tag: str, held: list[Message], arrival_seconds: float
+    ) -> None:
+        self._arrival_seconds = arrival_seconds
         self.link = AmqpLink(receiver, self._admit)
         self.arrived: list[Message] = []
         self._receiver, self._tag, self._held = receiver, tag, held
 
     async def take(self, count: int) -> list[Message]:
         """Returns fewer if they do not arrive in time."""
-        self.arrived, deadline = [], time.monotonic() + _ARRIVAL_SECONDS
+        self.arrived, deadline = [], time.monotonic() + self._arrival_seconds
         await self.link.set_credit(count)
         while len(self.arrived) < count and time.monotonic() < deadline:
             await self.link.listen(0.5)
@@ -87,7 +90,8 @@ class Taker:
 
 
 class ScratchQueue:
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, arrival_seconds: float) -> None:
+        self._arrival_seconds = arrival_seconds
         self.bus, self.name = bus, bus.settings.entity
         self._tag = f"sbridge-doctor-{secrets.token_hex(8)}"
         self._held: dict[bool, list[Message]] = {False: [], True: []}  # by whether they are dead letters
@@ -115,13 +119,13 @@ class ScratchQueue:
         receiver = self.bus.receiver(dead_letters=dead_letters)
         try:
             await open_link(receiver)
-            yield Taker(receiver, self._tag, self._held[dead_letters])
+            yield Taker(receiver, self._tag, self._held[dead_letters], self._arrival_seconds)
         finally:
             await close_quietly(receiver)
 
     async def clear(self) -> None:
         """Removes our messages. One that is locked unseen comes back only when its lock expires."""
-        async with asyncio.timeout(_LONGEST_LOCK_SECONDS + 2 * _ARRIVAL_SECONDS):
+        async with asyncio.timeout(_LONGEST_LOCK_SECONDS + 2 * self._arrival_seconds):
             for dead_letters in self._places:
                 while left := await self.peek(dead_letters=dead_letters):
                     async with self.taker(dead_letters=dead_letters) as taker:

@@ -1,11 +1,12 @@
 """Sends messages, as a producer would."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from azure.servicebus import ServiceBusMessage, ServiceBusMessageBatch
 from azure.servicebus.amqp import AmqpAnnotatedMessage
 from azure.servicebus.exceptions import MessageSizeExceededError, ServiceBusError
 
+from bridge.admin.progress import Advance, no_progress
 from bridge.drain.bus.client import Bus, close_quietly, open_link
 from bridge.drain.bus.throttling import repeat_if_throttled
 from bridge.errors import BridgeError
@@ -15,9 +16,7 @@ Outgoing = ServiceBusMessage | AmqpAnnotatedMessage
 _LARGEST_BATCH = 500  # a Standard namespace allows 1,000 messages a second, sent and received together
 
 
-async def send(
-    bus: Bus, messages: Iterable[Outgoing], on_sent: Callable[[int], object] = lambda _: None
-) -> None:
+async def send(bus: Bus, messages: Iterable[Outgoing], on_sent: Advance = no_progress) -> None:
     """In order, in as few batches as fit. An error says how many had been sent."""
     sender, sent = bus.sender(), 0
     batch: ServiceBusMessageBatch

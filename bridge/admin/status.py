@@ -1,7 +1,6 @@
 """Gathers what `sbridge status` shows from the bus and the ledger. If one fails, the other is still read."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -49,16 +48,15 @@ class BridgeStatus:
 async def read_status(settings: BridgeSettings) -> BridgeStatus:
     status = BridgeStatus(settings.scope)
     await add_bus_status(status, settings)
-    return await add_ledger_status(status, settings, settings.advice)
+    return await add_ledger_status(status, settings)
 
 
 async def add_ledger_status(
-    status: BridgeStatus, settings: BridgeSettings, advice: Callable[[str], str]
+    status: BridgeStatus, settings: BridgeSettings, *, on_page: bool = False
 ) -> BridgeStatus:
-    """`advice` words the fixes in `not_draining`."""
     try:
         async with existing_ledger(settings) as ledger:
-            await _read_ledger(status, ledger, settings, advice)
+            await _read_ledger(status, ledger, settings, on_page)
     except BridgeError as error:
         status.unknown["bridge"] = str(error)
         status.errors.append(f"BRIDGE_DATABASE_URL: {error}")
@@ -79,10 +77,10 @@ async def add_bus_status(status: BridgeStatus, settings: BridgeSettings) -> Brid
 
 
 async def _read_ledger(
-    status: BridgeStatus, ledger: Ledger | None, settings: BridgeSettings, advice: Callable[[str], str]
+    status: BridgeStatus, ledger: Ledger | None, settings: BridgeSettings, on_page: bool
 ) -> None:
     state = await read_bridge_state(ledger)
-    status.not_draining = state.hold_reasons(advice)
+    status.not_draining = state.hold_reasons(settings.advice, on_page=on_page)
     if state.known or state.paused_at is not None:
         status.paused = state.paused_at is not None
     if not (ledger and state.known):

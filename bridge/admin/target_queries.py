@@ -1,21 +1,26 @@
 """Requests to the target that create no job. They carry its token, so they never leave its origin."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from urllib.parse import quote
+from typing import NamedTuple
 
-from sqlalchemy import Connection, select, text
+from sqlalchemy import Connection, select
 
 from bridge.drain.domain.body import field_at
 from bridge.drain.domain.request import unpack_fields
 from bridge.drain.domain.verdict import Reply, json_object
-from bridge.drain.ledger.schema import correlations
+from bridge.drain.ledger.schema import correlations, outbox, watches
 from bridge.drain.settings import BridgeSettings, TargetSettings
 from bridge.drain.target.client import TargetClient
+from bridge.drain.target.status_path import status_path
 from bridge.errors import BridgeError
 
 _CALL_SECONDS = 10
-_LONGEST_REPLY = 40 * 1024 * 1024  # a job has args and a result
+
+
+class JobAddress(NamedTuple):
+    job_id: str
+    path: str | None = None  # of the status URL that the target gave, which is kept until the job ends
+    header_fields: str | None = None  # those of its POST, packed
 
 
 @dataclass(frozen=True)
@@ -24,36 +29,28 @@ class TargetJobStatus:
     detail: str | None  # the job's error, or why its status is unknown
 
 
-def header_fields_of(connection: Connection, identity: str) -> dict[str, str]:
-    """The fields that filled the headers of a request's POST. An unmigrated ledger has no such column."""
-    query = select(text("*")).select_from(correlations).where(correlations.c.id == identity)
-    row = connection.execute(query).mappings().first()
-    return unpack_fields(row.get("header_fields") if row else None)
+def job_address(connection: Connection, identity: str, job_id: str) -> JobAddress:
+    watched = select(watches.c.path).join(outbox, outbox.c.key == watches.c.key)
+    fields = connection.scalar(select(correlations.c.header_fields).where(correlations.c.id == identity))
+    return JobAddress(job_id, connection.scalar(watched.where(outbox.c.id == identity)), fields)
 
 
-async def call_target(
-    settings: TargetSettings, method: str, job_id: str | None = None, fields: Mapping[str, str] | None = None
-) -> Reply:
-    """Calls `BRIDGE_TARGET_URL`, or `BRIDGE_TARGET_URL/JOB_ID`. Raises BridgeError if it gets no token."""
+async def call_target(settings: TargetSettings, method: str, job: JobAddress | None = None) -> Reply:
+    """Calls the job's status URL, or else `BRIDGE_TARGET_URL`. Raises BridgeError if it gets no token."""
     timeout = min(settings.timeout_seconds, _CALL_SECONDS)
     target = TargetClient(settings.model_copy(update={"timeout_seconds": timeout}))
     try:
         await target.credential.headers()
-        url, headers = target.url, target.headers_for(fields or {})
-        if job_id:
-            path, mark, query = url.raw_path.decode().partition("?")
-            name = quote(job_id, safe="") if job_id.strip(".") else "%2E" * len(job_id)
-            url = url.copy_with(raw_path=f"{path.rstrip('/')}/{name}{mark}{query}".encode())
-        return await target.call(method, url, headers=headers, longest_reply=_LONGEST_REPLY)
+        path = status_path(target.url, [job.path], job.job_id) if job else None
+        fields = unpack_fields(job.header_fields if job else None)
+        return await target.ask(method, path or target.url.raw_path.decode(), fields)
     finally:
         await target.close()
 
 
-async def read_job(
-    settings: BridgeSettings, job_id: str, fields: Mapping[str, str] | None = None
-) -> TargetJobStatus:
+async def read_job(settings: BridgeSettings, address: JobAddress) -> TargetJobStatus:
     try:
-        reply = await call_target(settings, "GET", job_id, fields)
+        reply = await call_target(settings, "GET", address)
     except BridgeError as error:
         return TargetJobStatus("unknown", str(error))
     if reply.status != 200 or reply.page:

@@ -23,11 +23,11 @@ from bridge.cli.send import read_bytes
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
-    from bridge.admin.dead_letters.index import DeadLetterListing
+    from bridge.admin.dead_letters.index import DeadLetterIndex, DeadLetterListing
     from bridge.admin.dead_letters.replay import Replayed
     from bridge.admin.dead_letters.selection import DeadLetterFilter
-    from bridge.admin.message_summary import Advance
     from bridge.admin.place import Place
+    from bridge.admin.progress import Advance
     from bridge.drain.settings import BridgeSettings
 
 commands = typer.Typer()
@@ -69,8 +69,12 @@ def list_dead_letters(
     """Count dead letters by reason and by description, and show the newest. It takes no locks."""
     routes = chosen_routes(routes_file, route)
     selection = _filter(reasons, ids, older_than, newer_than, matching, group)
+
+    async def read_listing(settings: "BridgeSettings") -> "DeadLetterListing":
+        return (await _read_index(settings, advance)).listing(selection, limit=limit)
+
     with output.progress("Reading") as advance:
-        results = on_each_route(routes, lambda settings: _read_listing(settings, selection, limit, advance))
+        results = on_each_route(routes, read_listing)
     report(results, dlq_output.print_listing, as_json=as_json)
     for name, listing in results.items():
         if isinstance(listing, BridgeError):
@@ -213,43 +217,39 @@ def _filter(
     return DeadLetterFilter(reasons or (), ids or (), older, newer, matching, group, sequence_number)
 
 
-async def _read_listing(
-    settings: "BridgeSettings", selection: "DeadLetterFilter", limit: int, advance: "Advance"
-) -> "DeadLetterListing":
+async def _read_index(settings: "BridgeSettings", advance: "Advance") -> "DeadLetterIndex":
     from bridge.admin.dead_letters.index import DeadLetterIndex
 
     index = DeadLetterIndex(settings)
     await index.read(advance=advance)
-    return index.listing(selection, limit=limit)
+    return index
 
 
 def _select(settings: "BridgeSettings", selection: "DeadLetterFilter") -> list["Place"]:
-    from bridge.admin.dead_letters.selection import select_dead_letters
-
-    with output.progress("Reading") as advance:
-        selected = run_quietly(select_dead_letters(settings, selection, advance))
-    _remark_on(settings, selection, len(selected.places), exact=selected.exact)
-    return selected.places
+    return [letter.place for letter in _search(settings, selection).select(selection)]
 
 
 def _show_dry_run(
     settings: "BridgeSettings", selection: "DeadLetterFilter", as_json: bool, would_be: str
 ) -> None:
-    with output.progress("Reading") as advance:
-        listing = run_quietly(_read_listing(settings, selection, _SHOWN, advance))
-    _remark_on(settings, selection, listing.selected, exact=listing.exact)
+    listing = _search(settings, selection).listing(selection, limit=_SHOWN)
     if as_json or listing.selected:
         (output.print_json if as_json else dlq_output.print_listing)(listing)
     output.print_note(f"{listing.selected} would be {would_be}. Nothing was changed.")
 
 
-def _remark_on(settings: "BridgeSettings", selection: "DeadLetterFilter", found: int, *, exact: bool) -> None:
-    if not exact:
+def _search(settings: "BridgeSettings", selection: "DeadLetterFilter") -> "DeadLetterIndex":
+    """Reads every dead letter, and tells the operator if the selection is partial or empty."""
+    with output.progress("Reading") as advance:
+        index = run_quietly(_read_index(settings, advance))
+    if index.partitioned:
         _warn_of_partitions()
+    found = index.select(selection)
     if not found and (selection.ids or selection.sequence_number is not None):
         raise BridgeError("no dead letter matches that id; `sbridge trace ID` says where it is")
     if not found and (selection.reasons or selection.matching is not None or selection.group is not None):
         output.print_note(settings.advice("No dead letter matches; `sbridge dlq list` shows what there is."))
+    return index
 
 
 def _warn_of_partitions(prefix: str = "") -> None:

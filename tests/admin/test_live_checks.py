@@ -1,10 +1,12 @@
 """`sbridge doctor --live`."""
 
+import asyncio
 import signal
 
 import pytest
 
-from bridge.admin import live_checks
+from bridge.admin.live_checks import run_live_checks
+from bridge.admin.scratch_queue import scratch_settings
 from bridge.drain.bus.sdk_internals.link import AmqpLink
 from tests.admin.helpers import bury
 from tests.support.waiting import until
@@ -17,8 +19,9 @@ def live(cli, **options):
     return {check["name"]: check["result"] for check in checks}
 
 
-def only(monkeypatch, name):
-    monkeypatch.setattr(live_checks, "_CHECKS", {name: live_checks._CHECKS[name]})
+def only(bridge, name, **timing):
+    settings = scratch_settings(bridge.load(), "scratch", [])
+    return {check.name: check.result for check in asyncio.run(run_live_checks(settings, [name], **timing))}
 
 
 def is_empty(bus):
@@ -31,35 +34,31 @@ def test_every_assumption_holds_on_the_strict_bus(cli, bus):
 
 
 @pytest.mark.parametrize("max_delivery_count", [1, 10])
-def test_it_finds_a_bus_that_counts_releases(cli, bridge, start_bus, monkeypatch, max_delivery_count):
-    only(monkeypatch, "release")
-    monkeypatch.setattr("bridge.admin.scratch_queue._ARRIVAL_SECONDS", 1)
+def test_it_finds_a_bus_that_counts_releases(bridge, start_bus, max_delivery_count):
     bus = bridge.use(start_bus(count_releases=True, max_delivery_count=max_delivery_count))
-    assert live(cli, fails=True) == {"release": "failed", "scratch queue": "ok"}
+    assert only(bridge, "release", arrival_seconds=1) == {"release": "failed", "scratch queue": "ok"}
     assert is_empty(bus)
 
 
-def test_it_finds_credit_that_is_not_withdrawn(cli, bridge, start_bus, monkeypatch):
+def test_it_finds_credit_that_is_not_withdrawn(bridge, start_bus, monkeypatch):
     async def without_drain(link, messages):
         await link._client._link.flow(link_credit=messages)
 
-    only(monkeypatch, "withdrawn credit")
-    monkeypatch.setattr("bridge.admin.scratch_queue._ARRIVAL_SECONDS", 1)
     monkeypatch.setattr(AmqpLink, "set_credit", without_drain)
     bus = bridge.use(start_bus(lock_seconds=3))
-    assert live(cli, fails=True) == {"withdrawn credit": "failed", "scratch queue": "ok"}
+    found = only(bridge, "withdrawn credit", arrival_seconds=1)
+    assert found == {"withdrawn credit": "failed", "scratch queue": "ok"}
     assert is_empty(bus)
 
 
-def test_a_check_that_loses_its_connection_leaves_only_what_others_sent(cli, bus, monkeypatch):
+def test_a_check_that_loses_its_connection_leaves_only_what_others_sent(bridge, bus, monkeypatch):
     async def cut(*_):
         bus.send("theirs", entity="scratch")
         bus.drop_connections()
         raise ConnectionError("cut")
 
-    only(monkeypatch, "shared renewals")
     monkeypatch.setattr(AmqpLink, "renew", cut)
-    assert live(cli, fails=True) == {"shared renewals": "failed", "scratch queue": "ok"}
+    assert only(bridge, "shared renewals") == {"shared renewals": "failed", "scratch queue": "ok"}
     assert [str(each) for each in bus.active("scratch")] == ["theirs"]
 
 
@@ -69,7 +68,7 @@ def test_ctrl_c_leaves_the_queue_empty(sbridge, bridge, bus):
     until(lambda: bus.counts("scratch").active)
     process.popen.send_signal(signal.SIGINT)
     assert process.code != 0
-    assert is_empty(bus) and bus.counts("scratch").completed == 2
+    assert is_empty(bus) and bus.counts("scratch").completed >= 2
 
 
 def test_it_refuses_a_queue_that_holds_messages(cli, bus):

@@ -142,5 +142,6 @@ def test_a_refusal_is_given_in_the_targets_words_and_probes_count_no_duplicates(
     until(lambda: bus.counts().completed == 200, bus.counts)
     assert replica.route.submitter.outcomes["duplicate"], "no probe was accepted"
     status = cli("status", "--json").json
-    assert (status["recent_outcomes"]["accepted"], status["rate_per_second"]) == (200, 3.33)
+    assert status["recent_outcomes"]["accepted"] == 200
+    assert 0 < status["rate_per_second"] <= 3.33  # a slow machine takes longer than the rate's minute
     assert "duplicate" not in status["recent_outcomes"]

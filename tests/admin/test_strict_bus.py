@@ -4,6 +4,7 @@ import pytest
 
 from bridge.drain.bus import throttling
 from tests.admin.helpers import bury, dead_ids, numbered, start_replica
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -22,7 +23,8 @@ def test_a_burst_waits_out_throttling(cli, bridge, start_bus, target, kind):
     start_replica(bridge, SERVICEBUS_DRAIN_CATCH_UP=True)
     bus.throttle_next(3, kind)
     report = cli("burst", "--yes", "--json", "--expect", "accepted", "--count", 30).json
-    assert (report["accepted"], bus.counts().completed, bus.throttled_calls) == (30, 30, 3)
+    assert (report["accepted"], bus.throttled_calls) == (30, 3)
+    until(lambda: bus.counts().completed == 30, bus.counts)
 
 
 def test_throttling_that_never_ends_is_named(cli, bus, monkeypatch):

@@ -1,12 +1,14 @@
 import asyncio
+import sqlite3
 import time
 import uuid
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
-from bridge.admin.target_queries import read_job
+from bridge.admin.target_queries import JobAddress, read_job
 from tests.admin.helpers import bury, start_replica
 from tests.support.bridge import message
 from tests.support.target import Answer
@@ -87,7 +89,7 @@ def test_without_the_ledger_it_looks_on_the_bus(cli, bus, tmp_path):
 )
 def test_a_job_that_cannot_be_read_is_unknown_with_the_cause(bridge, target, answer, cause):
     target.script = lambda call: answer
-    job = asyncio.run(read_job(bridge.load(BRIDGE_TARGET_URL=f"{target.url}/?code=k"), ".."))
+    job = asyncio.run(read_job(bridge.load(BRIDGE_TARGET_URL=f"{target.url}/?code=k"), JobAddress("..")))
     assert job.status == "unknown"
     assert cause in job.detail
     assert target.calls[0].path == "/v1/jobs/%2E%2E?code=k"
@@ -119,3 +121,12 @@ def test_a_message_that_has_expired_is_not_said_to_wait(cli, bridge, start_bus):
     bus.send(message(1, "a", message_id="m", time_to_live=timedelta(minutes=30)))
     assert "Message m expired at" in cli("trace", "a").stdout
     assert cli("trace", "a", "--json").json["timeline"][-1]["what"] == "expired"
+
+
+def test_a_request_whose_job_was_lost_still_shows_its_acceptance(cli, bridge, bus, tmp_path):
+    bus.send(message(1, "a"))
+    bridge.drain(SERVICEBUS_DRAIN_MAX_MESSAGES=1)
+    with closing(sqlite3.connect(tmp_path / "ledger.db")) as ledger, ledger:
+        ledger.execute("UPDATE bridge_correlations SET state = 'unknown'")
+    [request] = cli("trace", "a", "--json").json["requests"]
+    assert (request["verdict"], [step["outcome"] for step in request["steps"]]) == ("accepted", ["accepted"])

@@ -11,7 +11,7 @@ from bridge.admin.burst.plan import BurstPlan
 from bridge.admin.burst.report import BurstReport
 from bridge.admin.burst.tracker import LEFT_BUS, BurstTracker
 from bridge.admin.dead_letters.sweep import Sweep
-from bridge.admin.message_summary import Advance
+from bridge.admin.progress import Advance, no_progress
 from bridge.admin.send import send
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus, Forwarded
@@ -89,7 +89,7 @@ class Burst:
                     raise
                 sending.cancel()
                 errors.append(str(error))
-            sweep = Sweep(bus, (m.place for m in tracker.dead_letters.values()), lambda _: None)
+            sweep = Sweep(bus, (m.place for m in tracker.dead_letters.values()), no_progress)
             try:
                 await sweep.run()
             except BridgeError as error:

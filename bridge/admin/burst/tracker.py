@@ -17,7 +17,7 @@ from bridge.drain.bus.peeking import Peeker
 from bridge.drain.domain.correlation import CorrelationState
 from bridge.drain.domain.request import ledger_id
 from bridge.drain.domain.verdict import Outcome
-from bridge.drain.ledger.schema import correlations, correlations_in_every_revision, history
+from bridge.drain.ledger.schema import correlations, history
 from bridge.drain.ledger.store import Ledger
 
 # LEFT_BUS: the message is neither waiting nor dead-lettered, and no ledger says what became of it.
@@ -117,7 +117,7 @@ def _completed(connection: Connection, scope: str, ids: list[str]) -> list[tuple
             if row.outcome in _RESULTS and row.scope == scope:
                 deduped.append((_RESULTS[row.outcome], row.message_id, row.job_order, row.at))
         ours = own.message_id.in_(some) | own.id.in_([ledger_id(scope, i) for i in some])
-        for row in connection.execute(select(*correlations_in_every_revision).where(ours)):
+        for row in connection.execute(select(correlations).where(ours)):
             if (row.state, row.scope) == (CorrelationState.ACCEPTED, scope):
                 accepted.append((ACCEPTED, row.message_id or row.correlation, row.job_order, row.updated_at))
     return accepted + deduped

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from bridge.admin.dead_letters.record import record_of
-from bridge.admin.message_summary import Advance, MessageSummary
+from bridge.admin.message_summary import MessageSummary
 from bridge.admin.place import Place, dead_letters_at
+from bridge.admin.progress import Advance
 from bridge.drain.bus.client import Bus
 from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError

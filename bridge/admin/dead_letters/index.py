@@ -4,13 +4,14 @@ import heapq
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from operator import attrgetter
 
 from bridge.admin.dead_letters.selection import EVERY_DEAD_LETTER, DeadLetterFilter, group_of, pattern_of
-from bridge.admin.message_summary import Advance, MessageSummary, no_progress
+from bridge.admin.message_summary import MessageSummary
 from bridge.admin.place import Place
+from bridge.admin.progress import Advance, no_progress
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import number_of
 from bridge.drain.bus.peeking import Peeker
@@ -113,12 +114,9 @@ class DeadLetterIndex:
         )
 
     def _matching(self, selection: DeadLetterFilter) -> list[tuple[str, MessageSummary]]:
-        """It compares the stored groups, since masking every description again would take seconds."""
-        wanted, rest, now = selection.group, replace(selection, group=None), time.time()
+        now = time.time()
         return [
-            (group, letter)
-            for group, letter in self._letters.values()
-            if (wanted is None or group == wanted.strip().lower()) and rest.matches(letter, now)
+            (group, each) for group, each in self._letters.values() if selection.matches(each, group, now)
         ]
 
 

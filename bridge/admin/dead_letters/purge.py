@@ -7,8 +7,8 @@ from pathlib import Path
 
 from bridge.admin.dead_letters.backup import back_up
 from bridge.admin.dead_letters.sweep import STOPPED, OnRemoved, Sweep
-from bridge.admin.message_summary import Advance, no_progress
 from bridge.admin.place import Place
+from bridge.admin.progress import Advance, no_progress
 from bridge.drain.bus.client import Bus
 from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError

@@ -18,8 +18,9 @@ from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused
 from bridge.admin.dead_letters.backup import back_up
 from bridge.admin.dead_letters.editing import edited_request, with_body
 from bridge.admin.dead_letters.sweep import STOPPED, OnRemoved, Sweep
-from bridge.admin.message_summary import Advance, no_progress, text_property
+from bridge.admin.message_summary import text_property
 from bridge.admin.place import Place, dead_letters_at
+from bridge.admin.progress import Advance, no_progress
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import read_request

@@ -1,17 +1,12 @@
 """Selects dead letters by reason, description, group, id and age."""
 
-import time
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 from bridge.admin.dead_letters.masking import masked
-from bridge.admin.message_summary import Advance, MessageSummary, id_variants, no_progress
-from bridge.admin.place import Place
-from bridge.drain.bus.client import Bus
-from bridge.drain.bus.peeking import Peeker
+from bridge.admin.message_summary import MessageSummary, id_variants
 from bridge.drain.domain.request import key_of
-from bridge.drain.settings import BridgeSettings
 
 
 def pattern_of(letter: MessageSummary) -> str:
@@ -38,7 +33,8 @@ class DeadLetterFilter:
     group: str | None = None
     sequence_number: int | None = None
 
-    def matches(self, letter: MessageSummary, now: float) -> bool:
+    def matches(self, letter: MessageSummary, group: str, now: float) -> bool:
+        """`group` is the letter's. It is given, since masking every description again would take seconds."""
         age = now - letter.enqueued_at.timestamp()
         return (
             (not self.reasons or letter.reason.strip().casefold() in self._reasons)
@@ -47,7 +43,7 @@ class DeadLetterFilter:
             and (self.newer_than is None or age < self.newer_than)
             and self.sequence_number in (None, letter.sequence_number)
             and (self.matching is None or _is_described_by(self.matching, letter))
-            and (self.group is None or self.group.strip().lower() == group_of(letter))
+            and (self.group is None or self.group.strip().lower() == group)
         )
 
     @cached_property
@@ -71,22 +67,3 @@ def _is_described_by(text: str, letter: MessageSummary) -> bool:
 
 def _comparable(text: str) -> str:
     return " ".join(text.casefold().split())
-
-
-@dataclass(frozen=True)
-class Selected:
-    places: list[Place]
-    exact: bool  # False if peeking may have left some out
-
-
-async def select_dead_letters(
-    settings: BridgeSettings, selection: DeadLetterFilter, advance: Advance = no_progress
-) -> Selected:
-    """Peeks at every dead letter, and keeps only the places of those that match."""
-    places, now = [], time.time()
-    async with Bus(settings) as bus, Peeker(bus, dead_letters=True) as peeker:
-        async for message in peeker.messages():
-            if selection.matches(letter := MessageSummary.of(message, settings), now):
-                places.append(letter.place)
-            advance(1)
-    return Selected(places, exact=not peeker.partitioned)

@@ -11,8 +11,8 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
-from bridge.admin.message_summary import Advance, no_progress
 from bridge.admin.place import Place
+from bridge.admin.progress import Advance, no_progress
 from bridge.drain.bus.client import Bus, cancel_all
 from bridge.drain.bus.in_flight import InFlight, Work
 from bridge.drain.bus.message import number_of

@@ -1,6 +1,6 @@
 """The list of batches, and the view of one."""
 
-from bridge.jobs.wire import Status
+from bridge.jobs.wire import ErrorCode, Status
 from bridge.queue.errors import ApiError
 from bridge.queue.storage import page_queries as queries
 from bridge.queue.storage.reading import View, batch_view, find_batches
@@ -26,7 +26,7 @@ def listed(sql: Sql, status: str | None, text: str, cursor: str | None) -> View:
 def read(sql: Sql, batch_id: str) -> View:
     for view in _views(sql, _load(sql, [batch_id])):
         return view
-    raise ApiError(404, "no such batch")
+    raise ApiError(404, "no such batch", ErrorCode.BATCH_NOT_FOUND)
 
 
 def _load(sql: Sql, ids: list[str]) -> list[_Stored]:

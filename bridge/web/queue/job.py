@@ -4,6 +4,7 @@ import json
 
 from msgspec import Raw
 
+from bridge.jobs.wire import ErrorCode
 from bridge.queue.errors import ApiError
 from bridge.queue.storage import page_queries as queries
 from bridge.queue.storage.reading import View
@@ -25,7 +26,7 @@ def read(sql: Sql, job_id: str, now: float) -> View:
         None,
     )
     if job is None:
-        raise ApiError(404, "no such job")
+        raise ApiError(404, "no such job", ErrorCode.JOB_NOT_FOUND)
     return {
         **job,
         "args": _excerpt(job["args"]),

@@ -11,7 +11,7 @@ _MOST_HOLDERS = 10
 
 
 def causes(sql: Sql, job: View, now: float) -> list[View]:
-    if job["status"] == Status.RUNNING and job["reason"]:
+    if job["status"] == Status.RUNNING and job["cancelling"]:
         seen = {each["name"]: each["seen_at"] for each in queries.workers(sql)}
         worker = job["worker"]
         return [{"cause": "cancel", "worker": worker, "seen_at": seen.get(worker), "until": job["due_at"]}]

@@ -36,10 +36,7 @@ class RouteStatusReader:
 
     async def _read_ledger(self) -> BridgeStatus:
         async with self._ledger_turns:
-            return await add_ledger_status(BridgeStatus(self._settings.scope), self._settings, self._advice)
-
-    def _advice(self, text: str) -> str:
-        return self._settings.advice(text.replace("run `sbridge resume`", "press Resume to go on"))
+            return await add_ledger_status(BridgeStatus(self._settings.scope), self._settings, on_page=True)
 
 
 def _part(reading: Reading[BridgeStatus]) -> View:

@@ -63,17 +63,11 @@ function causes({ bus, ledger }, tone) {
   return [
     trouble("ledger", ledger),
     trouble("bus", bus),
-    not_draining.map((cause) => withAnswer(capital(cause), gate?.target_answer, tone)),
+    not_draining.map((cause) => callout(tone, null, capital(cause))),
+    gate?.target_answer && callout(tone, "The target's latest answer:", gate.target_answer),
     unknown.bridge && !errors.length && callout("unknown", null, capital(unknown.bridge)),
     events?.error && callout("paused", "Events cannot be published.", events.error),
   ];
-}
-
-// The target's own words end a cause, and are what an operator should read first.
-function withAnswer(cause, answer, tone) {
-  const quoted = answer && cause.endsWith(answer), element = callout(tone, null, quoted ? cause.slice(0, -answer.length) : cause);
-  if (quoted) element.append(h("strong", {}, answer));
-  return element;
 }
 
 const figure = (name, value, remark) =>

@@ -52,7 +52,7 @@ def test_a_letter_must_meet_every_part_of_a_selection():
         return [
             letter.sequence_number
             for letter in letters
-            if DeadLetterFilter(**parts).matches(letter, now=1000)
+            if DeadLetterFilter(**parts).matches(letter, group="", now=1000)
         ]
 
     assert picked() == [0, 1, 2, 3]
