@@ -26,6 +26,7 @@ from bridge.drain.domain.correlation import CorrelationRow, known_verdict
 from bridge.drain.domain.request import Request, shown
 from bridge.drain.domain.verdict import Outcome, Verdict
 from bridge.drain.events.recorder import EventRecorder
+from bridge.drain.events.timings import EventTimings
 from bridge.drain.ledger.claims import read_rows
 
 log = structlog.get_logger()
@@ -60,25 +61,31 @@ def verdict_on(
 
 class DeadLetterScanner:
     def __init__(
-        self, bus: Bus, reader: RequestReader, recorder: EventRecorder, retention_days: float
+        self,
+        bus: Bus,
+        reader: RequestReader,
+        recorder: EventRecorder,
+        retention_days: float,
+        timings: EventTimings,
     ) -> None:
         self.caught_up = asyncio.Event()  # set once the dead letters from before the start are read
         self._bus, self._reader, self._recorder, self._ledger = bus, reader, recorder, recorder.ledger
         self._retention_days, self._scan, self._failures = retention_days, _Scan(), 0
+        self._timings = timings
 
     async def run(self) -> None:
         while True:
             # A receiver connects at its first peek, and locks nothing until it is asked to receive.
             dead, alive = self._bus.receiver(dead_letters=True), self._bus.receiver()
             peeks = [lowest_first(peek_with(each, _PEEK_SECONDS)) for each in (dead, alive)]
-            rest = self._bus.timings.events_interval
+            rest = self._timings.interval
             try:
                 while True:
                     with contextlib.suppress(DatabaseUnavailable):
                         await self._round(*peeks)
                     self._failures = 0
                     self.caught_up.set()
-                    await asyncio.sleep(self._bus.timings.events_interval)
+                    await asyncio.sleep(self._timings.interval)
             except Exception as cause:
                 self._failures += 1
                 error = self._bus.explain(cause, dead_letters=True)

@@ -1,6 +1,6 @@
 """Reads from the target's answer whether a job has ended, and how."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -20,19 +20,25 @@ class Ending:
     error_code: str | None = None
     error: str | None = None
     error_type: str | None = None
+    gone: bool = False  # our queue itself says that it does not have the job
 
 
 _failed = partial(Ending, EventStatus.FAILED)
 NOT_FOUND = _failed("JobNotFound", "the target does not know the job, which may have run")
-TOO_OLD = _failed("JobTimedOut", "no ending was seen within BRIDGE_JOB_MAX_AGE_SECONDS; the job may yet run")
-NO_STATUS_URL = _failed(
-    "NoStatusUrl", "the target gave no status_url or Location on its own origin; the job may have run"
+GONE = replace(NOT_FOUND, gone=True)
+TIMED_OUT = _failed(
+    "JobTimedOut", "the target gave no status for BRIDGE_JOB_MAX_AGE_SECONDS; the job may yet run"
 )
+
+
+def status_of(job: Any, settings: EventSettings) -> str:
+    """The job's status in lower case, or nothing if the answer has none."""
+    return (_first_text(job, settings.job_status_fields) or "").strip().lower()
 
 
 def ending_of(job: Any, settings: EventSettings) -> Ending | None:
     """Returns None if the job is still running, or if its status is not a word that we know."""
-    word = (_first_text(job, settings.job_status_fields) or "").strip().lower()
+    word = status_of(job, settings)
     if word in settings.job_success_statuses:
         return Ending(EventStatus.SUCCEEDED)
     if word not in settings.job_failure_statuses:

@@ -47,8 +47,8 @@ class Event(NamedTuple):
 
 def event_for(request: Request, verdict: Verdict, now: float, latest: Event | None, in_use: bool) -> Event:
     """`latest` is the request's latest event. A correlation is `in_use` if it may have a job."""
-    # A redelivery of an accepted message gets the same key, so it does not count as a resend.
-    key = key_of(request.id, request.order, verdict.reason)
+    # A redelivery of an accepted message gets the same key, unless it has had to make a new job.
+    key = key_of(request.id, request.order, verdict.reason or verdict.job_id or "")
     if verdict.outcome is Outcome.DUPLICATE and latest:
         return latest._replace(key=key)
     subject = (key, key, request.id, request.correlation)

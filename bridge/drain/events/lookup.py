@@ -12,11 +12,12 @@ from typing import Any
 from bridge import exact_json
 from bridge.drain.domain.body import field_at
 from bridge.drain.domain.verdict import Reply, json_object
-from bridge.drain.events.endings import NOT_FOUND, Ending, ending_of
+from bridge.drain.events.endings import GONE, Ending, ending_of, status_of
 from bridge.drain.events.watches import Watch
 from bridge.drain.settings import EventSettings
 from bridge.drain.target.client import TargetClient
 from bridge.drain.target.status_path import status_path
+from bridge.jobs.wire import ErrorCode
 
 _STATUSES_LINK = re.compile(r'<([^<>]*)>\s*;\s*rel="statuses"')
 _ANSWER_SECONDS = 20
@@ -24,9 +25,9 @@ _LONGEST_PAUSE = 60
 
 
 class NoEnding(Enum):
-    OPEN = auto()
+    UNDER_WAY = auto()
     MISSING = auto()  # a 404, which may also come from an app that is stopped
-    SILENT = auto()
+    SILENT = auto()  # no answer, or one without a status
 
 
 Answer = Ending | NoEnding
@@ -43,18 +44,26 @@ class JobLookup:
         """Whether a `Retry-After` from the target is still in force."""
         return time.monotonic() < self._resume_at
 
-    def goes_in_bulk(self, watch: Watch) -> bool:
-        return bool(self.bulk_path and watch.path == f"{posixpath.dirname(self.bulk_path)}/{watch.job_id}")
+    def path_for(self, watch: Watch) -> str:
+        """The path of the bulk call if that covers the job, or else the job's own."""
+        if self.bulk_path and watch.path == f"{posixpath.dirname(self.bulk_path)}/{watch.job_id}":
+            return self.bulk_path
+        return watch.path
 
     async def one(self, path: str, fields: Mapping[str, str]) -> Answer:
         reply = await self._call("GET", path, fields)
+        job = json_object(reply.content)
+        if reply.status == 404 and job.get("code") == ErrorCode.JOB_NOT_FOUND:
+            return GONE
         if not reply.succeeded:
             return NoEnding.MISSING if reply.status in (404, 410) else NoEnding.SILENT
         links = ", ".join(value for name, value in reply.headers.items() if name.lower() == "link")
         # The bulk call is a POST, so under a rate limit it would take turns from the jobs.
         if (link := _STATUSES_LINK.search(links)) and not self._target.rate_limit.is_set:
             self.bulk_path = status_path(self._target.url, [link[1]])
-        return self._answer(json_object(reply.content))
+        answer = self._answer(job)
+        # Many targets answer 202, and nothing more, until the job has ended.
+        return NoEnding.UNDER_WAY if answer is NoEnding.SILENT and reply.status == 202 else answer
 
     async def many(
         self, path: str, job_ids: Collection[str | None], fields: Mapping[str, str]
@@ -65,10 +74,12 @@ class JobLookup:
             self.bulk_path = None  # until it is offered again
             return dict.fromkeys(job_ids, NoEnding.SILENT)
         known = {str(field_at(job, "job_id")): self._answer(job) for job in jobs}
-        return {job_id: known.get(str(job_id), NOT_FOUND) for job_id in job_ids}
+        return {job_id: known.get(str(job_id), GONE) for job_id in job_ids}
 
     def _answer(self, job: Any) -> Answer:
-        return ending_of(job, self._settings) or NoEnding.OPEN
+        if not status_of(job, self._settings):
+            return NoEnding.SILENT
+        return ending_of(job, self._settings) or NoEnding.UNDER_WAY
 
     async def _call(self, method: str, path: str, fields: Mapping[str, str], content: bytes = b"") -> Reply:
         if self.paused:

@@ -50,12 +50,12 @@ class EventRecorder:
         events = [event_for(r, verdict, now, latest.get(r.id), r.id in in_use) for r, verdict in judged]
         outbox.add(connection, self.ledger, events)
         accepted = [
-            (event, self._path_of(verdict), pack_fields(request.header_fields))
+            (event, path, pack_fields(request.header_fields))
             for event, (request, verdict) in zip(events, judged, strict=True)
-            if verdict.outcome is Outcome.ACCEPTED and self._max_age
+            if verdict.outcome is Outcome.ACCEPTED and self._max_age and (path := self._path_of(verdict))
         ]
         if accepted:
-            watches.begin(connection, self.ledger, accepted, self._max_age)
+            watches.begin(connection, self.ledger, accepted)
             self.accepted_at = now
         self._announce()
 
@@ -68,7 +68,9 @@ class EventRecorder:
         path = status_path(self._target, verdict.status_urls)
         if path is None and self.ledger.now() > self._warned_at + _WARNING_SECONDS:
             self._warned_at = self.ledger.now()
-            log.warning("no_status_url", job_id=verdict.job_id, fix=_FIX)
+            log.warning(
+                "no_status_url", job_id=verdict.job_id, effect="`accepted` is the last event", fix=_FIX
+            )
         return path
 
     def _announce(self) -> None:

@@ -10,7 +10,7 @@ from bridge.drain.events.lookup import JobLookup
 from bridge.drain.events.poller import Poller
 from bridge.drain.events.publisher import Publisher
 from bridge.drain.events.recorder import EventRecorder
-from bridge.drain.events.timings import DEFAULT_EVENT_TIMINGS, EventTimings
+from bridge.drain.events.timings import EventTimings
 from bridge.drain.settings import BridgeSettings
 from bridge.drain.target.client import TargetClient
 
@@ -23,13 +23,12 @@ class EventTasks:
         target: TargetClient,
         reader: RequestReader,
         recorder: EventRecorder,
-        timings: EventTimings = DEFAULT_EVENT_TIMINGS,
+        timings: EventTimings,
     ) -> None:
-        ledger, self._timings = recorder.ledger, bus.timings
-        self._publisher = Publisher(ledger, bus, str(settings.response_entity), recorder)
-        lookup = JobLookup(target, settings)
-        self._poller = Poller(lookup, recorder, settings.job_max_age_seconds, settings.concurrency)
-        self._scanner = DeadLetterScanner(bus, reader, recorder, settings.retention_days)
+        self._timings = timings
+        self._publisher = Publisher(bus, str(settings.response_entity), recorder, timings)
+        self._poller = Poller(settings, JobLookup(target, settings), recorder, timings)
+        self._scanner = DeadLetterScanner(bus, reader, recorder, settings.retention_days, timings)
         self.lag_seconds = self._publisher.lag_seconds
 
     async def run(self) -> None:
@@ -43,9 +42,9 @@ class EventTasks:
     async def finish(self, seconds: float) -> None:
         """Publishes what it can before a shutdown. The rest stays in the outbox for the next run."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(min(seconds, self._timings.shutdown_events)):
+            async with asyncio.timeout(min(seconds, self._timings.shutdown)):
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(self._timings.events_catch_up):
+                    async with asyncio.timeout(self._timings.catch_up):
                         await self._poller.caught_up.wait()
                         await self._scanner.caught_up.wait()
                 await self._publisher.flush()

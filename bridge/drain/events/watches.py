@@ -1,10 +1,11 @@
 """A watch is the ledger's row for a job that has not ended. It says when to poll the job next."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, Select, func, select
 
+from bridge.drain.domain.correlation import CorrelationState
 from bridge.drain.domain.request import key_of
 from bridge.drain.events import outbox
 from bridge.drain.events.endings import Ending
@@ -13,7 +14,7 @@ from bridge.drain.ledger.bulk_sql import execute_with_rows, fetch_rows
 from bridge.drain.ledger.schema import correlations, watches
 from bridge.drain.ledger.store import Ledger
 
-YOUNG_SECONDS = 30
+NEW_SECONDS = 30  # the age up to which a job is polled ahead of older ones
 SHORTEST_WAIT = 0.25
 _LONGEST_WAIT = 30
 
@@ -23,62 +24,65 @@ class Watch(NamedTuple):
     id: str
     correlation: str
     job_id: str | None
-    path: str | None
+    path: str
     header_fields: str | None  # packed
     accepted_at: float
     polled_at: float
-    misses: int  # polls in a row at which the target, while it worked, did not know the job
+    unseen_since: float  # since when its polls have given no status, or 0 if the latest gave one
+    misses: int  # how many of those polls count toward giving up
 
 
-def next_poll(accepted_at: float, now: float, max_age: float) -> float:
-    """Waits a quarter of the job's age, so that a quick job is reported soon and a long one costs little."""
-    later = now + min(max((now - accepted_at) / 4, SHORTEST_WAIT), _LONGEST_WAIT)
-    last = accepted_at + max_age
-    return min(later, last) if now < last else later
+def wait_at(age: float) -> float:
+    """A quarter of the job's age, so that a quick job is reported soon and a long one costs little."""
+    return min(max(abs(age) / 4, SHORTEST_WAIT), _LONGEST_WAIT)  # a clock that was set back makes it negative
 
 
-def begin(
-    connection: Connection,
-    ledger: Ledger,
-    accepted: Sequence[tuple[Event, str | None, str | None]],
-    max_age: float,
-) -> None:
+def begin(connection: Connection, ledger: Ledger, accepted: Sequence[tuple[Event, str, str | None]]) -> None:
     """Takes `accepted` events, each with the path at which to poll its job, and its packed header fields."""
-
-    def first_poll(at: float, path: str | None) -> float:
-        return next_poll(at, at, max_age) if path else at + max_age
-
-    rows = [
-        (e.key, e.id, e.correlation, e.job_id, path, fields, first_poll(e.at, path))
-        for e, path, fields in accepted
-    ]
-    execute_with_rows(connection, _BEGIN, _BEGIN_COLUMNS, rows, {"scope": ledger.scope, "now": ledger.now()})
+    rows = [(e.key, e.id, e.correlation, e.job_id, path, fields) for e, path, fields in accepted]
+    values = {"scope": ledger.scope, "now": ledger.now(), "due_at": ledger.now() + SHORTEST_WAIT}
+    execute_with_rows(connection, _BEGIN, _BEGIN_COLUMNS, rows, values)
 
 
-async def take_due(ledger: Ledger, most: int, max_age: float, *, young: bool) -> list[Watch]:
-    """Takes the newest young jobs, or the most overdue, and postpones them so other replicas skip them."""
+async def take_due(ledger: Ledger, most: int, *, older: bool) -> list[Watch]:
+    """Takes `most` new jobs and as many `older` ones, and postpones them so other replicas skip them."""
 
     def take(connection: Connection) -> list[Watch]:
         now = ledger.now()
-        due = _WATCHES.where(watches.c.scope == ledger.scope).limit(most)
-        if young:
-            # `+ 0` stops the planner using the `due_at` index, in which every old job may be due.
-            due = due.where(watches.c.accepted_at > now - YOUNG_SECONDS, watches.c.due_at + 0 <= now)
-        else:
-            due = due.where(watches.c.due_at <= now)
-        order = watches.c.accepted_at.desc() if young else watches.c.due_at
-        taken = [Watch(*row) for row in fetch_rows(connection, due.order_by(order))]
-        rows = [(watch.key, next_poll(watch.accepted_at, now, max_age)) for watch in taken]
-        execute_with_rows(connection, _POSTPONE, "key text, due_at float", rows, {"now": now})
-        return taken
+        taken: dict[str, Watch] = {}
+        for query in (_new(now), _overdue(now), _due_too_late(now)) if older else (_new(now),):
+            rows = fetch_rows(connection, query.where(watches.c.scope == ledger.scope).limit(most))
+            taken |= {watch.key: watch for watch in map(Watch._make, rows)}
+        # An older version also kept a watch, for a week, on a job that had no status URL.
+        execute_with_rows(connection, _END, "key text", [(w.key,) for w in taken.values() if not w.path], {})
+        due = [(watch.key, now + wait_at(now - watch.accepted_at)) for watch in taken.values()]
+        execute_with_rows(connection, _POSTPONE, "key text, due_at float", due, {"now": now})
+        return [watch for watch in taken.values() if watch.path]
 
     return await ledger.write(take)
+
+
+def _new(now: float) -> Select[Any]:
+    # `+ 0` stops the planner using the `due_at` index, in which every old job may be due.
+    due = _WATCHES.where(watches.c.accepted_at > now - NEW_SECONDS, watches.c.due_at + 0 <= now)
+    return due.order_by(watches.c.accepted_at.desc())
+
+
+def _overdue(now: float) -> Select[Any]:
+    return _WATCHES.where(watches.c.due_at <= now).order_by(watches.c.due_at)
+
+
+def _due_too_late(now: float) -> Select[Any]:
+    """Those that were postponed before the clock was set back."""
+    return _WATCHES.where(watches.c.due_at > now + 2 * _LONGEST_WAIT).order_by(watches.c.due_at)
 
 
 def end(connection: Connection, ledger: Ledger, ended: Collection[tuple[Watch, Ending]]) -> None:
     ours = correlations.c.id.in_([watch.id for watch, _ in ended])
     message_ids = {row[0]: row[1] for row in fetch_rows(connection, _LOCK_MESSAGE_IDS.where(ours))}
     execute_with_rows(connection, _END, "key text", [(watch.key,) for watch, _ in ended], {})
+    gone = [(watch.id, watch.job_id) for watch, ending in ended if ending.gone]
+    execute_with_rows(connection, _REOPEN, "id text, job_id text", gone, {})
     now = ledger.now()
     events = [
         Event(*subject, e.status, e.error_code, e.error, now, e.error_type, message_ids.get(w.id) or None)
@@ -89,9 +93,10 @@ def end(connection: Connection, ledger: Ledger, ended: Collection[tuple[Watch, E
     outbox.add(connection, ledger, events)
 
 
-async def set_misses(ledger: Ledger, watch: Watch, misses: int) -> None:
-    change = update(watches).where(watches.c.key == watch.key).values(misses=misses)
-    await ledger.write(lambda connection: connection.execute(change).rowcount)
+async def save_misses(ledger: Ledger, changed: Sequence[Watch]) -> None:
+    rows = sorted((watch.key, watch.unseen_since, watch.misses) for watch in changed)
+    columns = "key text, unseen_since float, misses integer"
+    await ledger.write(lambda connection: execute_with_rows(connection, _SAVE_MISSES, columns, rows, {}))
 
 
 _WATCHES = select(*(watches.c[name] for name in Watch._fields)).with_for_update(skip_locked=True)
@@ -102,13 +107,19 @@ _LOCK_MESSAGE_IDS = (
     .with_for_update()
 )
 _END = f"DELETE FROM {watches.name} WHERE key IN (SELECT key FROM {{given}})"
-_BEGIN_COLUMNS = (
-    "key text, id text, correlation text, job_id text, path text, header_fields text, due_at float"
-)
+# A resend is then POSTed under the same key. The queue answers that with the first job if it has merely
+# deleted the job, and with a new one if it has lost the job, and so the key as well.
+_REOPEN = f"""
+    UPDATE {correlations.name} AS request SET state = '{CorrelationState.UNKNOWN}' FROM {{given}}
+    WHERE request.id = given.id AND request.job_id = given.job_id AND state = '{CorrelationState.ACCEPTED}'"""
+_SAVE_MISSES = f"""
+    UPDATE {watches.name} AS watch SET unseen_since = given.unseen_since, misses = given.misses
+    FROM {{given}} WHERE watch.key = given.key"""
+_BEGIN_COLUMNS = "key text, id text, correlation text, job_id text, path text, header_fields text"
 _BEGIN = f"""
     INSERT INTO {watches.name}
         (key, id, correlation, job_id, path, header_fields, due_at, scope, accepted_at, polled_at, misses)
-    SELECT given.*, :scope, :now, :now, 0 FROM {{given}} WHERE true ON CONFLICT (key) DO NOTHING"""
+    SELECT given.*, :due_at, :scope, :now, :now, 0 FROM {{given}} WHERE true ON CONFLICT (key) DO NOTHING"""
 _POSTPONE = f"""
     UPDATE {watches.name} AS watch SET due_at = given.due_at, polled_at = :now
     FROM {{given}} WHERE watch.key = given.key"""

@@ -126,16 +126,16 @@ watches = Table(
     *_required(Text, "scope", "correlation"),
     *_required(Digest, "id"),
     Column("job_id", Text),
-    Column("path", Text),  # at the target; null if its reply had no usable status URL
+    Column("path", Text),  # at the target; null only if a version before 0.3.0 wrote the row
     Column("header_fields", Text),  # see `pack_fields`
     *_required(Double, "accepted_at", "polled_at", "due_at"),
+    Column("unseen_since", Double, nullable=False, server_default="0"),
     *_required(Integer, "misses"),
     Index("bridge_watches_by_turn", "scope", "due_at"),
     Index("bridge_watches_by_age", "scope", "accepted_at"),
 )
 
-# Which replicas are publishing. `fence` and `lease_until` lease the whole outbox, as version 0.1.0 does.
-# The holders of partitions share that lease, so both versions can run side by side during an upgrade.
+# The lease of the replica that is publishing.
 publishers = Table(
     "bridge_publishers",
     metadata,
@@ -143,5 +143,5 @@ publishers = Table(
     *_required(Text, "fence"),
     *_required(Double, "lease_until"),
     Column("error", Text),  # of the latest try
-    Column("leases", Text),  # of the partitions, as JSON
+    Column("leases", Text),  # unused; dropping it would stop the replicas of 0.2.0 during a rollout
 )

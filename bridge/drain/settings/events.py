@@ -30,7 +30,7 @@ class EventSettings(Settings):
     )
     """The statuses that mean failure. A status in neither list means that the job has not ended."""
     job_max_age_seconds: float = Field(7 * 86400, alias="BRIDGE_JOB_MAX_AGE_SECONDS", ge=0)
-    """How long the bridge waits for a job to end. With 0, `accepted` is the last event."""
+    """How long a job may give no status before it is given up. With 0, `accepted` is the last event."""
 
     @property
     def response_entity(self) -> str | None:

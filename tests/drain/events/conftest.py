@@ -1,9 +1,9 @@
 import asyncio
 import json
-from dataclasses import replace
 
 import pytest
 
+from bridge.drain.events.timings import EventTimings
 from bridge.drain.runtime.route import open_route
 from tests.support.target import Answer
 from tests.support.waiting import PATIENCE, until
@@ -79,9 +79,7 @@ def submit_without_settling(bridge, bus, **options):
 
 @pytest.fixture(autouse=True)
 def _short_rests_and_long_patience(bridge):
-    bridge.timings = replace(
-        bridge.timings, events_interval=0.1, events_catch_up=PATIENCE, shutdown_events=PATIENCE + 1
-    )
+    bridge.event_timings = EventTimings(interval=0.1, catch_up=PATIENCE, shutdown=PATIENCE + 1)
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ from datetime import timedelta
 import pytest
 from azure.servicebus.aio import ServiceBusReceiver
 
-from bridge.drain.events import dead_letters
 from bridge.drain.ledger.shared_state import set_paused
 from tests.drain.events.conftest import on_ledger, submit_without_settling
 from tests.support.bridge import message
@@ -59,22 +58,21 @@ def pause(bridge):
 
 
 @pytest.mark.usefixtures("each_database")
-def test_each_is_told_once_while_paused_wherever_it_lands(bridge, bus, listener, clock, peeks, monkeypatch):
-    monkeypatch.setattr(dead_letters, "_PAGE", 5)
+def test_each_is_told_once_while_paused_wherever_it_lands(bridge, bus, listener, clock, peeks):
     pause(bridge)
-    bus.send(expiring(1, hours=3), *(expiring(n, hours=1) for n in range(2, 22)))
+    bus.send(expiring(1, hours=3), *(expiring(n, hours=1) for n in range(2, 122)))
     replicas = [bridge.start(), bridge.start()]
     clock.ahead = 2 * 3600
-    listener.hears(21, EXPIRED)
+    listener.hears(121, EXPIRED)
     clock.ahead = 4 * 3600
     listener.hears(1, EXPIRED)
 
     until(lambda: peeks[-12:] == [0] * 12, "scans that read nothing")
     for replica in replicas:
         replica.stop()
-    assert sorted(int(event["correlation_id"]) for event in listener.events()) == list(range(1, 22))
+    assert sorted(int(event["correlation_id"]) for event in listener.events()) == list(range(1, 122))
     counts = bus.counts(), bus.counts("requests/$DeadLetterQueue")
-    assert (counts[0].dead_lettered, counts[0].deliveries, counts[1].deliveries) == (21, 0, 0)
+    assert (counts[0].dead_lettered, counts[0].deliveries, counts[1].deliveries) == (121, 0, 0)
 
 
 def test_old_ones_are_read_once_and_those_past_retention_are_not_told(bridge, bus, listener, clock, peeks):

@@ -1,16 +1,19 @@
 """How the endings of jobs are found."""
 
+import threading
 from contextlib import closing
+from dataclasses import replace
 
 import httpx
 import pytest
 
-from bridge.drain.events import poller, watches
+from bridge.drain.events import watches
 from bridge.drain.events.endings import Ending, ending_of
 from bridge.drain.events.event import EventStatus
 from bridge.drain.settings import EventSettings
 from bridge.drain.target.client import TargetClient as Client
 from bridge.drain.target.status_path import status_path
+from tests.drain.events.conftest import submit_without_settling
 from tests.support.bridge import message
 from tests.support.queue import RunningQueue
 from tests.support.target import Answer, Target
@@ -106,8 +109,8 @@ def test_a_jobs_id_leads_below_the_targets_url_if_no_path_was_given():
     assert status_path(target, [None, "/given"], "7") == "/given"
 
 
-def test_polls_back_off_and_the_last_is_at_the_age_limit():
-    assert [watches.next_poll(0, now, 1000) - now for now in (0, 8, 500, 995)] == [0.25, 2, 30, 5]
+def test_polls_back_off():
+    assert list(map(watches.wait_at, (0, 8, 500, -500))) == [0.25, 2, 30, 30]
 
 
 @pytest.mark.usefixtures("each_database")
@@ -157,34 +160,35 @@ def test_a_job_left_out_of_a_bulk_answer_is_not_found(bridge, bus, target, liste
     listener.hears(1, "accepted", "failed:JobNotFound")
 
 
-def test_jobs_that_cannot_be_followed_fail_at_the_age_limit(bridge, bus, target, jobs, listener):
+def test_only_a_job_that_gives_no_status_is_given_up(bridge, bus, target, jobs, listener):
     with closing(Target()) as elsewhere:
         jobs.refusals[1] = Answer(202, {"job_id": "1"})
         jobs.refusals[2] = Answer(202, {"job_id": "2", "status_url": elsewhere.url})
         jobs.states[3] = Answer(302, headers={"Location": elsewhere.url})
         jobs.states[4] = Answer(404)
         jobs.states[5] = Answer(200, {}, {"Link": f'<{elsewhere.url}/statuses>; rel="statuses"'})
-        bus.send(*map(message, range(1, 7)))
-        bridge.start(BRIDGE_JOB_MAX_AGE_SECONDS=0.8, BRIDGE_TARGET_TOKEN="secret")
+        jobs.states[6] = Answer(202, b"")
+        bus.send(*map(message, range(1, 8)))
+        bridge.start(BRIDGE_JOB_MAX_AGE_SECONDS=0.1, BRIDGE_TARGET_TOKEN="secret")
 
-        for n, code in enumerate(
-            ["NoStatusUrl"] * 2 + ["JobTimedOut", "JobNotFound"] + ["JobTimedOut"] * 2, 1
-        ):
+        for n, code in {3: "JobTimedOut", 4: "JobNotFound", 5: "JobTimedOut"}.items():
             listener.hears(n, "accepted", f"failed:{code}")
-        assert elsewhere.calls == []
+        until(lambda: min(jobs.polls(6), jobs.polls(7)) > 5)
+        jobs.states[6] = jobs.states[7] = {"status": "done"}
+        for n in (6, 7):
+            listener.hears(n, "accepted", "succeeded")
+        assert (listener.story(1), listener.story(2), elsewhere.calls) == (["accepted"], ["accepted"], [])
         assert {call.headers["Authorization"] for call in target.calls} == {"Bearer secret"}
 
 
-def test_a_404_fails_a_job_only_while_the_target_works(bridge, bus, jobs, listener, monkeypatch):
-    monkeypatch.setattr(poller, "_UNSEEN_SECONDS", 0)
-    monkeypatch.setattr(watches, "_LONGEST_WAIT", 0.1)
-    bus.send(*map(message, range(1, 6)))
-    assert bridge.drain(SERVICEBUS_DRAIN_MAX_MESSAGES=5)["submitted"] == 5
+def test_a_404_fails_a_job_only_while_the_target_works(bridge, bus, jobs, listener):
+    bridge.event_timings = replace(bridge.event_timings, new_job_grace=0)
     jobs.states = {1: Answer(404), 2: Answer(404), 3: Answer(200, b"<html>Sign in"), 4: Answer(hang_up=True)}
     jobs.states[5] = Answer(503)
+    bus.send(*map(message, range(1, 6)))
+    submit_without_settling(bridge, bus)
     bridge.start()
-    polls = jobs.polls(1)
-    until(lambda: jobs.polls(1) > polls + 4)
+    until(lambda: jobs.polls(1) > 4)
     assert {event["status"] for event in listener.events()} == {"accepted"}
 
     jobs.states = {1: Answer(404), 2: {"status": "done"}}
@@ -192,15 +196,14 @@ def test_a_404_fails_a_job_only_while_the_target_works(bridge, bus, jobs, listen
     listener.hears(1, "accepted", "failed:JobNotFound")
 
 
-def test_many_open_jobs_all_get_their_turn_and_hold_up_no_new_one(bridge, bus, jobs, listener, monkeypatch):
-    monkeypatch.setattr(poller, "_SINGLY_PER_ROUND", 4)
-    bus.send(*map(message, range(1, 41)))
+def test_a_status_that_hangs_holds_up_no_other(bridge, bus, jobs, listener):
+    jobs.states = {1: Answer(after=threading.Event()), 2: {"status": "done"}}
+    bus.send(message(1))
     bridge.start()
-    until(lambda: all(jobs.polls(n) > 1 for n in range(1, 41)), "two polls of each job")
-
-    jobs.states[41] = {"status": "done"}
-    bus.send(message(41))
-    listener.hears(41, "accepted", "succeeded")
+    until(lambda: jobs.polls(1))
+    bus.send(message(2))
+    listener.hears(2, "accepted", "succeeded")
+    assert jobs.polls(1) == 1
 
 
 def test_endings_flow_while_the_gate_is_shut(bridge, bus, jobs, listener):

@@ -11,6 +11,7 @@ from bridge.db.migrate import migrate
 from bridge.drain.ledger import store
 from tests.drain.events.conftest import on_ledger
 from tests.support.revisions import contents, tables
+from tests.support.waiting import until
 
 RELEASED = ("initial.py", "subject_and_error_type.py", "leases_and_target_answer.py")
 REQUEST = {"id": "1", "correlation": "1"}
@@ -24,12 +25,13 @@ def rows_of(scope):
     rejected = {"job_order": "1-2", "outcome": "rejected", "reason": "Rejected400", "at": now}
     event = {"key": "k", "event_id": "k", "status": "accepted", "at": now, "queued_at": now}
     times = {"accepted_at": now, "polled_at": now, "due_at": now}
+    no_status_url = times | {"key": "n", "path": None, "due_at": now + 7 * 86400}
     lease = {"fence": "partitions", "lease_until": now - 1, "leases": '{"1": ["a", 0]}'}
     return {
         "bridge_correlations": [REQUEST | accepted | counts | {"scope": scope}],
         "bridge_history": [REQUEST | rejected | {"scope": "removed"}],
         "bridge_events": [REQUEST | event | {"scope": scope}],
-        "bridge_watches": [WATCH | times | {"scope": scope}],
+        "bridge_watches": [WATCH | times | {"scope": scope}, WATCH | no_status_url | {"scope": scope}],
         "bridge_publishers": [lease | {"scope": scope}],
     }
 
@@ -60,8 +62,9 @@ def test_every_row_is_kept_and_each_scope_gets_a_retention(bridge, engine):
     assert retentions == {bridge.load().scope: 30, "removed": 30}
 
 
-@pytest.mark.usefixtures("engine")
-def test_its_events_go_on(bridge, jobs, listener):
+def test_its_events_go_on(bridge, engine, jobs, listener):
     jobs.states[1] = {"status": "done"}
     bridge.start()
     listener.hears(1, "accepted", "succeeded")
+    until(lambda: not contents(engine)["bridge_watches"])
+    assert len(listener.events()) == 2

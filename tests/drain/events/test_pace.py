@@ -1,24 +1,26 @@
 """Events keep pace with the drain. The tests count round trips, so the machine's speed does not matter."""
 
 import asyncio
-import json
 from functools import partial
 
 import pytest
-from azure.servicebus import ServiceBusMessageBatch
 from azure.servicebus._pyamqp import _encode, utils
 from azure.servicebus.aio import ServiceBusSender
 
 from bridge.drain.bus.client import cancel_all
-from bridge.drain.events import outbox, poller, senders, watches
+from bridge.drain.events import outbox, senders, watches
 from bridge.drain.events.endings import Ending
 from bridge.drain.events.event import Event, EventStatus
 from bridge.drain.events.lookup import JobLookup
+from bridge.drain.events.poller import Poller
 from bridge.drain.events.publisher import Publisher
-from tests.drain.events.conftest import on_route
+from bridge.drain.events.timings import EventTimings
+from tests.drain.events.conftest import on_ledger, on_route
 from tests.support.waiting import PATIENCE, eventually
 
 pytestmark = pytest.mark.bus(throttle_every=0, partitions=1)
+
+OURS = outbox.Lease("ours", PATIENCE)
 
 
 def events(count, status="accepted"):
@@ -34,7 +36,7 @@ async def add(ledger, added):
 
 async def publish(added, route):
     await add(route.ledger, added)
-    publisher = Publisher(route.ledger, route.bus, "responses", route.recorder)
+    publisher = Publisher(route.bus, "responses", route.recorder, EventTimings())
     running = asyncio.create_task(publisher.run())
     await asyncio.wait_for(publisher.flush(), PATIENCE)
     await cancel_all([running])
@@ -44,36 +46,17 @@ async def publish(added, route):
 def test_a_turn_takes_all_that_waits_unchanged_and_one_event_of_each_request(bridge, listener):
     async def take(route):
         await add(route.ledger, events(2000) + events(2000, "succeeded"))
-        return await outbox.take_turn(route.ledger, "ours")
+        return await outbox.take_turn(route.ledger, OURS)
 
     assert on_route(bridge, take).events == events(2000)
 
 
-def test_sends_overlap_and_each_request_keeps_its_order(bridge, bus, listener, monkeypatch):
-    monkeypatch.setattr(senders, "EVENTS_PER_SENDER", 5)
-    send, together = ServiceBusSender.send_messages, asyncio.Barrier(8)
-
-    async def batch_of_five(_):
-        return ServiceBusMessageBatch(max_size_in_bytes=1600)
-
-    async def send_eight_at_once(sender, batch):
-        await together.wait()
-        await send(sender, batch)
-
-    monkeypatch.setattr(ServiceBusSender, "send_messages", send_eight_at_once)
-    monkeypatch.setattr(ServiceBusSender, "create_message_batch", batch_of_five)
-    on_route(bridge, partial(publish, events(40) + events(40, "succeeded")))
-    statuses = [json.loads(str(each))["status"] for each in listener.messages]
-    assert statuses == ["accepted"] * 40 + ["succeeded"] * 40
-
-
-def test_a_sender_that_is_slow_to_open_holds_nothing_up(bridge, listener, monkeypatch):
-    monkeypatch.setattr(senders, "EVENTS_PER_SENDER", 5)
-    first = [senders.open_link]
-
-    monkeypatch.setattr(senders, "open_link", lambda s: first.pop()(s) if first else asyncio.Event().wait())
-    on_route(bridge, partial(publish, events(20) + events(20, "succeeded")))
-    assert len(listener.messages) == 40
+def test_a_backlog_goes_in_full_batches_over_one_connection(bridge, listener, monkeypatch):
+    send, sends = ServiceBusSender.send_messages, []
+    monkeypatch.setattr(ServiceBusSender, "send_messages", lambda s, batch: sends.append(s) or send(s, batch))
+    on_route(bridge, partial(publish, events(1000) + events(1000, "succeeded")))
+    assert [event["status"] for event in listener.events()] == ["accepted"] * 1000 + ["succeeded"] * 1000
+    assert (len(sends), len(set(sends))) == (2, 1)
 
 
 def test_each_event_is_encoded_once(bridge, listener, monkeypatch):
@@ -104,31 +87,52 @@ def test_filling_a_batch_does_not_wait_for_the_event_loop(bridge, listener, monk
     assert (len(listener.messages), len(seen)) == (100, 1)
 
 
+async def watch(ledger, accepted):
+    rows = [(event, f"/jobs/{event.id}", None) for event in accepted]
+    await ledger.write(lambda connection: watches.begin(connection, ledger, rows))
+
+
 @pytest.mark.usefixtures("each_database")
 def test_polls_match_the_drains_concurrency_and_rounds_grow_while_jobs_end(bridge, listener, monkeypatch):
-    monkeypatch.setattr(poller, "_SINGLY_PER_ROUND", 64)
-    monkeypatch.setattr(poller, "_ROUND_SECONDS", 30)
-    rounds, take_due, together = [], watches.take_due, asyncio.Barrier(64)
+    bridge.settings["SERVICEBUS_DRAIN_CONCURRENCY"] = 50
+    rounds, take_due, together = [], watches.take_due, asyncio.Barrier(50)
 
     async def note_round(*arguments, **options):
         due = await take_due(*arguments, **options)
         rounds.append(len(due))
         return due
 
-    async def answer_64_at_once(*_):
+    async def answer_50_at_once(*_):
         await together.wait()
         return Ending(EventStatus.SUCCEEDED)
 
     async def poll(route):
-        ledger, accepted = route.ledger, [(e._replace(at=0), f"/{e.id}", None) for e in events(960)]
-        await ledger.write(lambda connection: watches.begin(connection, ledger, accepted, 60))
-        polling = poller.Poller(JobLookup(route.target, route.settings), route.recorder, 60, concurrency=64)
-        running = asyncio.create_task(polling.run())
-        await eventually(polling.caught_up.is_set, "the last round")
+        await watch(route.ledger, events(700))
+        later = route.ledger.now() + 60
+        route.ledger.now = lambda: later
+        lookup = JobLookup(route.target, route.settings)
+        poller = Poller(route.settings, lookup, route.recorder, EventTimings(slow_poll=PATIENCE))
+        running = asyncio.create_task(poller.run())
+        await eventually(poller.caught_up.is_set, "the last round")
         await cancel_all([running])
-        return await outbox.take_turn(ledger, "ours")
+        return await outbox.take_turn(route.ledger, OURS)
 
     monkeypatch.setattr(watches, "take_due", note_round)
-    monkeypatch.setattr(JobLookup, "one", answer_64_at_once)
-    assert len(on_route(bridge, poll).events) == 960
-    assert rounds[:5] == [64, 128, 256, 512, 0]
+    monkeypatch.setattr(JobLookup, "one", answer_50_at_once)
+    assert len(on_route(bridge, poll).events) == 700
+    assert rounds[:4] == [100, 200, 400, 0]
+
+
+@pytest.mark.usefixtures("each_database")
+def test_older_jobs_take_turns_and_hold_up_no_new_one(bridge, listener):
+    async def take(ledger):
+        *old, new = events(7)
+        await watch(ledger, old)
+        now = ledger.now() + 60
+        ledger.now = lambda: now
+        await watch(ledger, [new])
+        now += 1
+        return [[each.id for each in await watches.take_due(ledger, 3, older=True)] for _ in range(3)]
+
+    first, second, third = on_ledger(bridge, take)
+    assert (first[0], sorted(first + second), third) == ("6", list("0123456"), [])

@@ -1,25 +1,28 @@
 """The outbox: where events go, and what they survive."""
 
 import asyncio
-import json
-import threading
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
-from azure.servicebus import ServiceBusMessageBatch
 from azure.servicebus.aio import ServiceBusSender
 from azure.servicebus.exceptions import ServiceBusError
 from sqlalchemy import func, select, update
 
 from bridge.drain.bus.client import cancel_all
-from bridge.drain.events import outbox, publisher
-from bridge.drain.events.partitions import PARTITIONS
+from bridge.drain.events import outbox
+from bridge.drain.events.outbox import Lease
+from bridge.drain.events.publisher import Publisher
 from bridge.drain.ledger.retention import prune
 from bridge.drain.ledger.schema import outbox as rows
 from bridge.drain.ledger.schema import publishers, watches
+from bridge.localbus.entities.namespace import Namespace
+from bridge.localbus.errors import NotAllowed
 from bridge.settings import SettingsError
 from tests.drain.events.conftest import Listener, on_ledger, on_route, submit_without_settling
 from tests.support.bridge import message
-from tests.support.waiting import eventually, until
+from tests.support.waiting import PATIENCE, eventually, until
 
 
 def count(bridge, table):
@@ -91,18 +94,20 @@ def test_an_outage_of_the_topic_delays_events_and_not_the_drain(bridge, bus, job
 
 
 def test_a_partitioned_entity_gets_events_singly(bridge, bus, jobs, listener, monkeypatch):
-    send = ServiceBusSender.send_messages
+    bus.send(*map(message, range(1, 21)))
+    submit_without_settling(bridge, bus)
+    store, sizes = Namespace.send, []
 
-    async def refuse_batches(sender, messages):
-        if isinstance(messages, ServiceBusMessageBatch):
-            raise ServiceBusError("Batching brokered messages with distinct SessionId is not supported")
-        await send(sender, messages)
+    def refuse_batches(namespace, name, messages):
+        sizes.append(len(messages))
+        if len(messages) > 1:
+            raise NotAllowed("in any words")
+        return store(namespace, name, messages)
 
-    monkeypatch.setattr(ServiceBusSender, "send_messages", refuse_batches)
-    bus.send(message(1), message(2))
+    monkeypatch.setattr(Namespace, "send", refuse_batches)
     bridge.start()
-    listener.hears(1, "accepted")
-    listener.hears(2, "accepted")
+    until(lambda: len(listener.events()) == 20)
+    assert sizes == [20] + [1] * 20
 
 
 @pytest.mark.usefixtures("each_database")
@@ -118,61 +123,42 @@ def test_replicas_tell_each_event_once_and_in_order(bridge, bus, jobs, listener)
     assert stories <= {("accepted", "accepted", "succeeded"), ("accepted", "succeeded", "succeeded")}
 
 
-def test_a_send_that_outlasts_the_lease_is_not_overtaken(bridge, bus, jobs, listener, monkeypatch):
-    bridge.scale(1 / 4, "publish_lease", "publish_timeout")
-    send, delays = ServiceBusSender.send_messages, [11 / 4]
+@pytest.mark.bus(duplicate_detection_seconds=0)
+def test_a_slow_send_is_neither_repeated_nor_overtaken(bridge, bus, jobs, listener, monkeypatch):
+    bridge.event_timings = replace(bridge.event_timings, lease=3)
+    send, leases = ServiceBusSender.send_messages, set()
 
-    async def send_the_first_slowly(sender, messages):
-        await asyncio.sleep(delays.pop() if delays else 0)
+    async def outlast_the_first_lease(sender, messages):
+        await eventually(lambda: len(leases) > 5)
         await send(sender, messages)
 
-    monkeypatch.setattr(ServiceBusSender, "send_messages", send_the_first_slowly)
+    def watch_the_lease():
+        with closing(sqlite3.connect(bridge.load().database_url.removeprefix("sqlite:///"))) as ledger:
+            leases.update(ledger.execute("SELECT fence, lease_until FROM bridge_publishers"))
+        return "succeeded" in listener.story(1)
+
+    monkeypatch.setattr(ServiceBusSender, "send_messages", outlast_the_first_lease)
     jobs.states[1] = {"status": "done"}
-    replicas = [bridge.start() for _ in range(2)]
     bus.send(message(1))
-    until(lambda: "succeeded" in listener.story(1))
+    submit_without_settling(bridge, bus)
+    replicas = [bridge.start() for _ in range(2)]
+    until(watch_the_lease)
     for replica in replicas:
         replica.stop()
     assert listener.story(1) == ["accepted", "succeeded"]
 
 
-@pytest.mark.bus(duplicate_detection_seconds=0)
-def test_an_overdue_send_holds_back_only_the_later_events_of_its_requests(
+def test_a_send_that_is_never_answered_is_repeated_once_its_connection_is_closed(
     bridge, bus, jobs, listener, monkeypatch
 ):
-    bridge.scale(1 / 3, "publish_lease")
-    bridge.scale(1 / 24, "publish_timeout")
-    monkeypatch.setattr(publisher, "_OVERDUE_TIMEOUTS", 4 * 24)  # it is awaited for as long as by default
-    send, on_its_way, arrives = ServiceBusSender.send_messages, threading.Event(), threading.Event()
-
-    async def delay_the_first(sender, messages):
-        if not on_its_way.is_set():
-            on_its_way.set()
-            await eventually(arrives.is_set)
-        await send(sender, messages)
-
-    monkeypatch.setattr(ServiceBusSender, "send_messages", delay_the_first)
-    jobs.states = {n: {"status": "done"} for n in (1, 2)}
-    for _ in range(2):
-        bridge.start()
-    bus.send(message(1))
-    until(lambda: on_its_way.is_set() and jobs.polls(1))
-    listener.hears(1, "accepted")  # the repeat
-    bus.send(message(2))
-    listener.hears(2, "accepted", "succeeded")
-    assert listener.story(1) == ["accepted"]
-    arrives.set()
-    listener.hears(1, "accepted", "accepted", "succeeded")
-
-
-def test_a_send_that_is_never_answered_holds_nothing_for_good(bridge, bus, jobs, listener, monkeypatch):
-    bridge.scale(1 / 3, "publish_lease")
-    bridge.scale(1 / 24, "publish_timeout")
-    monkeypatch.setattr(publisher, "_OVERDUE_TIMEOUTS", 0.2)
-    send, delays = ServiceBusSender.send_messages, [3600]
+    bridge.event_timings = replace(bridge.event_timings, send_timeout=3)
+    send, lost = ServiceBusSender.send_messages, []
 
     async def lose_the_first(sender, messages):
-        await asyncio.sleep(delays.pop() if delays else 0)
+        if not lost:
+            lost.append(sender)
+            await asyncio.Event().wait()
+        assert lost[0]._shutdown.is_set()
         await send(sender, messages)
 
     monkeypatch.setattr(ServiceBusSender, "send_messages", lose_the_first)
@@ -183,13 +169,12 @@ def test_a_send_that_is_never_answered_holds_nothing_for_good(bridge, bus, jobs,
 
 
 def test_a_replica_that_has_lost_its_turn_stops_sending(bridge, bus, jobs, listener, monkeypatch):
-    bridge.scale(1 / 4, "publish_lease", "publish_timeout")
     bus.send(message(1))
     submit_without_settling(bridge, bus)
-    taken_over = update(publishers).values(leases=json.dumps(dict.fromkeys(PARTITIONS, ("another", 1e12))))
 
     async def publish(route):
         stopped = []
+        taken_over = update(publishers).values(fence="another", lease_until=route.ledger.now() + PATIENCE)
 
         async def lose_the_turn(*_):
             try:
@@ -199,12 +184,11 @@ def test_a_replica_that_has_lost_its_turn_stops_sending(bridge, bus, jobs, liste
                 stopped.append(True)
 
         monkeypatch.setattr(ServiceBusSender, "send_messages", lose_the_turn)
-        running = asyncio.create_task(
-            publisher.Publisher(route.ledger, route.bus, "responses", route.recorder).run()
-        )
+        publisher = Publisher(route.bus, "responses", route.recorder, bridge.event_timings)
+        running = asyncio.create_task(publisher.run())
         await eventually(lambda: stopped, "the send to be cancelled")
         await cancel_all([running])
-        return await outbox.take_turn(route.ledger, "another")
+        return await outbox.take_turn(route.ledger, Lease("another", 6))
 
     assert [event.status for event in on_route(bridge, publish).events] == ["accepted"]
 
@@ -233,16 +217,17 @@ def test_a_lapsed_turn_passes_on_and_only_published_events_are_pruned(bridge, bu
     submit_without_settling(bridge, bus)
 
     async def take_turns(ledger):
-        turn = await outbox.take_turn(ledger, "dies")
-        [event] = turn.events
-        assert (await outbox.take_turn(ledger, "lives")).events == ()
+        dies, lives = Lease("dies", PATIENCE), Lease("lives", PATIENCE)
+        [event] = (await outbox.take_turn(ledger, dies)).events
+        assert (await outbox.take_turn(ledger, lives)).events == []
         later = ledger.now() + 86400
         ledger.now = lambda: later
         await prune(ledger, 0.5)
-        assert (await outbox.take_turn(ledger, "lives")).events == [event]
-        assert await outbox.renew_turn(ledger, "dies", turn) is None
-        assert await outbox.renew_turn(ledger, "lives", turn) == later + ledger.timings.publish_lease
-        await outbox.end_turn(ledger, "lives", [event], None)
+        assert (await outbox.take_turn(ledger, lives)).events == [event]
+        assert [await outbox.renew_turn(ledger, each) for each in (dies, lives)] == [False, True]
+        await outbox.end_turn(ledger, dies, [], None)
+        assert (await outbox.take_turn(ledger, dies)).events == []
+        await outbox.end_turn(ledger, lives, [event], None)
         later += 86400
         await prune(ledger, 0.5)
 

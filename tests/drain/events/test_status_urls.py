@@ -14,20 +14,18 @@ from tests.support.target import Answer
 
 
 @pytest.mark.parametrize(
-    ("body", "location", "ending"),
+    ("body", "location"),
     [
-        (b"", "/jobs/1", "succeeded"),
-        ({"status_url": "/jobs/1"}, "/jobs/2", "succeeded"),
-        (b"", "//other.test/jobs/1", "failed:NoStatusUrl"),
+        (b"", "/jobs/1"),
+        ({"status_url": "/jobs/1"}, "/jobs/2"),
+        ({"status_url": "//other.test/jobs/2"}, "/jobs/1"),
     ],
 )
-def test_a_location_on_the_targets_origin_is_the_status_url(
-    bridge, bus, listener, jobs, body, location, ending
-):
+def test_a_location_on_the_targets_origin_is_the_status_url(bridge, bus, listener, jobs, body, location):
     jobs.refusals[1], jobs.states[1] = Answer(202, body, {"Location": location}), {"status": "done"}
     bus.send(message(1))
-    bridge.start(BRIDGE_JOB_MAX_AGE_SECONDS=0.5)
-    listener.hears(1, "accepted", ending)
+    bridge.start()
+    listener.hears(1, "accepted", "succeeded")
 
 
 @pytest.mark.usefixtures("each_database")

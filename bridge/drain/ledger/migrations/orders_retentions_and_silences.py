@@ -1,4 +1,4 @@
-"""Adds the indexes that find a message's rows by its order, and each route's retention."""
+"""Adds indexes by a message's order, each route's retention, and since when a job has given no status."""
 
 import time
 
@@ -12,6 +12,7 @@ down_revision = "3"
 def upgrade() -> None:
     for table in ("bridge_correlations", "bridge_history"):
         op.create_index(f"{table}_by_order", table, ["scope", "job_order"])
+    op.add_column("bridge_watches", sa.Column("unseen_since", sa.Double, nullable=False, server_default="0"))
     op.create_table(
         "bridge_retentions",
         sa.Column("scope", sa.Text, primary_key=True),
