@@ -1,14 +1,14 @@
 """Turns Azure Service Bus messages into jobs, and runs them."""
 
 from bridge.errors import BridgeError
-from bridge.jobs.arguments import InvalidJob
+from bridge.jobs.arguments.conversion import InvalidJob
 from bridge.jobs.calls import JobFunction, call
-from bridge.jobs.client import AsyncClient, Client
-from bridge.jobs.connection import QueueError
-from bridge.jobs.definition import job
-from bridge.jobs.hooks import around_job, on_shutdown, on_startup
+from bridge.jobs.client.clients import AsyncClient, Client
+from bridge.jobs.client.connection import QueueError
+from bridge.jobs.declaring.hooks import around_job, on_shutdown, on_startup
+from bridge.jobs.declaring.job_decorator import job
 from bridge.jobs.policies import Coalesce, Concurrency, RateLimit
-from bridge.jobs.running import PermanentError, RetryLater, RunningJob, current_job
+from bridge.jobs.running.running_job import PermanentError, RetryLater, RunningJob, current_job
 from bridge.jobs.wire import Batch, Job, JobRequest, Status
 
 __all__ = [

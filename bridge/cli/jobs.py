@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from bridge.cli import output
 from bridge.cli.output import AsJson, Yes
 from bridge.errors import BridgeError, explain
-from bridge.jobs.client import Client
-from bridge.jobs.connection import QueueError
+from bridge.jobs.client.clients import Client
+from bridge.jobs.client.connection import QueueError
 from bridge.jobs.selection import BulkAction, BulkActionRequest, JobSelection
 from bridge.jobs.wire import ErrorCode, FailedAttempt, Job, QueueReply, Status, WorkerSummary
 from bridge.settings import read_environment

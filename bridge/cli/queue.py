@@ -22,7 +22,7 @@ def queue(
     ] = False,
 ) -> None:
     """Run the queue service."""
-    from bridge.jobs.definition import load_jobs
+    from bridge.jobs.declaring.loading import load_jobs
     from bridge.queue.domain.validation import Definitions
     from bridge.queue.server import run
     from bridge.queue.settings import QueueSettings

@@ -71,7 +71,7 @@ def up(
     """Run the bridge, the queue, a worker and the page, on a local bus if no namespace is set."""
     exit_on_signals(0)
     use_routes_file(routes_file)
-    from bridge.jobs.connection import QueueConnection
+    from bridge.jobs.client.connection import QueueConnection
     from bridge.up.launch import launch
     from bridge.up.processes import EXAMPLE_JOBS
     from bridge.up.reloading import Reloader

@@ -47,7 +47,7 @@ def work(
 def _work_and_reload(jobs: str) -> None:
     """Runs this same command, without --reload, as a child process."""
     exit_on_signals(0)
-    from bridge.jobs.connection import QueueConnection
+    from bridge.jobs.client.connection import QueueConnection
     from bridge.up.processes import ChildProcesses
     from bridge.up.reloading import Reloader
 

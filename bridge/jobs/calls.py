@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, 
 from pydantic import ValidationError
 
 from bridge.errors import BridgeError, explain
-from bridge.jobs.arguments import InvalidJob
+from bridge.jobs.arguments.conversion import InvalidJob
+from bridge.jobs.arguments.writing import SparseArgs
 from bridge.jobs.policies import Coalesce, Concurrency, RateLimit
 from bridge.jobs.wire import JobRequest
-from bridge.jobs.writing import SparseArgs
 
 P = ParamSpec("P")
 Result = TypeVar("Result", covariant=True)

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from itertools import islice
 
-from bridge.jobs.arguments import InvalidJob
+from bridge.jobs.arguments.conversion import InvalidJob
 from bridge.jobs.wire import MAX_REQUEST_BYTES
 from bridge.queue.background.clock_watch import ClockWatch, extend_leases
 from bridge.queue.background.due_work import DueWork

@@ -12,12 +12,12 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from bridge.errors import BridgeError
-from bridge.jobs import stand_in
-from bridge.jobs.client import AsyncClient, Client
-from bridge.jobs.hooks import Hooks, declared_hooks, name_of
+from bridge.jobs.client import queue_override
+from bridge.jobs.client.clients import AsyncClient, Client
+from bridge.jobs.declaring.hooks import Hooks, declared_hooks, name_of
 from bridge.queue.domain.validation import Definitions
-from bridge.testing.clients import InProcessStandIn
-from bridge.testing.declared import JobSource, definitions_in
+from bridge.testing.client_override import InProcessOverride
+from bridge.testing.job_discovery import JobSource, definitions_in
 from bridge.testing.service import InProcessService
 from bridge.testing.threads import loop_in_thread, off_the_loop, running_loop
 from bridge.testing.worker import AttemptRecord, InProcessWorker
@@ -126,8 +126,8 @@ class InProcessQueue:
         with ExitStack() as stack:
             stack.callback(_only_one.release)
             stack.enter_context(self._service.opened())
-            for_clients = InProcessStandIn(self._service, lambda done, most: self._run(most, False, done))
-            stack.enter_context(stand_in.activated(for_clients))
+            for_clients = InProcessOverride(self._service, lambda done, most: self._run(most, False, done))
+            stack.enter_context(queue_override.activated(for_clients))
             self.client = Client(transport=self._service)
             self.async_client = AsyncClient(transport=self._service)
             loop = loop or stack.enter_context(loop_in_thread("async-jobs"))

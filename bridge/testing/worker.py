@@ -12,14 +12,14 @@ import httpx
 import msgspec
 
 from bridge.errors import BridgeError
-from bridge.jobs.client import Client
-from bridge.jobs.connection import QueueError
-from bridge.jobs.definition import JobDefinition
-from bridge.jobs.hooks import Hooks
+from bridge.jobs.client.clients import Client
+from bridge.jobs.client.connection import QueueError
+from bridge.jobs.declaring.definition import JobDefinition
+from bridge.jobs.declaring.hooks import Hooks
 from bridge.jobs.policies import MAX_SECONDS
-from bridge.jobs.running import RunningJob
+from bridge.jobs.running.running_job import RunningJob
 from bridge.jobs.wire import Finished, Job, Progress, Status
-from bridge.testing.clients import CONNECTION
+from bridge.testing.client_override import CONNECTION
 from bridge.testing.service import InProcessService
 from bridge.testing.threads import in_new_thread, running_loop
 from bridge.testing.timeouts import Deadline, Overdue

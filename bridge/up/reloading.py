@@ -11,7 +11,7 @@ from pathlib import Path
 import watchfiles
 
 from bridge.errors import BridgeError
-from bridge.jobs.modules import locate
+from bridge.jobs.declaring.module_import import locate
 from bridge.up.processes import ChildProcesses
 from bridge.up.sources import find_sources
 

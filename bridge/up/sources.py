@@ -12,7 +12,7 @@ from pathlib import Path
 
 import bridge
 from bridge.errors import BridgeError
-from bridge.jobs.definition import load_jobs
+from bridge.jobs.declaring.loading import load_jobs
 
 _LOAD_SECONDS = 60
 

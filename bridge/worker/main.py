@@ -4,7 +4,7 @@ import asyncio
 import gc
 import signal
 
-from bridge.jobs.connection import QueueConnection
+from bridge.jobs.client.connection import QueueConnection
 from bridge.tracing.export import exporting
 from bridge.worker.supervisor.process_pool import PoolOptions
 from bridge.worker.supervisor.work_api import WorkApi

@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from bridge.jobs.connection import QueueError, encode
-from bridge.jobs.texts import sendable
+from bridge.jobs.client.connection import QueueError
+from bridge.jobs.encoding import encode
+from bridge.jobs.report_texts import sendable
 from bridge.jobs.wire import MAX_NOTE, MAX_REQUEST_BYTES
 
 MAX_REPORT_BYTES = MAX_REQUEST_BYTES - 2**16  # leaves room for the rest of a request

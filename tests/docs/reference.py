@@ -22,7 +22,7 @@ from bridge.drain.settings.headers import HeaderSettings
 from bridge.drain.settings.mapping import RequestSettings
 from bridge.drain.settings.route import BridgeSettings, LedgerSettings, TickSettings
 from bridge.drain.settings.target import TargetSettings
-from bridge.jobs.connection import QueueConnection
+from bridge.jobs.client.connection import QueueConnection
 from bridge.jobs.wire import ErrorCode
 from bridge.logs import LogSettings
 from bridge.queue.api.app import App

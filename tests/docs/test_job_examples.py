@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from structlog.testing import capture_logs
 
-from bridge.jobs.definition import load_jobs
+from bridge.jobs.declaring.loading import load_jobs
 from tests.docs.examples import DOCS, MATCHING, blocks, commands, matches, write_if_named
 from tests.support.processes import BIN, require
 from tests.support.queue import Clock, RunningQueue

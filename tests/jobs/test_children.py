@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from bridge import Client, Coalesce, Concurrency, InvalidJob, QueueError, RateLimit, call, job
-from bridge.jobs.running import RunningAttempt
+from bridge.jobs.running.running_job import RunningAttempt
 from bridge.worker.execution.job_to_run import JobToRun
 from tests.support.queue import RunningQueue
 

@@ -10,8 +10,9 @@ import respx
 from pydantic import BaseModel
 
 from bridge import AsyncClient, BridgeError, Client, Concurrency, InvalidJob, QueueError, call, job
-from bridge.jobs import operations, steps, wire
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs import wire
+from bridge.jobs.client import io_steps, operations
+from bridge.jobs.declaring.definition import JobDefinition
 from tests.support.processes import free_port
 from tests.support.queue import Clock, RunningQueue
 
@@ -49,9 +50,9 @@ def pauses(monkeypatch):
         def monotonic(self):
             return sum(self)
 
-    monkeypatch.setattr(steps, "time", Time())
-    monkeypatch.setattr(operations, "time", steps.time)
-    return steps.time
+    monkeypatch.setattr(io_steps, "time", Time())
+    monkeypatch.setattr(operations, "time", io_steps.time)
+    return io_steps.time
 
 
 DAY = {"day": date(2030, 1, 2)}

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from bridge import InvalidJob, exact_json
-from bridge.jobs.arguments import Arguments
+from bridge.jobs.arguments.conversion import Arguments
 
 
 @dataclass

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from pydantic_core import PydanticCustomError
 
 from bridge import BridgeError, Coalesce, Concurrency, InvalidJob, RateLimit, call, current_job, job
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition
 
 
 def no_secrets(text):

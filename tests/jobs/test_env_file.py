@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bridge.jobs.connection import QueueConnection
+from bridge.jobs.client.connection import QueueConnection
 from bridge.settings import SettingsError
 
 SHOW = "import os; print(*map(os.environ.get, ['SHOP', 'REAL', 'https_proxy', 'BOTH']))"

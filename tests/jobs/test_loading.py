@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from bridge import BridgeError
-from bridge.jobs.definition import load_jobs
+from bridge.jobs.declaring.loading import load_jobs
 
 HEAD = "from bridge import Concurrency, job\n"
 

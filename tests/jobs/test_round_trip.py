@@ -34,8 +34,9 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from bridge import InvalidJob, call, exact_json
-from bridge.jobs.connection import encode
-from bridge.jobs.definition import JobDeclaration, JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition
+from bridge.jobs.declaring.job_decorator import JobDeclaration
+from bridge.jobs.encoding import encode
 
 DAY = date(2030, 1, 2)
 BERLIN = ZoneInfo("Europe/Berlin")

@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from bridge import BridgeError
-from bridge.jobs import schedules
+from bridge.jobs.declaring import schedules
 from bridge.queue.domain.recurring import next_time
 
 FRIDAY_NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from bridge import BridgeError, InvalidJob, exact_json
-from bridge.jobs.connection import encode
-from bridge.jobs.definition import load_jobs
+from bridge.jobs.declaring.loading import load_jobs
+from bridge.jobs.encoding import encode
 
 HEAD = """
 import dataclasses, enum, functools, os, pathlib, threading, typing, uuid

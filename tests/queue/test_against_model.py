@@ -12,7 +12,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.policies import Concurrency
 from bridge.queue.background.outdated_jobs import OutdatedJobs
 from bridge.queue.domain.validation import Definitions

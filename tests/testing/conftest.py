@@ -1,6 +1,6 @@
 import pytest
 
-from bridge.jobs.hooks import declared_hooks
+from bridge.jobs.declaring.hooks import declared_hooks
 
 
 @pytest.fixture(autouse=True)

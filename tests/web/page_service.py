@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 
 import httpx
 
-from bridge.jobs.connection import QueueConnection
+from bridge.jobs.client.connection import QueueConnection
 from bridge.web.service.reading import Pace
 from bridge.web.service.server import listen_for_page, serving
 from bridge.web.service.settings import WebSettings

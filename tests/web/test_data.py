@@ -1,6 +1,6 @@
 """What the views are given, on both databases."""
 
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition
 from bridge.queue.storage import page_queries
 from bridge.web.queue import overview
 from tests.support.queue import Clock, RunningQueue, ids

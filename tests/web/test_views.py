@@ -4,7 +4,7 @@ import json
 
 from playwright.sync_api import expect
 
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition
 from tests.support.queue import Clock, RunningQueue, ids, ticket
 from tests.web.tab import short
 

@@ -216,7 +216,7 @@ def test_a_later_process_whose_hook_is_slow_or_fails_costs_its_job_nothing(sbrid
 
 CONFIGURATIONS = """
 import logging.config, os, types
-from bridge.jobs.running import RunningAttempt, running
+from bridge.jobs.running.running_job import RunningAttempt, running
 from bridge.worker.execution import job_logs
 
 def configured(**options):

@@ -14,7 +14,7 @@ from decimal import Decimal
 import pytest
 
 from bridge import BridgeError, PermanentError, RetryLater, around_job, current_job, on_shutdown, on_startup
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.wire import MAX_NOTE, MAX_TRACEBACK, Finished, Job
 from bridge.worker.execution.executor import JobExecutor
 from bridge.worker.execution.job_to_run import JobToRun

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 import pytest
 
 from bridge import around_job, job, on_shutdown, on_startup
-from bridge.jobs.hooks import declared_hooks
+from bridge.jobs.declaring.hooks import declared_hooks
 from bridge.testing import InProcessQueue
 
 database = ContextVar("database", default="closed")

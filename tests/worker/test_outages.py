@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from bridge import QueueError
-from bridge.jobs.connection import QueueConnection
+from bridge.jobs.client.connection import QueueConnection
 from bridge.worker.reports import MAX_REPORT_BYTES, Ticket, release, success
 from bridge.worker.supervisor.unheard_reports import Outbox
 from bridge.worker.supervisor.work_api import WorkApi

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from bridge.jobs.definition import load_jobs
+from bridge.jobs.declaring.loading import load_jobs
 from tests.support.queue import RunningQueue
 from tests.support.waiting import until
 from tests.worker.helpers import JOBS, alive, reaches

@@ -6,8 +6,8 @@ says which one is current.
 
 from collections.abc import Mapping
 
-from bridge.jobs.arguments import InvalidJob
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs.arguments.conversion import InvalidJob
+from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.wire import JobRequest, Status
 from bridge.queue.domain import lifecycle, payloads, submit, validation
 from bridge.queue.domain.validation import LIMITS, Definitions, PreparedCall

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from bridge import exact_json
-from bridge.jobs.texts import cut_traceback, sendable
+from bridge.jobs.report_texts import cut_traceback, sendable
 from bridge.jobs.wire import MAX_NOTE, Crashed, Finished, ProgressReport, WorkRequest
 from bridge.queue.domain import payloads
 from bridge.queue.errors import ApiError

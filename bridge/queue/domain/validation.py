@@ -13,9 +13,9 @@ from pydantic import BaseModel, ValidationError
 
 from bridge.errors import explain
 from bridge.exact_json import MAX_DEPTH
-from bridge.jobs import groups
-from bridge.jobs.arguments import InvalidJob
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs.arguments.conversion import InvalidJob
+from bridge.jobs.declaring import group_limits
+from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.policies import MAX_KEY_LENGTH, MAX_SECONDS, Concurrency, RateLimit
 from bridge.jobs.wire import ErrorCode, JobRequest
 from bridge.queue.domain import payloads
@@ -157,8 +157,8 @@ def _check_groups(sent: JobRequest, by_kind: Mapping[str, JobDefinition]) -> Non
     declared = [limit for each in by_kind.values() for limit in each.limits]
     own = by_kind[sent.kind].options if sent.kind in by_kind else {}
     inline = {name: value for name, value in sent if name not in own}
-    for limit in groups.limits_of(sent.kind, inline):
-        if other := groups.contradicted(limit, declared):
+    for limit in group_limits.limits_of(sent.kind, inline):
+        if other := group_limits.contradicted(limit, declared):
             problem = f"job {other.kind} declares this group's limit, so a submit cannot change it"
             raise ApiError(422, f"{limit.option}: {problem}")
 

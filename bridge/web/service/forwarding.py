@@ -6,7 +6,7 @@ import httpx
 from fastapi import Request, Response
 
 from bridge import exact_json
-from bridge.jobs.connection import QueueConnection, QueueError
+from bridge.jobs.client.connection import QueueConnection, QueueError
 from bridge.serving.errors import HttpError
 from bridge.web.files import HEADERS
 

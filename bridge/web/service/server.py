@@ -9,7 +9,7 @@ import structlog
 
 from bridge.drain.settings import Routes
 from bridge.errors import BridgeError
-from bridge.jobs.connection import QueueConnection
+from bridge.jobs.client.connection import QueueConnection
 from bridge.serving.access import is_loopback
 from bridge.serving.listening import answering, exit_soon, listen, on_signal, url_of
 from bridge.web.service.app import PageApp

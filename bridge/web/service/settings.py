@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from bridge.jobs.connection import QueueConnection
+from bridge.jobs.client.connection import QueueConnection
 from bridge.serving.access import Token
 from bridge.settings import CommaSeparated, Settings
 

@@ -12,10 +12,10 @@ import sys
 import threading
 
 from bridge.errors import BridgeError
-from bridge.jobs.client import Client
-from bridge.jobs.definition import load_jobs
-from bridge.jobs.hooks import declared_hooks
-from bridge.jobs.texts import sendable
+from bridge.jobs.client.clients import Client
+from bridge.jobs.declaring.hooks import declared_hooks
+from bridge.jobs.declaring.loading import load_jobs
+from bridge.jobs.report_texts import sendable
 from bridge.tracing.export import flush_spans, start_export
 from bridge.worker import child_protocol, reports
 from bridge.worker.child.job_runner import Runner

@@ -9,8 +9,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, cast
 
 from bridge.errors import BridgeError
-from bridge.jobs.hooks import AroundHook, name_of
-from bridge.jobs.running import RunningJob
+from bridge.jobs.declaring.hooks import AroundHook, name_of
+from bridge.jobs.running.running_job import RunningJob
 
 # Starts a coroutine on the async jobs' event loop, in a copy of the calling thread's context.
 OnLoop = Callable[[Coroutine[Any, Any, Any]], Future[Any]]

@@ -9,11 +9,11 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from bridge import exact_json
-from bridge.jobs.arguments import InvalidJob
-from bridge.jobs.client import Client
-from bridge.jobs.definition import JobDefinition
-from bridge.jobs.hooks import AroundHook
-from bridge.jobs.running import OnProgress, RunningAttempt, current_job, running
+from bridge.jobs.arguments.conversion import InvalidJob
+from bridge.jobs.client.clients import Client
+from bridge.jobs.declaring.definition import JobDefinition
+from bridge.jobs.declaring.hooks import AroundHook
+from bridge.jobs.running.running_job import OnProgress, RunningAttempt, current_job, running
 from bridge.worker.execution import around_hooks, outcomes
 from bridge.worker.execution.attempt_spans import AttemptSpans
 from bridge.worker.execution.job_to_run import JobToRun

@@ -12,7 +12,7 @@ from uuid import UUID
 
 from structlog.typing import EventDict
 
-from bridge.jobs.running import running
+from bridge.jobs.running.running_job import running
 from bridge.logs import configure_logs, log_level
 from bridge.worker.execution import integrations, tracebacks
 

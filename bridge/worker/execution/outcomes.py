@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from bridge.jobs.running import PermanentError, RetryLater
+from bridge.jobs.running.running_job import PermanentError, RetryLater
 from bridge.worker import reports
 from bridge.worker.execution import job_logs, tracebacks
 from bridge.worker.execution.job_to_run import JobToRun

@@ -9,7 +9,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from bridge.errors import BridgeError
-from bridge.jobs.hooks import Hooks, ProcessHook, name_of
+from bridge.jobs.declaring.hooks import Hooks, ProcessHook, name_of
 from bridge.worker.execution import integrations, job_logs
 from bridge.worker.execution.around_hooks import caught
 from bridge.worker.execution.outcomes import text_of

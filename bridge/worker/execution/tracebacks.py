@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any
 
-from bridge.jobs.texts import cut_traceback
+from bridge.jobs.report_texts import cut_traceback
 
 _OWN_FILES = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__)
 _MOST_EXCEPTIONS = 50  # in a log line

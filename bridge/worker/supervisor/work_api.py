@@ -12,7 +12,8 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 import msgspec
 import structlog
 
-from bridge.jobs.connection import QueueConnection, QueueError, encode
+from bridge.jobs.client.connection import QueueConnection, QueueError
+from bridge.jobs.encoding import encode
 from bridge.worker.reports import Report, Ticket, after_refusal
 from bridge.worker.supervisor.unheard_reports import Outbox
 from bridge.worker.supervisor.work_session import NEVER_SENT, WorkSession

@@ -6,7 +6,7 @@ from typing import TypeVar
 import aiohttp
 import httpx
 
-from bridge.jobs.connection import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, READ_SECONDS, QueueConnection
+from bridge.jobs.client.connection import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, READ_SECONDS, QueueConnection
 from bridge.outbound import proxy_for, tls_context, without_credentials
 
 T = TypeVar("T")

@@ -1,7 +1,7 @@
 import pytest
 
 from bridge.jobs import wire
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition
 
 
 def counted(n: int) -> None: ...

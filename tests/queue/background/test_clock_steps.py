@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition
 from bridge.queue.background.clock_watch import GRACE_SECONDS, ClockReading
 from tests.support.queue import Clock, ids, ticket
 

@@ -6,7 +6,7 @@ import httpx
 import pytest
 from sqlalchemy import event
 
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition
 from bridge.queue.background.clock_watch import GRACE_SECONDS
 from bridge.queue.storage import page_queries
 from tests.support.queue import Clock, ids, ticket

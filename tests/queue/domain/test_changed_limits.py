@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.policies import Coalesce, Concurrency, RateLimit
 from bridge.queue.background.outdated_jobs import OutdatedJobs
 from tests.support.queue import Clock, ids, ticket

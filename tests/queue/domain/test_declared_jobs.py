@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.policies import Coalesce, Concurrency, RateLimit
 from bridge.queue.domain.recurring import next_time
 from tests.support.queue import Clock

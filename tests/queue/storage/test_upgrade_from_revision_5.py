@@ -12,7 +12,7 @@ from sqlalchemy import insert, text
 
 from bridge.db.engine import open_engine
 from bridge.db.migrate import migrate
-from bridge.jobs.definition import JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.policies import Concurrency
 from bridge.queue.storage.opening import MIGRATIONS
 from tests.support.queue import Clock, ids

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from bridge.errors import BridgeError
-from bridge.jobs.running import RunningJob
+from bridge.jobs.running.running_job import RunningJob
 
 ProcessHook = Callable[[], object]
 AroundHook = Callable[[RunningJob], Iterator[None] | AsyncIterator[None]]

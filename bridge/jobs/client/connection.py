@@ -1,13 +1,11 @@
 """How workers, the client and the command line reach the queue, and read its refusals."""
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import httpx
 from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator
-from pydantic_core import to_jsonable_python
 
 from bridge.errors import BridgeError
 from bridge.jobs.wire import AcceptedJob, RefusedJob
@@ -113,13 +111,3 @@ class _ErrorBody(BaseModel):
 
     detail: Any
     code: Any = None
-
-
-_ENCODER = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=to_jsonable_python
-)
-
-
-def encode(value: object) -> bytes:
-    """Writes JSON, also of dates, models and dataclasses. Raises `ValueError` or `TypeError` otherwise."""
-    return _ENCODER.encode(value).encode()

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails, SchemaValidator
 
 from bridge.errors import BridgeError, explain, if_a_name
-from bridge.jobs import decimals, schemas, unset_fields
-from bridge.jobs.connection import encode
-from bridge.jobs.parameters import NOT_FROM_JSON, Parameters
+from bridge.jobs.arguments import core_schemas, decimal_digits, unset_fields
+from bridge.jobs.arguments.parameters import NOT_FROM_JSON, Parameters
+from bridge.jobs.encoding import encode
 
 Values = Mapping[str, Any]
 
@@ -33,15 +33,15 @@ class Arguments:
     def __init__(self, function: Callable[..., Any], frames: Sequence[FrameType] = ()) -> None:
         self.parameters = Parameters(function)
         self.adapter = self.parameters.adapter(frames)
-        self._validator = SchemaValidator(schemas.adjusted(self.adapter.core_schema))
-        nodes = list(schemas.nodes(self.adapter.core_schema))
+        self._validator = SchemaValidator(core_schemas.adjusted(self.adapter.core_schema))
+        nodes = list(core_schemas.nodes(self.adapter.core_schema))
         self._has_strict_type = any(
             each.get("strict") or each.get("config", {}).get("strict") for each in nodes
         )
         self._has_number_keys = any(each.get("keys_schema", {}).get("type") == "int" for each in nodes)
         self.needs_exact_numbers = any(each["type"] == "decimal" for each in nodes)
 
-    def convert(self, args: Values, spell: Callable[[float], str] = decimals.as_sent) -> dict[str, Any]:
+    def convert(self, args: Values, spell: Callable[[float], str] = decimal_digits.as_sent) -> dict[str, Any]:
         """The keywords to call the function with: of the annotated types, with defaults.
 
         If `needs_exact_numbers`, `args` must come from `loads_exact`, so that a Decimal keeps its digits.
@@ -50,7 +50,7 @@ class Arguments:
             args = {name: each for name, each in args.items() if name != unset_fields.MARKER}
         try:
             if self.needs_exact_numbers:
-                args = decimals.restore(args, self._validate, spell)
+                args = decimal_digits.restore(args, self._validate, spell)
             values = self._validate(args)
             if unset:
                 unset_fields.restore(values, unset)
@@ -91,8 +91,8 @@ class Arguments:
 
     @functools.cached_property
     def _fields(self) -> set[str]:
-        return schemas.field_names(self.adapter.core_schema)
+        return core_schemas.field_names(self.adapter.core_schema)
 
     @functools.cached_property
     def _labels(self) -> set[str]:
-        return self._fields | schemas.member_names(self.adapter.core_schema) | {"[key]"}
+        return self._fields | core_schemas.member_names(self.adapter.core_schema) | {"[key]"}

@@ -1,4 +1,4 @@
-"""What a job can know and do while it runs."""
+"""`current_job()`, and the exceptions with which a job steers its retries."""
 
 import asyncio
 import functools
@@ -15,9 +15,9 @@ from opentelemetry.trace import Span
 
 from bridge.errors import BridgeError
 from bridge.jobs.calls import Kind, SubmitOptions, call
-from bridge.jobs.children import ChildJobs
-from bridge.jobs.client import Client
+from bridge.jobs.client.clients import Client
 from bridge.jobs.policies import MAX_SECONDS
+from bridge.jobs.running.child_jobs import ChildJobs
 from bridge.jobs.wire import MAX_NOTE, Batch, Job, MemberResult, Submitted
 
 _ROUNDING = 1e-6  # a sum of floats can pass 1 by a little

@@ -14,8 +14,8 @@ from pydantic_core import PydanticCustomError, SchemaError
 from typing_extensions import TypedDict, get_type_hints
 
 from bridge.errors import BridgeError
-from bridge.jobs.hints import Scope, signature_of
-from bridge.jobs.substitutes import for_pydantic
+from bridge.jobs.arguments.type_hints import Scope, signature_of
+from bridge.jobs.arguments.type_substitutes import for_pydantic
 
 NOT_FROM_JSON = "not_from_json"  # the type of a validation error
 

@@ -9,9 +9,9 @@ from typing import Any, NoReturn, Unpack, cast
 
 from bridge.errors import BridgeError
 from bridge.jobs.calls import SubmitOptions
-from bridge.jobs.client import Client
-from bridge.jobs.connection import encode
-from bridge.jobs.running import RunningAttempt, running
+from bridge.jobs.client.clients import Client
+from bridge.jobs.encoding import encode
+from bridge.jobs.running.running_job import RunningAttempt, running
 from bridge.jobs.wire import Job, JobRequest, Progress, Status, Submitted
 from bridge.worker.execution.job_to_run import JobToRun
 

@@ -12,8 +12,8 @@ from types import FrameType, ModuleType
 from typing import Any, cast
 
 from bridge.errors import BridgeError
-from bridge.jobs.hints import signature_of
-from bridge.jobs.parameters import Parameters
+from bridge.jobs.arguments.parameters import Parameters
+from bridge.jobs.arguments.type_hints import signature_of
 
 _DEEPEST = 8  # references between a wrapper and its function
 

@@ -6,8 +6,8 @@ import string
 from collections.abc import Callable
 
 from bridge.errors import BridgeError
-from bridge.jobs.arguments import Values
-from bridge.jobs.parameters import Parameters
+from bridge.jobs.arguments.conversion import Values
+from bridge.jobs.arguments.parameters import Parameters
 
 
 def key_maker(key: str | Callable[..., object], parameters: Parameters) -> Callable[[Values], object]:

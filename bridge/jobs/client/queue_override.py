@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from bridge.jobs.connection import QueueConnection
-from bridge.jobs.steps import Step, StepResult
+from bridge.jobs.client.connection import QueueConnection
+from bridge.jobs.client.io_steps import Step, StepResult
 
 
-class StandIn(Protocol):
+class QueueOverride(Protocol):
     """While one is active, it takes every client's steps, and a new client reads no settings."""
 
     connection: QueueConnection
@@ -18,13 +18,13 @@ class StandIn(Protocol):
     async def take_async(self, step: Step) -> StepResult: ...
 
 
-active: StandIn | None = None
+active: QueueOverride | None = None
 
 
 @contextmanager
-def activated(stand_in: StandIn) -> Iterator[None]:
+def activated(override: QueueOverride) -> Iterator[None]:
     global active
-    active = stand_in
+    active = override
     try:
         yield
     finally:

@@ -7,9 +7,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
-from bridge.jobs import stand_in
-from bridge.jobs.operations import Operations, Pages
-from bridge.jobs.steps import Step, StepResult, Steps, run, run_async, take, take_async
+from bridge.jobs.client import queue_override
+from bridge.jobs.client.io_steps import Step, StepResult, Steps, run, run_async, take, take_async
+from bridge.jobs.client.operations import Operations, Pages
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -116,7 +116,7 @@ class Client:
     stats = _blocking(Operations.stats)
 
     def _take(self, step: Step) -> StepResult:
-        return stand_in.active.take(step) if stand_in.active else take(step, self._http)
+        return queue_override.active.take(step) if queue_override.active else take(step, self._http)
 
 
 class AsyncClient:
@@ -166,4 +166,6 @@ class AsyncClient:
     stats = _awaiting(Operations.stats)
 
     async def _take(self, step: Step) -> StepResult:
-        return await (stand_in.active.take_async(step) if stand_in.active else take_async(step, self._http))
+        return await (
+            queue_override.active.take_async(step) if queue_override.active else take_async(step, self._http)
+        )

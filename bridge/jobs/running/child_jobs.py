@@ -9,12 +9,12 @@ from typing import Unpack
 from opentelemetry.trace import Span
 from pydantic_core import to_jsonable_python
 
-from bridge.jobs.arguments import InvalidJob
+from bridge.jobs.arguments.conversion import InvalidJob
+from bridge.jobs.arguments.writing import SparseArgs, with_sorted_sets
 from bridge.jobs.calls import SubmitOptions
-from bridge.jobs.client import Client
-from bridge.jobs.connection import QueueError
+from bridge.jobs.client.clients import Client
+from bridge.jobs.client.connection import QueueError
 from bridge.jobs.wire import ErrorCode, JobRequest, Submitted
-from bridge.jobs.writing import SparseArgs, with_sorted_sets
 from bridge.tracing.spans import CurrentSpan, current_span
 
 # A retry may run on a later version than the first attempt did, so new fields must stay out of the key.

@@ -9,14 +9,16 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel
 
-from bridge.jobs import stand_in, wire
-from bridge.jobs.arguments import InvalidJob
+from bridge.jobs import wire
+from bridge.jobs.arguments.conversion import InvalidJob
+from bridge.jobs.arguments.writing import SparseArgs
 from bridge.jobs.calls import Kind, SubmitOptions, call, given_fields, kind_of
-from bridge.jobs.connection import QueueConnection, QueueError, encode
+from bridge.jobs.client import queue_override
+from bridge.jobs.client.connection import QueueConnection, QueueError
+from bridge.jobs.client.io_steps import HttpStep, Steps, WaitStep
+from bridge.jobs.encoding import encode
 from bridge.jobs.selection import BulkAction, BulkActionReply, BulkActionRequest
-from bridge.jobs.steps import HttpStep, Steps, WaitStep
 from bridge.jobs.wire import Batch, BatchPage, ErrorCode, Job, JobPage, JobRequest, QueueReply, Status
-from bridge.jobs.writing import SparseArgs
 from bridge.tracing.spans import current_context
 
 T = TypeVar("T")
@@ -33,7 +35,9 @@ _KEY_REUSED = ErrorCode.IDEMPOTENCY_KEY_REUSED
 class Operations:
     def __init__(self, url: str | None, token: str | None, patience: float) -> None:
         given = {name: value for name, value in [("QUEUE_URL", url), ("QUEUE_TOKEN", token)] if value}
-        self.connection = stand_in.active.connection if stand_in.active else QueueConnection.load(**given)
+        self.connection = (
+            queue_override.active.connection if queue_override.active else QueueConnection.load(**given)
+        )
         self._patience = patience
 
     def submit(

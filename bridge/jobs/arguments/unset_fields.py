@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from bridge.jobs.comparison import fields_of, is_same
+from bridge.jobs.arguments.comparison import fields_of, is_same
 
 MARKER = "__unset__"
 

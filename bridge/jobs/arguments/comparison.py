@@ -118,7 +118,7 @@ class Comparison:
         if fields_of(arrived) is not None and isinstance(given, type(arrived)):
             cause = "it is annotated with the base class; annotate it with the subclass, or pass the base"
         elif self._has_union:
-            # A model reads its own fields, so `schemas.adjusted` cannot reach its unions.
+            # A model reads its own fields, so `core_schemas.adjusted` cannot reach its unions.
             by_order = isinstance(given, Decimal) and isinstance(arrived, int | float)
             advice = "put Decimal first in it" if by_order else "annotate it with only one of them"
             cause = f"JSON does not tell the members of its union apart; {advice}"

@@ -9,11 +9,11 @@ from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
 from bridge import exact_json
-from bridge.jobs import schemas, unset_fields
-from bridge.jobs.arguments import Arguments, InvalidJob, Values
-from bridge.jobs.comparison import Comparison, Difference, fields_of
-from bridge.jobs.connection import encode
-from bridge.jobs.unset_fields import LeavesOut
+from bridge.jobs.arguments import core_schemas, unset_fields
+from bridge.jobs.arguments.comparison import Comparison, Difference, fields_of
+from bridge.jobs.arguments.conversion import Arguments, InvalidJob, Values
+from bridge.jobs.arguments.unset_fields import LeavesOut
+from bridge.jobs.encoding import encode
 
 # The fewer unset fields are written the better, but a union may need them to tell its members apart.
 _FORMS = (unset_fields.has_its_default, unset_fields.defaults_to_none, unset_fields.never)
@@ -35,7 +35,7 @@ class SparseArgs(dict[str, Any]):
 class ArgsWriter:
     def __init__(self, arguments: Arguments) -> None:
         self._arguments = arguments
-        self._types = schemas.types_by_parameter(arguments.adapter.core_schema)
+        self._types = core_schemas.types_by_parameter(arguments.adapter.core_schema)
 
     def write(self, positional: Sequence[Any], keywords: Values) -> dict[str, Any]:
         """The `args` from which a worker makes these arguments again. Raises `InvalidJob`."""

@@ -1,0 +1,1 @@
+"""A job's arguments, from a call to JSON and back to a call."""

@@ -1,0 +1,119 @@
+"""A checked kind of job, as the queue and workers use it."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from bridge.errors import BridgeError
+from bridge.jobs.arguments import decimal_digits, type_hints
+from bridge.jobs.arguments.conversion import Arguments, InvalidJob, Values
+from bridge.jobs.declaring import group_limits, schedules
+from bridge.jobs.declaring.job_decorator import DeclaredOptions
+from bridge.jobs.declaring.policy_keys import key_maker
+from bridge.jobs.policies import MAX_KEY_LENGTH
+from bridge.jobs.wire import JobRequest
+
+_POLICIES = ("concurrency", "coalesce", "rate_limit")
+
+
+class JobDefinition:
+    """A kind of job: its function, the arguments it takes and the options it fixes."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        /,
+        cron: str | None = None,
+        timezone: str | ZoneInfo | None = None,
+        frames: Sequence[FrameType] = (),
+        **options: Any,
+    ) -> None:
+        if unknown := options.keys() - DeclaredOptions.__annotations__.keys():
+            raise BridgeError(f"@job has no option {min(unknown)!r}")
+        _check_callable(function)
+        declared = JobRequest(**options)
+        self.kind = declared.kind
+        self.arguments = Arguments(function, frames)
+        self.call_through(function)
+        self.cron, self.timezone = schedules.read(cron, timezone)
+        self.options = {
+            name: getattr(declared, name) for name in options if name != "kind" and options[name] is not None
+        }
+        self._key_makers = {
+            name: key_maker(self.options[name].key, self.arguments.parameters)
+            for name in _POLICIES
+            if name in self.options
+        }
+        self.limits = group_limits.limits_of(self.kind, self.options)
+        self._check_schedule()
+
+    @property
+    def declared(self) -> list[str]:
+        """The names of the options on its `@job`."""
+        return sorted({*self.options, *self.needs_queue})
+
+    @property
+    def needs_queue(self) -> list[str]:
+        """The declared options without which it must not run. Only a queue with `--jobs` enforces them."""
+        return sorted([*self._key_makers, *(["cron"] if self.cron else [])])
+
+    def call_through(self, wrapper: Callable[..., Any]) -> None:
+        """Workers call `wrapper`, with the arguments of the function that it wraps."""
+        parameters = self.arguments.parameters
+
+        def by_position(**values: Any) -> Any:
+            positional, keywords = parameters.split(values)
+            return wrapper(*positional, **keywords)
+
+        self.function: Callable[..., Any] = wrapper if parameters.all_by_name else by_position
+        self.is_async = any(map(inspect.iscoroutinefunction, (wrapper, type(wrapper).__call__)))
+
+    def apply(self, request: JobRequest) -> JobRequest:
+        """The request with the declared options filled in. Raises `InvalidJob`."""
+        # Equal amounts must make one key, however they are spelt.
+        values = self.arguments.convert(request.args, decimal_digits.shortest)
+        if not self.options:
+            return request
+        options = self.options | {name: self._policy(name, values) for name in self._key_makers}
+        for name in options.keys() & request.model_fields_set:
+            if getattr(request, name) not in (None, options[name]):
+                raise InvalidJob(f"{name}: declared by the job, so a submit cannot change it")
+        if request.run_at and "delay" in options:
+            raise InvalidJob("run_at: the job declares a delay, so a submit cannot change its start")
+        return request.model_copy(update=options)
+
+    def _policy(self, name: str, values: Values) -> Any:
+        try:
+            key = str(self._key_makers[name](values))
+        except Exception as error:
+            raise InvalidJob(f"{name}.key: making it from args raised {type(error).__name__}") from None
+        if len(key) > MAX_KEY_LENGTH or "\0" in key:
+            raise InvalidJob(
+                f"{name}.key: args make it longer than {MAX_KEY_LENGTH} characters or put NUL in it"
+            )
+        return self.options[name].model_copy(update={"key": key})
+
+    def _check_schedule(self) -> None:
+        if self.cron is None:
+            return
+        try:
+            self.apply(JobRequest(kind=self.kind))
+        except InvalidJob as error:
+            raise BridgeError(
+                f"a cron job is given no arguments, so each needs a default ({error})"
+            ) from None
+
+
+def _check_callable(function: Callable[..., Any]) -> None:
+    written = type_hints.written_function(function)
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise BridgeError("a generator cannot be a job, since nothing would read it; return a list instead")
+    owner = written.__qualname__.rpartition(".")[0]
+    first = next(iter(type_hints.signature_of(function).parameters), None)
+    if first in ("self", "cls") and owner and not owner.endswith("<locals>"):
+        raise BridgeError(
+            f"it is a method of {owner}, and a worker has no `{first}` to give it; "
+            "use a function, a static method, or job(instance.method)"
+        )

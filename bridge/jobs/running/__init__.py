@@ -1,0 +1,1 @@
+"""What a job can know and do while it runs."""
