@@ -213,11 +213,11 @@ class MassTransit(Envelope):
         return own if on_bus.lower() in ("", own.replace("-", "").lower()) else on_bus
 
     def trace_context(self) -> tuple[Any, Any]:
-        if self._prefix is not None:
+        if self._prefix is not None or not isinstance(headers := self._field("headers"), dict):
             return None, None
         names = ("MT-Activity-Id", "traceparent", "Diagnostic-Id")
-        parents = (as_id(self._field(f"headers.{name}")) for name in names)
-        return next(filter(None, parents), None), self._field("headers.tracestate")
+        parents = (as_id(find(headers, name, "headers")) for name in names)
+        return next(filter(None, parents), None), find(headers, "tracestate", "headers")
 
     def _property_prefix(self) -> str | None:
         if not self._has_property(_RAW_TYPES) or "masstransit" in self.message.content_type.lower():

@@ -29,7 +29,7 @@ def find(value: Any, path: str, name: str) -> Any:
         return found
     step, _, rest = path.partition(".")
     if isinstance(value, dict):
-        if (whole := spelling_of(path, value)) in value:  # a name may have dots of its own
+        if rest and (whole := spelling_of(path, value)) in value:  # a name may have dots of its own
             return value[whole]
         found = value.get(step if step in value else spelling_of(step, value), ABSENT)
     elif not isinstance(value, list):
