@@ -17,7 +17,7 @@ from bridge import exact_json
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain import message as plain
 from bridge.drain.domain.body import Malformed
-from bridge.drain.domain.properties import Undecodable
+from bridge.drain.domain.properties import Undecodable, plain_number
 from bridge.drain.domain.request import Request
 from bridge.drain.settings import RequestSettings
 
@@ -142,7 +142,9 @@ def _with_text(value: Any) -> Any:
         return value.decode()
     if isinstance(value, Decimal):
         return Raw(str(value))
-    return Raw(json.dumps(value)) if isinstance(value, float) else value  # `dumps` hides a NaN
+    if isinstance(value, float):
+        return Raw(json.dumps(value))  # `dumps` hides a NaN
+    return plain_number(value) if isinstance(value, int) else value
 
 
 def _weigh(message: ServiceBusMessage) -> int:

@@ -10,6 +10,7 @@ from bridge.drain.domain.body import ABSENT, UNREADABLE, Malformed, field_at
 from bridge.drain.domain.envelopes import Envelope
 from bridge.drain.domain.message import as_id
 from bridge.drain.domain.paths import Unreachable, find
+from bridge.drain.domain.properties import plain_number
 from bridge.drain.domain.template import Placeholder, split_field
 
 
@@ -49,9 +50,9 @@ def exact_value_of(field: str, envelope: Envelope) -> Any:
             return field_at(envelope.body(), name)
         case "property":
             value = envelope.message.exact_property(name)
-            if isinstance(value, float):
-                return float(value)
-            return value if value is ABSENT or isinstance(value, int) else as_id(value)
+            if isinstance(value, int | float):
+                return plain_number(value)
+            return value if value is ABSENT else as_id(value)
     return getattr(envelope.message, source, None) or ABSENT
 
 

@@ -37,15 +37,20 @@ def json_value(value: Any) -> Any:
             return _time(value)
         case int() if descriptor == TIMESPAN:
             return _duration(value)
-        case int():
-            return value
-        case float():
-            return float(value)
+        case int() | float():
+            return plain_number(value)
         case Decimal():
             return f"{value:f}"
         case bytes():
             return value.decode(errors="surrogateescape")
     return str(value)
+
+
+def plain_number(value: float) -> float:
+    """Drops the AMQP type from a decoded number, because JSON is written only from Python's own types."""
+    if isinstance(value, bool):
+        return value
+    return int(value) if isinstance(value, int) else float(value)
 
 
 def _time(ticks: int) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
@@ -86,6 +87,11 @@ def test_a_malformed_body_is_named_but_not_quoted(message, words):
     problem = read(message).problem
     assert words in problem
     assert "secret" not in problem
+
+
+def test_a_timestamp_or_a_described_number_in_an_amqp_map_is_a_number():
+    body = {"at": datetime(1970, 1, 2, tzinfo=UTC), "described": ("name", 7)}
+    assert read(AmqpAnnotatedMessage(value_body=body)).content == b'{"at":86400000,"described":7}'
 
 
 def test_a_decimal_in_an_amqp_map_keeps_its_digits():

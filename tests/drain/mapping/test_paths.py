@@ -79,6 +79,7 @@ def test_two_names_in_other_cases_are_refused(field):
     [
         ("10.50", 10.5, True),
         ("1e1", 10, True),
+        ("10.500000000000000000001", 10.5, False),
         ('"1.10"', 1.1, False),
         ("true", 1, False),
         ("10.0", "10", False),
