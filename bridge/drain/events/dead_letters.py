@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 
 import structlog
 from azure.servicebus import ServiceBusReceivedMessage as Message
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select, text
 
 from bridge.db.database import DatabaseUnavailable
 from bridge.drain.bus.client import Bus, Forwarded, close_quietly
@@ -28,6 +28,7 @@ from bridge.drain.domain.verdict import Outcome, Verdict
 from bridge.drain.events.recorder import EventRecorder
 from bridge.drain.events.timings import EventTimings
 from bridge.drain.ledger.claims import read_rows
+from bridge.drain.ledger.schema import bookmarks
 
 log = structlog.get_logger()
 
@@ -37,6 +38,9 @@ _PEEK_SECONDS = 30
 _REREAD_BYTES_PER_SECOND = 256 * 1024
 _FORWARDED_SECONDS = 600  # between looks at a dead-letter queue that is forwarded
 _AFRESH_SECONDS = 3600  # in case the entity was made anew, or a peek left something out
+_SET_BOOKMARK = text(f"""
+    INSERT INTO {bookmarks.name} (scope, sequence_number) VALUES (:scope, :number)
+    ON CONFLICT (scope) DO UPDATE SET sequence_number = excluded.sequence_number""")
 
 
 @dataclass
@@ -110,13 +114,31 @@ class DeadLetterScanner:
         first = not scan.highest and await dead(1, 1)
         if first:  # checking the entity before and after the first reading avoids reading twice
             scan.floor = await self._lowest_alive(alive)
-        async for page in peek_pages(dead, scan.highest + 1, first=_PAGE, largest=_PAGE):
-            await self._report(page)
-            scan.highest = number_of(page[-1])
+            if bookmark := await self._bookmark():  # or short runs would never reach a long queue's end
+                await self._read_after(dead, bookmark)
+        scan.highest = await self._read_after(dead, scan.highest)
         if first:
             scan.floor = min(scan.floor, await self._lowest_alive(alive))
         self.caught_up.set()
         await self._reread(dead, alive)
+
+    async def _read_after(self, dead: Peek, after: int) -> int:
+        """Reads to the end of the queue. Returns the highest sequence number."""
+        highest = after
+        async for page in peek_pages(dead, after + 1, first=_PAGE, largest=_PAGE):
+            await self._report(page)
+            await self._set_bookmark(highest := number_of(page[-1]))
+        if highest > after:
+            await self._set_bookmark(0)
+        return highest
+
+    async def _bookmark(self) -> int:
+        query = select(bookmarks.c.sequence_number).where(bookmarks.c.scope == self._ledger.scope)
+        return await self._ledger.read(lambda connection: connection.scalar(query)) or 0
+
+    async def _set_bookmark(self, number: int) -> None:
+        values = {"scope": self._ledger.scope, "number": number}
+        await self._ledger.write(lambda connection: connection.execute(_SET_BOOKMARK, values).rowcount)
 
     async def _reread(self, dead: Peek, alive: Peek) -> None:
         scan = self._scan

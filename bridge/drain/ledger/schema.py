@@ -135,6 +135,14 @@ watches = Table(
     Index("bridge_watches_by_age", "scope", "accepted_at"),
 )
 
+# How far an unfinished reading of the dead-letter queue has got, or 0.
+bookmarks = Table(
+    "bridge_bookmarks",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    *_required(BigInteger, "sequence_number"),
+)
+
 # The lease of the replica that is publishing.
 publishers = Table(
     "bridge_publishers",

@@ -1,6 +1,8 @@
 """What the broker dead-letters by itself."""
 
+import asyncio
 import time
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -86,6 +88,30 @@ def test_old_ones_are_read_once_and_those_past_retention_are_not_told(bridge, bu
     listener.hears(151, EXPIRED)
     until(lambda: peeks[-5:] == [0] * 5, "scans that read nothing")
     assert (len(listener.events()), sum(peeks)) == (1, 1 + 151)
+
+
+@pytest.mark.usefixtures("each_database")
+def test_runs_that_each_read_one_page_get_through_a_longer_queue(bridge, bus, listener, clock, monkeypatch):
+    bridge.event_timings = replace(bridge.event_timings, catch_up=0)
+    peek, asked = ServiceBusReceiver.peek_messages, []
+
+    async def answer_one_page(receiver, most, **options):
+        if most > 1 and "deadletter" in receiver.entity_path.lower():
+            asked.append(options["sequence_number"])
+            if len(asked) > 1:
+                await asyncio.Event().wait()
+        return await peek(receiver, most, **options)
+
+    monkeypatch.setattr(ServiceBusReceiver, "peek_messages", answer_one_page)
+    pause(bridge)
+    bus.send(*(expiring(n, hours=1) for n in range(1, 151)))
+    clock.ahead = 2 * 3600
+    for told in (100, 150):
+        asked.clear()
+        replica = bridge.start()
+        until(lambda: len(asked) > 1)
+        replica.stop()
+        assert len(listener.events()) == told
 
 
 def test_one_does_not_fail_a_request_that_was_accepted(bridge, bus, jobs, listener, clock):

@@ -1,4 +1,4 @@
-"""Adds indexes by a message's order, each route's retention, and since when a job has given no status."""
+"""Adds indexes by a message's order, each route's retention and bookmark, and a watch's `unseen_since`."""
 
 import time
 
@@ -13,6 +13,11 @@ def upgrade() -> None:
     for table in ("bridge_correlations", "bridge_history"):
         op.create_index(f"{table}_by_order", table, ["scope", "job_order"])
     op.add_column("bridge_watches", sa.Column("unseen_since", sa.Double, nullable=False, server_default="0"))
+    op.create_table(
+        "bridge_bookmarks",
+        sa.Column("scope", sa.Text, primary_key=True),
+        sa.Column("sequence_number", sa.BigInteger, nullable=False),
+    )
     op.create_table(
         "bridge_retentions",
         sa.Column("scope", sa.Text, primary_key=True),
