@@ -13,6 +13,7 @@ from bridge import exact_json
 from bridge.drain.domain.body import field_at
 from bridge.drain.domain.verdict import Reply, json_object
 from bridge.drain.events.endings import GONE, Ending, ending_of, status_of
+from bridge.drain.events.timings import EventTimings
 from bridge.drain.events.watches import Watch
 from bridge.drain.settings import EventSettings
 from bridge.drain.target.client import TargetClient
@@ -20,7 +21,6 @@ from bridge.drain.target.status_path import status_path
 from bridge.jobs.wire import ErrorCode
 
 _STATUSES_LINK = re.compile(r'<([^<>]*)>\s*;\s*rel="statuses"')
-_ANSWER_SECONDS = 20
 _LONGEST_PAUSE = 60
 
 
@@ -34,9 +34,9 @@ Answer = Ending | NoEnding
 
 
 class JobLookup:
-    def __init__(self, target: TargetClient, settings: EventSettings) -> None:
+    def __init__(self, target: TargetClient, settings: EventSettings, timings: EventTimings) -> None:
         self.bulk_path: str | None = None
-        self._target, self._settings = target, settings
+        self._target, self._settings, self._timings = target, settings, timings
         self._resume_at = -math.inf
 
     @property
@@ -85,7 +85,7 @@ class JobLookup:
         if self.paused:
             return Reply(None)
         try:
-            async with asyncio.timeout(_ANSWER_SECONDS):
+            async with asyncio.timeout(self._timings.poll_timeout):
                 reply = await self._target.ask(method, path, fields, content)
         except TimeoutError:
             return Reply(None)

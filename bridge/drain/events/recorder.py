@@ -22,7 +22,6 @@ from bridge.drain.target.status_path import status_path
 
 log = structlog.get_logger()
 
-_WARNING_SECONDS = 300
 _FIX = "have the target give a status_url or Location on its own origin, or set BRIDGE_JOB_MAX_AGE_SECONDS=0"
 
 
@@ -36,7 +35,7 @@ class EventRecorder:
         self.ledger, self._max_age = ledger, settings.job_max_age_seconds
         self._target = httpx.URL(settings.target_url)
         self._loop = asyncio.get_running_loop()
-        self._warned_at = -math.inf
+        self._warned = False
 
     def verdicts(self, connection: Connection, judged: Sequence[tuple[Request, Verdict]]) -> None:
         """Records the events for final verdicts, and starts to watch the jobs that were accepted."""
@@ -66,8 +65,8 @@ class EventRecorder:
 
     def _path_of(self, verdict: Verdict) -> str | None:
         path = status_path(self._target, verdict.status_urls)
-        if path is None and self.ledger.now() > self._warned_at + _WARNING_SECONDS:
-            self._warned_at = self.ledger.now()
+        if path is None and not self._warned:
+            self._warned = True
             log.warning(
                 "no_status_url", job_id=verdict.job_id, effect="`accepted` is the last event", fix=_FIX
             )

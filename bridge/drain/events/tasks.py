@@ -27,7 +27,7 @@ class EventTasks:
     ) -> None:
         self._timings = timings
         self._publisher = Publisher(bus, str(settings.response_entity), recorder, timings)
-        self._poller = Poller(settings, JobLookup(target, settings), recorder, timings)
+        self._poller = Poller(settings, JobLookup(target, settings, timings), recorder, timings)
         self._scanner = DeadLetterScanner(bus, reader, recorder, settings.retention_days, timings)
         self.lag_seconds = self._publisher.lag_seconds
 

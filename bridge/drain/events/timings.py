@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class EventTimings:
     interval: float = 2  # between looks at the outbox, at older jobs and at the dead-letter queue
     slow_poll: float = 1  # the next round does not wait for a slower answer, which still counts
+    poll_timeout: float = 20
     new_job_grace: float = 10  # for a target to show a job that it has just accepted
     lease: float = 6  # on the outbox; under `shutdown`, so that a killed replica's lapses in time
     send_timeout: float = 300  # long, since a send that is given up may still arrive, and out of order

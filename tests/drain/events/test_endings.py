@@ -10,10 +10,11 @@ import pytest
 from bridge.drain.events import watches
 from bridge.drain.events.endings import Ending, ending_of
 from bridge.drain.events.event import EventStatus
+from bridge.drain.events.lookup import JobLookup, NoEnding
 from bridge.drain.settings import EventSettings
 from bridge.drain.target.client import TargetClient as Client
 from bridge.drain.target.status_path import status_path
-from tests.drain.events.conftest import submit_without_settling
+from tests.drain.events.conftest import on_route, submit_without_settling
 from tests.support.bridge import message
 from tests.support.queue import RunningQueue
 from tests.support.target import Answer, Target
@@ -197,6 +198,7 @@ def test_a_404_fails_a_job_only_while_the_target_works(bridge, bus, jobs, listen
 
 
 def test_a_status_that_hangs_holds_up_no_other(bridge, bus, jobs, listener):
+    bridge.event_timings = replace(bridge.event_timings, poll_timeout=3600)
     jobs.states = {1: Answer(after=threading.Event()), 2: {"status": "done"}}
     bus.send(message(1))
     bridge.start()
@@ -204,6 +206,26 @@ def test_a_status_that_hangs_holds_up_no_other(bridge, bus, jobs, listener):
     bus.send(message(2))
     listener.hears(2, "accepted", "succeeded")
     assert jobs.polls(1) == 1
+
+
+def test_a_poll_that_hangs_is_repeated_sooner_than_a_post_would_be(bridge, bus, jobs, listener):
+    bridge.event_timings = replace(bridge.event_timings, poll_timeout=2)
+    jobs.states[1] = Answer(after=threading.Event())
+    bus.send(message(1))
+    bridge.start()
+    until(lambda: jobs.polls(1))
+    jobs.states[1] = {"status": "done"}
+    listener.hears(1, "accepted", "succeeded")
+
+
+def test_a_retry_after_pauses_every_poll(bridge, target, jobs):
+    jobs.states[1] = Answer(429, headers={"Retry-After": "60"})
+
+    async def poll(route):
+        lookup = JobLookup(route.target, route.settings, bridge.event_timings)
+        return [await lookup.one(f"/jobs/{n}", {}) for n in (1, 2)]
+
+    assert (on_route(bridge, poll), len(target.calls)) == ([NoEnding.SILENT] * 2, 1)
 
 
 def test_endings_flow_while_the_gate_is_shut(bridge, bus, jobs, listener):

@@ -110,8 +110,9 @@ def test_polls_match_the_drains_concurrency_and_rounds_grow_while_jobs_end(bridg
         await watch(route.ledger, events(700))
         later = route.ledger.now() + 60
         route.ledger.now = lambda: later
-        lookup = JobLookup(route.target, route.settings)
-        poller = Poller(route.settings, lookup, route.recorder, EventTimings(slow_poll=PATIENCE))
+        timings = EventTimings(slow_poll=PATIENCE)
+        lookup = JobLookup(route.target, route.settings, timings)
+        poller = Poller(route.settings, lookup, route.recorder, timings)
         running = asyncio.create_task(poller.run())
         await eventually(poller.caught_up.is_set, "the last round")
         await cancel_all([running])
