@@ -45,9 +45,6 @@ correlations = Table(
     _partial_index("bridge_correlations_by_job", "job_id", where="job_id IS NOT NULL"),
     _partial_index("bridge_correlations_by_message", "message_id", where="message_id IS NOT NULL"),
 )
-_SINCE_REVISION_2 = ("subject", "header_fields", "digest", "dedupe_id")
-# What operators' commands may select, since they read a ledger without migrating it.
-correlations_in_every_revision = [column for column in correlations.c if column.name not in _SINCE_REVISION_2]
 
 # Every verdict except an acceptance, which the correlation's own row records.
 history = Table(
