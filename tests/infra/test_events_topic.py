@@ -4,11 +4,10 @@ import json
 import re
 from pathlib import Path
 
-from bridge.drain.domain.timings import DEFAULT_TIMINGS
-from bridge.drain.events.publisher import _OVERDUE_TIMEOUTS
+from bridge.drain.events.timings import DEFAULT_EVENT_TIMINGS
 
 EMULATOR = Path(__file__).parents[2] / "infra/emulator.json"
-LONGEST_WAIT = DEFAULT_TIMINGS.publish_timeout * (1 + _OVERDUE_TIMEOUTS)
+LONGEST_WAIT = DEFAULT_EVENT_TIMINGS.send_timeout
 
 
 def seconds_in(text):

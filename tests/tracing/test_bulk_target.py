@@ -1,11 +1,9 @@
 """The trace context in a bulk POST from a bridge that has tracing off."""
 
-import pytest
 from azure.servicebus import ServiceBusMessage
 
 from tests.support.bridge import message
 from tests.support.target import Answer
-from tests.support.waiting import until
 
 
 def context(n):
@@ -24,23 +22,3 @@ def test_each_job_carries_its_own_context_unless_its_body_has_one(bridge, bus, t
     jobs = [job for call in target.calls for job in call.body["jobs"]]
     sent = {job["n"]: {name: job[name] for name in job if name.startswith("trace")} for job in jobs}
     assert sent == {1: context(1), 2: context(2), 3: {}, 4: {"traceparent": "own"}}
-
-
-@pytest.mark.parametrize("refuses", ["the job", "the whole POST"])
-def test_a_target_that_refuses_the_fields_gets_the_jobs_without_them(refuses, bridge, bus, target):
-    def strict(call):
-        if refuses == "the whole POST" and b"traceparent" in call.content:
-            return Answer(400)
-        codes = [422 if "traceparent" in job or job["n"] == 2 else 202 for job in call.body["jobs"]]
-        return Answer(200, {"results": [{"code": code} for code in codes]})
-
-    target.script = strict
-    bus.send(*traced(1, 2))
-    bridge.start(BRIDGE_TARGET_BULK_URL=f"{target.url}/bulk")
-    until(lambda: not bus.active())
-    target.calls.clear()
-    bus.send(*traced(3))
-    until(lambda: not bus.active())
-    assert [letter.correlation_id for letter in bus.dead()] == ["2"]
-    [later] = target.calls
-    assert b"traceparent" not in later.content

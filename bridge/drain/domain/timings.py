@@ -33,11 +33,6 @@ class Timings:
     shutdown_posts: float = 17  # for POSTs to finish after SIGTERM
     shutdown_settle: float = 3  # for their messages to be settled
     shutdown_heartbeat: float = 1
-    shutdown_events: float = 8
-    events_catch_up: float = 3  # the part of `shutdown_events` that is spent looking for more events
-    events_interval: float = 2  # between looks at the outbox, at open jobs and at the dead-letter queue
-    publish_lease: float = 6
-    publish_timeout: float = 60  # as long as Service Bus waits, since a send that we give up may still arrive
 
     def __post_init__(self) -> None:
         for shorter, longer in _IN_ORDER:
@@ -58,8 +53,5 @@ _IN_ORDER = (
     ("first_probe_wait", "longest_probe_wait"),
     ("usual_renewal", "longest_renewal"),
     ("bus_silence", "peek_interval"),
-    ("events_catch_up", "shutdown_events"),
-    ("publish_lease", "shutdown_events"),  # so that a killed replica's turn to publish lapses in time
-    ("publish_lease", "publish_timeout"),
 )
 DEFAULT_TIMINGS = Timings()

@@ -20,7 +20,6 @@ log = structlog.get_logger()
 _GATHER_SECONDS = 0.05  # for more events to share a send, or for another replica to end its turn
 _LONGEST_RETRY = 5
 _FAILURES_PER_LOG = 60
-_OVERDUE_TIMEOUTS = 4
 
 
 class Publisher:

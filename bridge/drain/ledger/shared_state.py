@@ -81,11 +81,6 @@ async def write_heartbeats(ledger: Ledger, by_scope: Mapping[str, Heartbeat]) ->
     await ledger.write(write)
 
 
-def count_live_replicas(connection: Connection, ledger: Ledger) -> int:
-    live = ~replicas.c.stopped & (replicas.c.seen_at > ledger.now() - LIVE_SECONDS)
-    return connection.execute(select(func.count()).where(replicas.c.scope == ledger.scope, live)).scalar_one()
-
-
 _READ_GATES = select(gates).where(gates.c.scope.in_(bindparam("scopes", expanding=True)))
 _UPDATE_HEARTBEAT = update(replicas).where(replicas.c.name == bindparam("replica"))
 _ENSURE_GATE = text(

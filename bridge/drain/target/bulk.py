@@ -1,12 +1,10 @@
 """Many requests in one POST to `BRIDGE_TARGET_BULK_URL`, each with its own key, order and reply."""
 
 import asyncio
-import math
-import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import httpx
 import structlog
@@ -22,16 +20,12 @@ log = structlog.get_logger()
 
 REQUESTS_PER_POST = 100
 _LARGEST_MEMBER = 64 * 1024  # so that a full POST stays well below the queue's 16 MiB
-_BAD_CONTENT = (400, 422)
-_WITHOUT_TRACE_SECONDS = 300  # after that, the target may have been upgraded
-
 
 Headers = tuple[tuple[str, str], ...]
 
 
 class _Member(NamedTuple):
     request: Request
-    trace_fields: dict[str, str]
     on_start: Callable[[], object]
     reply: asyncio.Future[Reply | None]
 
@@ -46,30 +40,12 @@ class BulkPoster:
         self._may_post = may_post
         self._waiting: dict[Headers, deque[_Member]] = {}
         self._posts: set[asyncio.Task[None]] = set()
-        self._without_trace_until = -math.inf
 
     async def post(self, request: Request, on_start: Callable[[], object]) -> Reply | None:
         """Calls `on_start` when its POST starts. Returns None if the request must be POSTed on its own."""
         # A message that has failed before may be what breaks a whole POST.
         if request.deliveries or len(request.content) > _LARGEST_MEMBER:
             return None
-        fields = {} if time.monotonic() < self._without_trace_until else _trace_fields(request)
-        reply = await self._join(request, fields, on_start)
-        # A target that refuses unknown fields, as version 0.1.0 of our queue does, must not cost a message.
-        if fields and reply and reply.status in _BAD_CONTENT:
-            reply = await self._join(request, {}, on_start)
-            if reply and reply.succeeded and time.monotonic() >= self._without_trace_until:
-                self._without_trace_until = time.monotonic() + _WITHOUT_TRACE_SECONDS
-                log.warning("bulk_trace_refused", next="leaving out the trace context for five minutes")
-        return reply
-
-    def close(self) -> None:
-        for post in self._posts:
-            post.cancel()
-
-    async def _join(
-        self, request: Request, trace_fields: dict[str, str], on_start: Callable[[], object]
-    ) -> Reply | None:
         headers = tuple(self._target.headers_for(request.header_fields).items())
         waiting = self._waiting.setdefault(headers, deque())
         if len(waiting) % REQUESTS_PER_POST == 0:
@@ -77,8 +53,12 @@ class BulkPoster:
             self._posts.add(post)
             post.add_done_callback(self._posts.discard)
         reply: asyncio.Future[Reply | None] = asyncio.get_running_loop().create_future()
-        waiting.append(_Member(request, trace_fields, on_start, reply))
+        waiting.append(_Member(request, on_start, reply))
         return await reply
+
+    def close(self) -> None:
+        for post in self._posts:
+            post.cancel()
 
     async def _post_waiting(self, headers: Headers) -> None:
         async with self._slots, self._target.rate_limit.turn() as turn:
@@ -99,22 +79,16 @@ class BulkPoster:
             return [None] * len(members)
         for member in members:
             member.on_start()
-        content = b'{"jobs":[%b]}' % b",".join(map(_as_json, members))
+        content = b'{"jobs":[%b]}' % b",".join(_as_json(member.request) for member in members)
         whole = await self._target.call(
             "POST", self._url, content, dict(headers), longest_reply=16 * 1024 * 1024, turn=turn
         )
-        if whole.status in _BAD_CONTENT and any(member.trace_fields for member in members):
-            return [whole if member.trace_fields else None for member in members]
         return _split(whole, len(members), self._target.redactor.redact)
 
 
-def _trace_fields(request: Request) -> dict[str, str]:
-    return {} if "traceparent" in request.own_fields else request.trace_headers
-
-
-def _as_json(member: _Member) -> bytes:
-    request = member.request
-    fields = {"idempotency_key": request.key, "job_order": request.order, **member.trace_fields}
+def _as_json(request: Request) -> bytes:
+    trace = {} if "traceparent" in request.own_fields else request.trace_headers
+    fields = {"idempotency_key": request.key, "job_order": request.order, **trace}
     fields["correlation_id"] = request.correlation
     return with_fields(request.content, {k: v for k, v in fields.items() if k not in request.own_fields})
 
@@ -128,7 +102,15 @@ def _split(whole: Reply, count: int, redact: Callable[[Reply], Reply]) -> list[R
     try:
         results = exact_json.loads(whole.content)["results"]
         if len(results) == count:
-            return [redact(Reply(int(result.pop("code")), exact_json.dumps(result))) for result in results]
+            return [redact(_as_if_alone(result)) for result in results]
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
     return [replace(whole, status=None, error="the bulk answer lacks a result for each job")] * count
+
+
+def _as_if_alone(result: Any) -> Reply:
+    """In a bulk answer `code` is the HTTP status, so an error's own code has another name."""
+    status = int(result.pop("code"))
+    if "error_code" in result:
+        result["code"] = result.pop("error_code")
+    return Reply(status, exact_json.dumps(result))

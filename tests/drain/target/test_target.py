@@ -137,7 +137,7 @@ async def post_in_bulk(target, requests, **settings):
 
 
 async def test_each_member_of_a_bulk_has_its_own_key_order_and_reply(target):
-    results = [{"code": 202, "job_id": "a"}, {"code": 422, "detail": "no"}]
+    results = [{"code": 202, "job_id": "a"}, {"code": 422, "detail": "no", "error_code": "too_large"}]
     target.always(200, {"results": results})
     own = request(2, content=b'{"idempotency_key": "mine"}', own_fields=frozenset({"idempotency_key"}))
     replies = await post_in_bulk(target, [request(1), own, request(3, deliveries=1)])
@@ -147,7 +147,7 @@ async def test_each_member_of_a_bulk_has_its_own_key_order_and_reply(target):
     ]
     assert [reply and (reply.status, reply.content) for reply in replies] == [
         (202, b'{"job_id":"a"}'),
-        (422, b'{"detail":"no"}'),
+        (422, b'{"detail":"no","code":"too_large"}'),
         None,
     ]
 
