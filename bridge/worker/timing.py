@@ -6,6 +6,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Timing:
     lease: float = 60
+    longest_poll: float = 1
+    longest_renewal: float = 2
     clean_up: float = 2  # for an async job that was told to stop, and for a process that has only to exit
     locate: float = 0.5  # for a process to say where a job timed out; it then gets `clean_up` to log that
     stall_notice: float = 1  # a process that is stalled for this long is logged, and given no more jobs
@@ -30,12 +32,12 @@ class Timing:
     @property
     def poll(self) -> float:
         """Short, because a lease is counted from the moment at which its claim was sent."""
-        return min(self.lease / 4, 1)
+        return min(self.lease / 4, self.longest_poll)
 
     @property
     def renewal(self) -> float:
         """A renewal is also how a cancel is noticed."""
-        return min(self.lease / 5, 2)
+        return min(self.lease / 5, self.longest_renewal)
 
     @property
     def renewal_timeout(self) -> float:

@@ -1,5 +1,6 @@
 """What turns export on, whose provider is used, and what happens without tracing or a collector."""
 
+import select
 import socket
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from bridge.tracing.export import exporter_names, start_export
 from bridge.tracing.spans import has_provider
 from tests.support.collector import Collector
 from tests.support.queue import RunningQueue
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 JOBS = Path(__file__).with_name("jobs.py")
 TRACE = {"traceparent": f"00-{1:032x}-{2:016x}-01", "tracestate": "a=1"}
@@ -24,11 +25,12 @@ GRPC = {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
 def run_family(sbridge, tmp_path):
     """Runs a parent and its child through a queue that has tracing off, and stops the worker."""
 
-    def run(**settings):
+    def run(is_done=lambda: True, **settings):
         with RunningQueue(f"sqlite:///{tmp_path}/queue.db") as queue, Client(queue.url) as client:
             worker = sbridge.start("work", "--jobs", JOBS, QUEUE_URL=queue.url, **settings)
             client.wait(queue.add(kind="parent", args={"secret": "x"}, headers=TRACE))
             [child] = until(lambda: queue.jobs(kind="child", status="succeeded"))
+            until(is_done)
             assert worker.terminate() == 0
             return child, worker.stderr
 
@@ -69,21 +71,24 @@ def test_with_tracing_off_the_context_passes_through_and_the_sdk_is_not_loaded(r
 
 def test_a_startup_hooks_provider_is_used_in_place_of_ours(run_family):
     with Collector() as own, Collector() as other:
-        run_family(OWN_COLLECTOR=own.settings["OTEL_EXPORTER_OTLP_ENDPOINT"], **other.settings)
-    assert own.paths(f"{1:032x}")[-1] == "process parent > process child > own work"
+        run_family(
+            lambda: "process parent > process child > own work" in own.paths(f"{1:032x}"),
+            OWN_COLLECTOR=own.settings["OTEL_EXPORTER_OTLP_ENDPOINT"],
+            OTEL_BSP_SCHEDULE_DELAY=20,
+            **other.settings,
+        )
     assert {span.service for span in own.spans()} == {"own"} and other.exports == []
 
 
 def test_a_collector_that_never_answers_holds_up_neither_jobs_nor_the_exit(run_family):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         _, log = run_family(
+            lambda: select.select([silent], [], [], 0)[0],  # it has tried
             OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{silent.getsockname()[1]}",
             OTEL_EXPORTER_OTLP_TIMEOUT=600,
             OTEL_EXPORTER_OTLP_HEADERS="Bearer s3cret",
             OTEL_BSP_SCHEDULE_DELAY=1,
         )
-        silent.settimeout(1)
-        silent.accept()[0].close()  # so it did try
     assert "OTEL_EXPORTER_OTLP_HEADERS" in log and "s3cret" not in log
 
 
@@ -104,16 +109,19 @@ print(spans.MessagingTracer("process", {{}}).start("job", parent, {{}}).is_recor
 
 def test_grpc_export_is_flushed_at_exit_and_a_dead_collector_does_not_prevent_the_exit(sbridge):
     program = """
+import sys
 from opentelemetry import trace
-from bridge.tracing.export import exporting
-with exporting("default"):
-    trace.get_tracer("test").start_span("work").end()
+from bridge.tracing.export import flush_spans, start_export
+start_export("default")
+trace.get_tracer("test").start_span("work").end()
+flush_spans(float(sys.argv[1]))
 """
     with Collector("grpc") as collector:
         sbridge.settings = collector.settings | {"OTEL_RESOURCE_ATTRIBUTES": "service.name=mine"}
-        assert sbridge.spawn(sys.executable, "-c", program).code == 0
+        assert sbridge.spawn(sys.executable, "-c", program, PATIENCE).code == 0
     assert [(span.service, span.name) for span in collector.spans()] == [("mine", "work")]
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
         dead = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{refusing.getsockname()[1]}"}
-        assert sbridge.spawn(sys.executable, "-c", program, **dead, OTEL_EXPORTER_OTLP_TIMEOUT=600).code == 0
+        hurried = sbridge.spawn(sys.executable, "-c", program, 0.2, **dead, OTEL_EXPORTER_OTLP_TIMEOUT=600)
+        assert hurried.code == 0

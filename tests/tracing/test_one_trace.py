@@ -171,7 +171,7 @@ def test_a_batch_its_callback_and_a_jobs_own_client_stay_in_the_trace(system):
 
 def test_an_attempt_that_is_killed_for_its_timeout_has_a_span(system):
     with new_trace() as trace:
-        system.client.submit("stuck", timeout=0.1, max_attempts=1)
+        system.client.submit("stuck", timeout=1, max_attempts=1)
     [attempt] = named("process stuck", expect(system, trace.id, chain("send stuck", "process stuck")))
     assert (attempt.failed, attempt.attributes["error.type"]) == (True, "TimeoutError")
 

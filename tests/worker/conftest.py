@@ -5,9 +5,13 @@ from tests.worker.helpers import Trail, start_worker
 
 
 @pytest.fixture
-def queue(tmp_path):
-    """Its clock is the real one, so a lease that is not renewed lapses."""
-    with RunningQueue(f"sqlite:///{tmp_path}/queue.db") as running:
+def clock():
+    """The real one, unless a test is marked with `stopped_clock`."""
+
+
+@pytest.fixture
+def queue(tmp_path, clock):
+    with RunningQueue(f"sqlite:///{tmp_path}/queue.db", clock=clock) as running:
         yield running
 
 

@@ -2,25 +2,48 @@ import contextlib
 import json
 import socket
 import subprocess
-import sys
 import threading
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
+from bridge.worker.supervisor.process_pool import PoolOptions
+from bridge.worker.timing import Timing
+from tests.support.queue import Clock
 from tests.support.waiting import until
+from tests.worker.forked_worker import ForkedWorker
 
 JOBS = Path(__file__).with_name("jobs.py")
-LEASE = 4
 ONE = {"limit": 1, "group": "one"}
-# The defaults, scaled down together with the lease.
-QUICK = {"lease": LEASE, "clean_up": 1, "stall_notice": 0.5, "restart": 0.1, "restart_after_bad_start": 0.5}
+# No deadline passes on a slow machine, so a test shortens only those that it waits for.
+PATIENT = {
+    "lease": 600,
+    "clean_up": 100,
+    "locate": 100,
+    "stall_notice": 100,
+    "grace": 100,
+    "last_reports": 100,
+}
+PROMPT = {"longest_poll": 0.25, "longest_renewal": 0.2, "restart": 0.1, "restart_after_bad_start": 0.2}
+
+# The queue's time then passes only with `advance`, so even a short lease lapses only when the test says so.
+stopped_clock = pytest.mark.parametrize("clock", [pytest.param(Clock(), id="stopped_clock")])
 
 
 def start_worker(launcher, url, jobs=JOBS, processes=1, concurrency=16, **timing):
     """Starts a real worker. Other keywords change its `Timing`."""
-    options = {"jobs": str(jobs), "processes": processes, "concurrency": concurrency}
-    script = Path(__file__).with_name("scaled_worker.py")
-    return launcher.spawn(sys.executable, "-P", script, json.dumps([options, QUICK | timing]), QUEUE_URL=url)
+    options = PoolOptions(str(jobs), processes, concurrency)
+    return ForkedWorker(launcher, url, options, Timing(**PATIENT | PROMPT | timing))
+
+
+def whole_lines(text):
+    """The JSON lines of a file that is still being written."""
+    return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+def logged(worker, event):
+    return [line for line in whole_lines(worker.stderr) if line["event"] == event]
 
 
 class Note(NamedTuple):

@@ -105,9 +105,9 @@ async def many_turns(turns: int):
 
 @job
 async def with_own_timeout():
-    async with asyncio.timeout(1):
-        await awaited("soon")
-        await asyncio.sleep(0.01)
+    await awaited("soon")
+    if current_job().attempt == 1:
+        raise TimeoutError
 
 
 @job
@@ -119,16 +119,9 @@ async def swallowing():
 
 
 @job
-def ticking():
-    while current_job().attempt == 1:
-        note("tick")
-        time.sleep(0.02)
+def regex(gate="."):
     note("start")
-
-
-@job
-def regex():
-    note("start")
+    wait_for(gate)
     re.match("(a+)+$", "a" * 60 + "b")
 
 

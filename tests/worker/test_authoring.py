@@ -13,7 +13,7 @@ import pytest
 from tests.support.processes import Launcher
 from tests.support.queue import RunningQueue
 from tests.support.waiting import until
-from tests.worker.helpers import all_succeed, reaches, start_worker
+from tests.worker.helpers import all_succeed, logged, reaches, start_worker, whole_lines
 
 AUTHORED = Path(__file__).with_name("authored_jobs.py")
 HOOKED = """
@@ -66,12 +66,8 @@ async def awaited(): return database.get()
 """
 
 
-def lines(worker, event):
-    return [each for each in map(json.loads, worker.stderr.splitlines()) if each["event"] == event]
-
-
 def sentry_events(folder):
-    return list(map(json.loads, (folder / "sentry").read_text().splitlines()))
+    return whole_lines((folder / "sentry").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -79,11 +75,10 @@ def shared(tmp_path_factory):
     """One queue, and one worker with a worker's token, for the tests that do not stop it."""
     home = tmp_path_factory.mktemp("authoring")
     tokens = {"QUEUE_ADMIN_TOKENS": "admin", "QUEUE_WORKER_TOKENS": "worker"}
-    patient = {"lease": 20, "clean_up": 10, "locate": 2.5}  # scaled up, since nothing here waits them out
     with RunningQueue(f"sqlite:///{home}/queue.db", **tokens) as queue, closing(Launcher(home)) as launcher:
         queue.http.headers["Authorization"] = "Bearer admin"
         launcher.settings["QUEUE_TOKEN"] = "worker"
-        yield queue, start_worker(launcher, queue.url, AUTHORED, **patient), launcher.folder
+        yield queue, start_worker(launcher, queue.url, AUTHORED), launcher.folder
 
 
 def test_a_jobs_lines_appear_at_once_with_its_labels(shared):
@@ -91,7 +86,7 @@ def test_a_jobs_lines_appear_at_once_with_its_labels(shared):
     (folder / "gate").unlink(missing_ok=True)
     job_id = queue.add(kind="greet", correlation_id="order-1")
     until(lambda: worker.stdout == "printed\n")
-    [line] = lines(worker, "hello Ada")
+    [line] = logged(worker, "hello Ada")
     assert line | {"timestamp": 0} == {
         "event": "hello Ada",
         "level": "info",
@@ -104,8 +99,8 @@ def test_a_jobs_lines_appear_at_once_with_its_labels(shared):
         "correlation_id": "order-1",
         "extra_kind": "gift",
     }
-    assert not lines(worker, "hidden")
-    [odd] = lines(worker, "odd")
+    assert not logged(worker, "hidden")
+    [odd] = logged(worker, "odd")
     assert (odd["sums"], odd["mean"], odd["days"]) == ("{(1, 2): 3}", "nan", ["2030-01-02"])
     (folder / "gate").touch()
     all_succeed(queue, [job_id])
@@ -123,7 +118,10 @@ def test_the_latest_progress_arrives_from_a_job_that_blocks_and_from_one_that_en
 @pytest.mark.parametrize("kind", ["hang", "async_hang"])
 def test_a_timeout_says_where_the_job_was_and_reaches_sentry(shared, kind):
     queue, _, folder = shared
-    failed = reaches(queue, queue.add(kind=kind, timeout=0.3, max_attempts=1), "failed")
+    for timeout in (0.3, 3, 30):  # until the job has had the time to get there
+        failed = reaches(queue, queue.add(kind=kind, timeout=timeout, max_attempts=1), "failed")
+        if "sleep(600)" in (failed["traceback"] or ""):
+            break
     assert failed["traceback"].splitlines()[1].endswith(f"in {kind}")
     assert f"sleep(600)  # {kind}" in failed["traceback"] and failed["progress"]["note"] == "stuck"
 
@@ -169,7 +167,7 @@ def test_each_process_runs_its_hooks_and_flushes_each_failure_to_sentry_once(sbr
     for event in events:
         assert list(event["tags"]) == [event["extra"]["job_id"]]
         assert event["exception"]["values"][0]["value"] == "4111-4111"
-    assert len(lines(worker, "job_failed")) == 3 and "4111-4111" not in worker.stderr
+    assert len(logged(worker, "job_failed")) == 3 and "4111-4111" not in worker.stderr
 
 
 @pytest.mark.parametrize("style", ["def", "async def"])
@@ -206,7 +204,7 @@ def test_a_later_process_whose_hook_is_slow_or_fails_costs_its_job_nothing(sbrid
     trail.open("down")
     os.kill(first, signal.SIGKILL)
     until((sbridge.folder / "connecting").exists)
-    job_id = queue.add(kind="pid", max_attempts=1, timeout=1)
+    job_id = queue.add(kind="pid", max_attempts=1, timeout=60)
     (sbridge.folder / "slow").unlink()
     until(lambda: "worker_cannot_start" in worker.stderr)
     (sbridge.folder / "down").unlink()

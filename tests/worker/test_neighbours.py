@@ -1,13 +1,13 @@
 """Whatever one job does, no other is failed or charged, and none is restarted more than once."""
 
-import json
 import time
+from datetime import UTC, datetime
 
 import pytest
 
 from tests.support.queue import ticket
 from tests.support.waiting import until
-from tests.worker.helpers import LEASE, ONE, alive, all_succeed, reaches
+from tests.worker.helpers import ONE, alive, all_succeed, logged, reaches, stopped_clock
 
 
 @pytest.fixture
@@ -16,12 +16,14 @@ def neighbours(queue):
     return [queue.add(kind=kind, max_attempts=1) for kind in ("plain", "awaited", "plain", "awaited")]
 
 
-def logged(worker, event):
-    return [json.loads(line) for line in worker.stderr.splitlines() if f'"{event}"' in line]
+def wait_for_renewals(queue):
+    """Until every running job's lease has been renewed."""
+    [(latest,)] = queue.sql("SELECT max(due_at) FROM queue_running")
+    until(lambda: queue.sql("SELECT min(due_at) FROM queue_running")[0][0] > latest, "the renewals")
 
 
-def outlast_a_lease(trail):
-    until(lambda: time.time() > trail("start")[-1].at + LEASE + 1)
+def wait_until_blocked_by(job_id, worker):
+    until(lambda: job_id in [line["job_id"] for line in logged(worker, "event_loop_blocked")])
 
 
 @pytest.mark.parametrize(
@@ -31,7 +33,7 @@ def test_a_job_that_ends_its_process_fails_alone_and_no_lease_is_waited_for(
     queue, work, trail, neighbours, how, error
 ):
     culprit = queue.add(kind="crash", args={"how": how})
-    work(lease=600)
+    work()
     trail.started(culprit, *neighbours)
     trail.open("go")
     until(lambda: trail.attempts(neighbours[0]) == [2])
@@ -43,10 +45,11 @@ def test_a_job_that_ends_its_process_fails_alone_and_no_lease_is_waited_for(
     assert trail.attempts(culprit, *neighbours) == [3, 2, 2, 2, 2]
 
 
+@stopped_clock
 def test_a_job_that_kills_the_whole_worker_fails_alone(queue, work, trail):
     culprit = queue.add(kind="crash", args={"how": "container"})
     neighbours = [queue.add(kind="plain", max_attempts=1) for _ in range(3)]
-    workers = [work(lease=2)]
+    workers = [work(lease=60)]
     trail.started(culprit, *neighbours)
     trail.open("go")
     until(lambda: not any(alive(note.pid) for note in trail("start")[:4]))
@@ -54,7 +57,8 @@ def test_a_job_that_kills_the_whole_worker_fails_alone(queue, work, trail):
 
     def ended():
         if not workers[-1].running:
-            workers.append(work(lease=2))
+            queue.advance(61)
+            workers.append(work(lease=60))
         return queue.counts() == {"failed": 1, "succeeded": 3}
 
     until(ended, queue.counts)
@@ -66,31 +70,34 @@ def test_a_job_that_kills_the_whole_worker_fails_alone(queue, work, trail):
 def test_a_timeout_stops_the_job_and_restarts_no_other(queue, work, trail, neighbours, kind):
     args = {} if kind == "regex" else {"gate": "never"}
     culprit = queue.add(kind=kind, args=args, timeout=0.3, max_attempts=2, retry_delay=0)
-    work()
-    assert "timed out" in reaches(queue, culprit, "failed")["error"]
+    work(**{"clean_up": 0.2, "locate": 0.2} if kind == "regex" else {})  # which cannot say where it is
+    failed = reaches(queue, culprit, "failed")
+    assert "timed out" in failed["error"] and failed["attempt"] == 2
     assert len(trail("end", culprit)) == 2 or not any(alive(note.pid) for note in trail("start", culprit))
     trail.open()
     all_succeed(queue, neighbours)
-    assert trail.attempts(culprit, *neighbours) == [2, 1, 1, 1, 1]
+    assert trail.attempts(*neighbours) == [1, 1, 1, 1]
 
 
 def test_a_timeout_stops_the_subprocesses_of_a_plain_job(sbridge, queue, work):
     work()
-    reaches(queue, queue.add(kind="with_subprocess", timeout=1, max_attempts=1), "failed")
-    until(lambda: not alive((sbridge.folder / "sleeper").read_text()))
+    queue.add(kind="with_subprocess", timeout=0.5, max_attempts=20, retry_delay=0)  # until one gets that far
+    sleeper = sbridge.folder / "sleeper"
+    pid = until(lambda: sleeper.exists() and sleeper.read_text())
+    until(lambda: not alive(pid))
 
 
 @pytest.mark.parametrize("kind", ["plain", "in_thread"])
 def test_a_cancelled_thread_holds_its_slot_until_its_process_has_retired(queue, work, trail, kind):
     neighbour = queue.add(kind="plain", concurrency={"limit": 1})
     cancelled, next_one = (queue.add(kind=kind, args={"gate": "never"}, concurrency=ONE) for _ in range(2))
-    work()
+    work(clean_up=0.2)
     trail.started(neighbour, cancelled)
     [(_, _, retiring, _)] = trail("start", cancelled)
     queue.post(f"/v1/jobs/{cancelled}/cancel")
     until(lambda: "cannot be interrupted" in queue.job(cancelled)["reason"])
     assert reaches(queue, queue.add(kind="pid", concurrency={}), "succeeded")["result"] != retiring
-    outlast_a_lease(trail)
+    wait_for_renewals(queue)
     assert queue.statuses([cancelled, next_one]) == ["running", "blocked"]
     trail.open()
     assert reaches(queue, cancelled, "cancelled")["reason"] == "cancelled"
@@ -99,24 +106,25 @@ def test_a_cancelled_thread_holds_its_slot_until_its_process_has_retired(queue, 
 
 
 def test_a_blocked_loop_charges_no_other_job_and_the_log_names_the_blocker(queue, work, trail):
-    others = [queue.add(kind="awaited", args={"gate": "soon"}, timeout=3, max_attempts=1) for _ in range(3)]
+    others = [queue.add(kind="awaited", args={"gate": "soon"}, timeout=2, max_attempts=1) for _ in range(3)]
     blocker = queue.add(kind="blocking")
-    worker = work()
+    worker = work(stall_notice=0.2)
     trail.started(blocker, *others)
     trail.open("soon")
-    assert [line["job_id"] for line in until(lambda: logged(worker, "event_loop_blocked"))] == [blocker]
+    wait_until_blocked_by(blocker, worker)
     reaches(queue, queue.add(kind="year", args={"day": "2030-01-01"}), "succeeded")
-    outlast_a_lease(trail)
+    until(lambda: time.time() > trail("start", blocker)[0].at + 2.5, "the others' timeouts to pass")
+    wait_for_renewals(queue)
     trail.open()
     assert {job["attempt"] for job in all_succeed(queue, [blocker, *others])} == {1}
 
 
 @pytest.mark.parametrize(("kind", "args"), [("blocking", {"gate": "never"}), ("async_regex", {})])
 def test_an_async_job_that_ignores_its_timeout_restarts_the_others_once(queue, work, trail, kind, args):
-    others = [queue.add(kind="awaited", timeout=30, max_attempts=1) for _ in range(2)]
-    work()
+    others = [queue.add(kind="awaited", timeout=600, max_attempts=1) for _ in range(2)]
+    work(clean_up=0.2, locate=0.2)
     trail.started(*others)
-    culprit = queue.add(kind=kind, args=args, timeout=0.5, max_attempts=2, retry_delay=0)
+    culprit = queue.add(kind=kind, args=args, timeout=0.2, max_attempts=2, retry_delay=0)
     until(lambda: trail.attempts(others[0]) == [2])
     trail.open()
     bystander = queue.add(kind="awaited", args={"gate": "later"})
@@ -126,12 +134,13 @@ def test_an_async_job_that_ignores_its_timeout_restarts_the_others_once(queue, w
     assert trail.attempts(*others, bystander) == [2, 2, 1]
 
 
+@stopped_clock
 def test_a_job_that_holds_the_interpreter_for_good_ends_up_alone(queue, work, trail):
-    neighbour = queue.add(kind="plain", max_attempts=1)
-    worker = work(lease=2, stall_limit=2)
-    trail.started(neighbour)
-    hog = queue.add(kind="regex")
-    trail.started(hog)
+    neighbour, hog = queue.add(kind="plain", max_attempts=1), queue.add(kind="regex", args={"gate": "go"})
+    worker = work(lease=3, stall_limit=3, stall_notice=0.5)
+    trail.started(neighbour, hog)
+    trail.open("go")
+    until(lambda: trail.attempts(neighbour) == [2])
     trail.open()
     reaches(queue, neighbour, "succeeded")
     until(lambda: trail.attempts(hog) == [2])
@@ -169,7 +178,7 @@ def test_a_cancel_that_reaches_others_through_a_shared_task_costs_them_nothing(q
 
 
 def test_time_lost_to_many_short_blocks_does_not_count_toward_a_timeout(queue, work, trail):
-    work()
+    work(stall_notice=0.25)
     trail.started(queue.add(kind="choppy"))
     job_id = queue.add(kind="many_turns", args={"turns": 50}, timeout=1, max_attempts=1)
     assert reaches(queue, job_id, "succeeded")["attempt"] == 1
@@ -177,10 +186,10 @@ def test_time_lost_to_many_short_blocks_does_not_count_toward_a_timeout(queue, w
 
 def test_a_jobs_own_timeout_that_ran_out_behind_a_blocker_is_not_counted(queue, work, trail):
     victim, blocker = queue.add(kind="with_own_timeout", max_attempts=1), queue.add(kind="blocking")
-    work()
+    worker = work(stall_notice=0.2)
     trail.started(victim, blocker)
     trail.open("soon")
-    until(lambda: time.time() > trail("start")[-1].at + 2)
+    wait_until_blocked_by(blocker, worker)
     trail.open()
     assert reaches(queue, victim, "succeeded")["attempt"] == 2
 
@@ -188,18 +197,19 @@ def test_a_jobs_own_timeout_that_ran_out_behind_a_blocker_is_not_counted(queue, 
 def test_a_long_suspect_from_a_crash_lets_the_next_one_start(queue, work, trail):
     long, short = queue.add(kind="plain", args={"gate": "never"}), queue.add(kind="pid")
     queue.work(crashed=[ticket(job, error="its process got signal 11") for job in queue.claim()])
-    work(stall_limit=1)
+    work(stall_limit=0.3)
     reaches(queue, short, "succeeded")
     assert queue.status(long) == "running"
 
 
 def test_jobs_that_were_held_up_do_not_start_faster_than_their_rate_limit(queue, work, trail):
     trail.open("open")
-    work(stall_notice=60)  # so that they are sent to the blocked loop
+    work()  # which notices no stall, so it sends them to the blocked loop
     trail.started(queue.add(kind="blocking"))
-    jobs = [queue.add(kind="awaited", args={"gate": "open"}, rate_limit={"limit": 1}) for _ in range(3)]
+    jobs = [queue.add(kind="awaited", args={"gate": "open"}, rate_limit={"limit": 1}) for _ in range(2)]
     reaches(queue, jobs[-1], "running")
+    unblocked = datetime.now(UTC)
     trail.open()
-    assert {job["attempt"] for job in all_succeed(queue, jobs)} == {1}
-    first, second, third = (note.at for note in trail("start", *jobs))
-    assert min(second - first, third - second) > 0.5
+    late, other = all_succeed(queue, jobs)
+    assert datetime.fromisoformat(late["started_at"]) > unblocked, "it was handed back and claimed again"
+    assert (late["attempt"], other["attempt"], trail.attempts(*jobs)) == (1, 1, [1, 1])

@@ -9,7 +9,7 @@ import pytest
 from bridge.jobs.declaring.loading import load_jobs
 from tests.support.queue import RunningQueue
 from tests.support.waiting import until
-from tests.worker.helpers import JOBS, alive, reaches
+from tests.worker.helpers import JOBS, alive, reaches, stopped_clock
 
 SHIP = "from bridge import *\n@job({options})\ndef ship(order: int{more}):\n    return {result!r}\n"
 
@@ -36,16 +36,17 @@ def test_no_process_outlives_a_killed_supervisor(sbridge, queue, work, trail):
     sleeper = sbridge.folder / "sleeper"
     pids = [until(lambda: sleeper.exists() and sleeper.read_text())]
     trail.started(queue.add(kind="regex" if sys.platform == "linux" else "plain"))
-    worker.popen.kill()
+    worker.kill()
     until(lambda: not any(map(alive, [*pids, trail("start")[0].pid])))
 
 
 @pytest.mark.parametrize(
     ("source", "cause"), [("import missing", "missing"), ("import os\nos._exit(3)", "exited with code 3")]
 )
-def test_a_module_that_does_not_load_stops_the_start(sbridge, queue, source, cause):
+def test_a_module_that_does_not_load_stops_the_start(sbridge, work, source, cause):
     (sbridge.folder / "tasks.py").write_text(source)
-    assert cause in sbridge.run("work", "--jobs", "tasks", QUEUE_URL=queue.url, code=1).stderr
+    worker = work("tasks")
+    assert worker.code == 1 and cause in worker.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize("broken", ["import missing", "from bridge import job\n@job\ndef other(): ..."])
@@ -78,12 +79,14 @@ def test_a_bad_token_stops_the_start_and_is_not_shown(tmp_path, sbridge):
 
 
 @pytest.mark.parametrize("option", ["concurrency=Concurrency()", "rate_limit=RateLimit(limit=1)"])
-def test_a_policy_that_the_queue_does_not_know_stops_the_start(tmp_path, sbridge, queue, option):
+def test_a_policy_that_the_queue_does_not_know_stops_the_start(tmp_path, sbridge, queue, work, option):
     jobs = module(sbridge.folder, "limited", option)
     without = load_jobs(module(tmp_path, f"without_{option[:4]}"))
     with RunningQueue(f"sqlite:///{tmp_path}/other.db", jobs=without) as outdated:
         for url in (queue.url, outdated.url):
-            error = sbridge.run("work", "--jobs", jobs, QUEUE_URL=url, code=1).stderr
+            worker = work(jobs, url=url)
+            assert worker.code == 1
+            error = worker.stderr.splitlines()[-1]
             assert f"job ship declares {option.partition('=')[0]}" in error and "--jobs" in error
 
 
@@ -93,14 +96,17 @@ def test_other_options_that_the_queue_does_not_know_are_logged(sbridge, queue, w
     assert '{"ship": ["max_attempts"]}' in worker.stderr
 
 
-def test_a_new_argument_waits_uncharged_for_a_worker_that_takes_it(tmp_path, sbridge, work):
+@stopped_clock
+def test_a_new_argument_waits_uncharged_for_a_worker_that_takes_it(tmp_path, sbridge, clock, work):
     new = module(sbridge.folder, "with_express", more=", express: bool = False", result="new")
-    with RunningQueue(f"sqlite:///{tmp_path}/other.db", jobs=load_jobs(new)) as queue:
+    with RunningQueue(f"sqlite:///{tmp_path}/other.db", jobs=load_jobs(new), clock=clock) as queue:
         old = work(module(sbridge.folder, "before_express", result="old"), url=queue.url)
         job_id = queue.add(kind="ship", args={"order": 1, "express": True}, max_attempts=1)
-        until(lambda: queue.job(job_id)["attempt"] > 1)
-        assert "args.express" in queue.job(job_id)["error"]
+        assert "args.express" in reaches(queue, job_id, "scheduled")["error"]
+        queue.advance(60)
+        assert reaches(queue, job_id, "scheduled")["attempt"] == 2
         assert reaches(queue, queue.add(kind="ship", args={"order": 2}), "succeeded")["result"] == "old"
         old.terminate()
+        queue.advance(60)
         work(new, url=queue.url)
         assert reaches(queue, job_id, "succeeded")["result"] == "new"

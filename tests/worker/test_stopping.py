@@ -51,7 +51,7 @@ def test_a_signal_lets_running_jobs_finish_and_claims_no_more(queue, work, trail
     first, second = queue.add(kind="plain"), queue.add(kind="plain")
     worker = work(concurrency=1)
     trail.started(first)
-    worker.signal_all(number)
+    worker.send(number)
     until(lambda: "worker_stopping" in worker.stderr)
     trail.open()
     assert (worker.code, queue.status(first), queue.job(second)["attempt"]) == (0, "succeeded", 0)
@@ -70,18 +70,18 @@ def test_stopping_releases_what_outlasts_the_grace(queue, work, trail):
 
 
 def test_a_second_interrupt_waits_for_nothing(queue, work, trail):
-    worker = work(grace=600)
+    worker = work()
     trail.started(queue.add(kind="plain"))
-    worker.signal_all(signal.SIGINT)
+    worker.send(signal.SIGINT)
     until(lambda: "worker_stopping" in worker.stderr)
-    worker.signal_all(signal.SIGINT)
+    worker.send(signal.SIGINT)
     assert worker.code == 0
 
 
 def test_a_job_that_a_poll_brings_after_the_stop_is_released_unstarted(queue, work, trail):
-    worker = work()
+    worker = work(longest_poll=1)
     reaches(queue, queue.add(kind="pid"), "succeeded")
-    worker.popen.terminate()
+    worker.send(signal.SIGTERM)
     until(lambda: "worker_stopping" in worker.stderr)
     job_id = queue.add(kind="plain")
     assert (worker.code, queue.status(job_id), trail("start")) == (0, "ready", [])
