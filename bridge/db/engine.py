@@ -53,7 +53,7 @@ def open_engine(text: str, postgresql_settings: Mapping[str, str] | None = None)
     """Connects lazily. On SQLite, the execution option `writes=True` takes the write lock at BEGIN."""
     url = parse_url(text)
     if url.drivername != "sqlite":
-        from bridge.db.postgresql import open_postgresql  # slow to import, and SQLite does without it
+        from bridge.db.postgresql import open_postgresql  # it needs the postgres extra
 
         return open_postgresql(url, postgresql_settings or {})
     Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)

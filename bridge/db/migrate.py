@@ -35,7 +35,7 @@ def migrate(connection: Connection, revisions: Path, version_table: str) -> None
         return
     scripts = ScriptDirectory(revisions, version_locations=[revisions])
     if connection.dialect.name == "postgresql":
-        from bridge.db.postgresql import extend_deadline  # slow to import, and SQLite does without it
+        from bridge.db.postgresql import extend_deadline  # it needs the postgres extra
 
         extend_deadline(connection, _LONGEST_STEP)
         connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})

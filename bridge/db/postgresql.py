@@ -1,12 +1,12 @@
 """PostgreSQL connections: each call has a deadline, and nothing is left behind in a pooler's sessions."""
 
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 from psycopg.abc import RV, PQGen
-from psycopg.errors import _WaitTimeout
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DBAPIError
@@ -22,13 +22,21 @@ class _Session(psycopg.Connection[Any]):
     statement_seconds: float
     pooled = False
 
-    def wait(self, gen: PQGen[RV], interval: float = 0.1, timeout: float | None = None) -> RV:
-        deadline = self.statement_seconds * _DEADLINE_FACTOR
+    def wait(self, gen: PQGen[RV], *args: Any, **kwargs: Any) -> RV:
+        return super().wait(self._in_time(gen), *args, **kwargs)
+
+    def _in_time(self, steps: PQGen[RV]) -> PQGen[RV]:
+        """psycopg resumes it ten times a second, also while the socket is not ready."""
+        seconds = self.statement_seconds * _DEADLINE_FACTOR
+        deadline = time.monotonic() + seconds
         try:
-            return super().wait(gen, interval, deadline)
-        except _WaitTimeout:
-            self.pgconn.finish()  # every connection of the pool is then replaced
-            raise psycopg.OperationalError(f"no answer within {deadline:g} seconds") from None
+            awaited = next(steps)
+            while (ready := (yield awaited)) or time.monotonic() < deadline:
+                awaited = steps.send(ready)
+        except StopIteration as end:
+            return cast(RV, end.value)
+        self.pgconn.finish()  # every connection of the pool is then replaced
+        raise psycopg.OperationalError(f"no answer within {seconds:g} seconds")
 
 
 def is_pooled(connection: psycopg.BaseConnection[Any], backend_pid: int) -> bool:

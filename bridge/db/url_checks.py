@@ -10,6 +10,8 @@ from typing import Any
 from sqlalchemy import URL
 from sqlalchemy.exc import ArgumentError
 
+from bridge.extras import require_extra
+
 _SQLITE_OPTIONS = {"timeout", "cached_statements", "check_same_thread"}
 # libpq reads these only once it has a socket.
 _WHOLE_NUMBERS = (
@@ -31,7 +33,8 @@ def check_sqlite(url: URL) -> None:
 
 
 def check_postgresql(url: URL) -> None:
-    from psycopg import ProgrammingError, conninfo, pq  # slow to import, and SQLite does without it
+    require_extra("postgres", "psycopg", "a PostgreSQL URL")
+    from psycopg import conninfo, pq
 
     options = _driver_options(url, "postgresql://user:password@host:5432/name")
     if unknown := url.query.keys() - {option.keyword.decode() for option in pq.Conninfo.get_defaults()}:
@@ -42,10 +45,8 @@ def check_postgresql(url: URL) -> None:
     for name in _WHOLE_NUMBERS:
         if not re.fullmatch(r"-?[0-9]{1,9}", str(options.get(name, 0))):
             raise ValueError(f"{name} must be a whole number")
-    try:
-        conninfo.timeout_from_conninfo(options)
-    except (ProgrammingError, TypeError, OverflowError):
-        raise ValueError("connect_timeout must be a number") from None
+    if not re.fullmatch(r"-?[0-9]{1,9}(\.[0-9]*)?", str(options["connect_timeout"])):
+        raise ValueError("connect_timeout must be a number")
     authority = options.get("sslrootcert", "system")
     if "verify" in options.get("sslmode", "") and authority != "system" and not Path(authority).is_file():
         raise ValueError("the file of sslrootcert does not exist")

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -17,18 +16,18 @@ log = structlog.get_logger()
 
 
 class Faults:
-    def __init__(self) -> None:
-        self.monotonic: Callable[[], float] = time.monotonic
+    def __init__(self, monotonic: Callable[[], float]) -> None:
+        self._monotonic = monotonic
         self._last_at: dict[str, float] = {}
 
     def record(self, event: str, error: Exception, **details: Any) -> None:
         """Leaves out the error's own text, because a database's error may quote a job's arguments."""
-        self._last_at[event] = self.monotonic()
+        self._last_at[event] = self._monotonic()
         where = "".join(traceback.format_tb(error.__traceback__))
         log.error(event, error=type(error).__name__, where=where, **details)
 
     def seconds_since(self, event: str) -> float:
-        return self.monotonic() - self._last_at.get(event, -math.inf)
+        return self._monotonic() - self._last_at.get(event, -math.inf)
 
     def recent(self) -> list[str]:
         return sorted(event for event in self._last_at if self.seconds_since(event) < _NAMED_SECONDS)

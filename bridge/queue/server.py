@@ -17,6 +17,7 @@ from bridge.queue.service import QueueService, open_queue
 from bridge.queue.settings import QueueSettings
 from bridge.queue.storage.opening import backend_of
 from bridge.queue.storage.transaction import Clock
+from bridge.queue.timings import USUAL_TIMINGS, Timings
 from bridge.serving.access import is_loopback
 from bridge.serving.listening import answering, exit_soon, listen, on_signal, url_of
 
@@ -53,6 +54,7 @@ async def serving(
     definitions: Definitions,
     page: APIRouter,
     clock: Clock | None = None,
+    timings: Timings = USUAL_TIMINGS,
 ) -> AsyncIterator[tuple[str, QueueService]]:
     """Yields the URL and the queue. On exit, long polls end at once and other requests may finish."""
     if not settings.has_tokens and not is_loopback(host):
@@ -65,8 +67,8 @@ async def serving(
         await _wait_for_database(settings.database_url, listener)
         url = url_of(host, listener)
         async with (
-            open_queue(settings, definitions, clock) as queue,
-            answering(App(queue, settings, page), listener),
+            open_queue(settings, definitions, clock, timings) as queue,
+            answering(App(queue, settings, page), listener, timings.stall),
         ):
             try:
                 yield url, queue

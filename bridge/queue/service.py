@@ -30,21 +30,23 @@ from bridge.queue.storage.reading import args_of
 from bridge.queue.storage.store import Store
 from bridge.queue.storage.transaction import Clock, Transaction
 from bridge.queue.storage.wakeups import Poll
+from bridge.queue.timings import USUAL_TIMINGS, Timings
 from bridge.tracing.spans import has_provider
 
-_POLL_EVERY = 1.5  # in case a wake-up was lost
 _SMALL_SUBMIT = (100, MAX_REQUEST_BYTES // 256)  # jobs and bytes; only these share a transaction
 
 
 class QueueService:
-    def __init__(self, store: Store, timer: Timer, definitions: Definitions, faults: Faults) -> None:
+    def __init__(
+        self, store: Store, timer: Timer, definitions: Definitions, faults: Faults, timings: Timings
+    ) -> None:
         self.store, self.timer, self.definitions, self.faults = store, timer, definitions, faults
         self.undelivered = UndeliveredClaims(store, faults)
         self.spans = SubmitSpans() if has_provider() else None
         self._submit = store.grouped(_submit_lists)
         self._work = store.grouped(work)
         self.prove_writable = store.grouped(_prove_writable)
-        self._stopping = False
+        self._stopping, self._poll_every = False, timings.poll_every
 
     def stop_waiting(self) -> None:
         """Ends every long poll now, and lets no new one wait."""
@@ -114,7 +116,7 @@ class QueueService:
         left = deadline - time.monotonic()
         if left <= 0 or self._stopping:
             return False
-        check_in = min(_POLL_EVERY, max(last.next_offer_in, 0.001)) if poll.is_first else left
+        check_in = min(self._poll_every, max(last.next_offer_in, 0.001)) if poll.is_first else left
         was_woken = await poll.sleep(min(left, check_in))
         return (was_woken or poll.is_first) and not self._stopping
 
@@ -155,20 +157,23 @@ def _submit_lists(tx: Transaction, lists: Sequence[list[PreparedCall]]) -> list[
 
 @asynccontextmanager
 async def open_queue(
-    settings: QueueSettings, definitions: Definitions, clock: Clock | None = None
+    settings: QueueSettings,
+    definitions: Definitions,
+    clock: Clock | None = None,
+    timings: Timings = USUAL_TIMINGS,
 ) -> AsyncIterator[QueueService]:
     """With a `clock`, the timer's loops are not started, and the caller runs the due work itself."""
-    schedules, faults = recurring.declared(definitions), Faults()
+    schedules, faults = recurring.declared(definitions), Faults(timings.monotonic)
     backend = backend_of(settings.database_url)
     async with open_database(settings.database_url) as database:
-        store = Store(database, backend, clock, before_commit=apply_consequences)
+        store = Store(database, backend, clock, apply_consequences, timings.database_patience)
         due = DueWork(store, schedules, settings.retention_days * 86_400)
-        timer = Timer(store, ClockWatch(store, schedules), due, faults)
+        timer = Timer(store, ClockWatch(store, schedules, timings.monotonic), due, faults)
         await store.write(recurring.register, schedules, definitions)
         outdated = OutdatedJobs(store, definitions)
         await outdated.update_all()
         await store.write(extend_leases)
-        queue = QueueService(store, timer, definitions, faults)
+        queue = QueueService(store, timer, definitions, faults, timings)
         loops: list[tuple[str, Callable[[], Awaitable[None]]]] = [
             ("undo_failed", queue.undelivered.keep_undoing)
         ]
@@ -176,7 +181,10 @@ async def open_queue(
             loops += [(TIMER_FAILED, timer.keep_ticking), ("cleanup_failed", timer.keep_cleaning_up)]
         if definitions.by_kind and not clock:
             loops += [("applying_limits_failed", outdated.keep_catching_up)]
-        loops += [("wakeups_failed", partial(loop, database, store.wakeups)) for loop in backend.wakeup_loops]
+        loops += [
+            ("wakeups_failed", partial(loop, database, store.wakeups, timings))
+            for loop in backend.wakeup_loops
+        ]
         tasks = [asyncio.create_task(faults.keep_running(*loop)) for loop in loops]
         try:
             yield queue

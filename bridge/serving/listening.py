@@ -12,7 +12,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from bridge.errors import BridgeError
-from bridge.serving.connections import HttpConnection
+from bridge.serving.connections import STALL_SECONDS, Connections
 
 _FINISH_SECONDS = 15
 _KEEP_ALIVE_SECONDS = 250  # longer than clients and proxies keep theirs, so that they close first
@@ -25,12 +25,15 @@ class _Uvicorn(uvicorn.Server):
 
 
 @asynccontextmanager
-async def answering(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+async def answering(
+    app: ASGIApp, listener: socket.socket, stall_seconds: float = STALL_SECONDS
+) -> AsyncIterator[None]:
     """Serves `app` on the listener, and closes the listener on exit."""
+    connections = Connections(app, stall_seconds)
     config = uvicorn.Config(
-        app,
+        connections,
         interface="asgi3",
-        http=HttpConnection,
+        http="httptools",
         lifespan="off",
         ws="none",
         log_config=None,
@@ -40,6 +43,8 @@ async def answering(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_FINISH_SECONDS,
     )
+    config.load()
+    config.http_protocol_class = connections.watching(config.http_protocol_class)  # type: ignore[assignment]
     server = _Uvicorn(config)
     task = asyncio.create_task(server.serve([listener]))
     try:

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -55,6 +56,20 @@ def test_sigterm_ends_the_wait_for_a_database(sbridge):
         until(lambda: "database_unavailable" in process.stderr, lambda: process.stderr)
         assert process.terminate() == 0
     assert "s3cret" not in process.stderr and "Traceback" not in process.stderr
+
+
+WITHOUT_PSYCOPG = "import sys; sys.modules['psycopg'] = None; from bridge.__main__ import main; main()"
+
+
+def test_only_a_postgresql_url_needs_psycopg(sbridge):
+    command = (sys.executable, "-c", WITHOUT_PSYCOPG, "queue", "--port", "0")
+    assert httpx.get(
+        f"{address(sbridge.spawn(*command))}/v1/ready", timeout=PATIENCE, trust_env=False
+    ).is_success
+    refused = sbridge.spawn(*command, QUEUE_DATABASE_URL="postgresql://me@127.0.0.1/jobs")
+    assert refused.code == 1
+    [line] = refused.stderr.splitlines()
+    assert "pip install '.[postgres]'" in line
 
 
 def test_a_port_in_use_is_one_line(sbridge):

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from http.client import HTTPResponse
 
 import httpx
 import psycopg
@@ -14,6 +15,7 @@ from structlog.testing import capture_logs
 from bridge.queue.background.due_work import DueWork
 from bridge.queue.background.timer import Timer
 from bridge.queue.domain import payloads
+from bridge.queue.timings import Timings
 from tests.queue.test_command import address
 from tests.support.postgres import left_in_sessions
 from tests.support.processes import BIN
@@ -37,22 +39,22 @@ def wakes(waiting, submitting):
 
 
 @pytest.fixture
-def only_wakeups(monkeypatch):
-    monkeypatch.setattr("bridge.queue.service._POLL_EVERY", 600)
+def start_patient(start):
+    """Its long polls end only when they are woken."""
+    return lambda url, **timings: start(url, clock=Clock(), timings=Timings(poll_every=600, **timings))
 
 
-def test_submits_and_wakeups_recover_from_silent_connections(start, relay, monkeypatch, only_wakeups):
-    monkeypatch.setattr("bridge.queue.storage.postgresql.wakeups._ANSWER_SECONDS", 0.5)
-    queue, other = start(relay.url, clock=Clock()), start(relay.direct_url, clock=Clock())
+def test_submits_and_wakeups_recover_from_silent_connections(start_patient, relay):
+    queue, other = start_patient(relay.url, listener_patience=0.5), start_patient(relay.direct_url)
     assert wakes(queue, other)
     relay.go_silent()
     assert wakes(other, queue) and wakes(queue, other)
 
 
-def test_it_works_behind_pgbouncer_and_leaves_nothing_there(start, pgbouncer, postgres, only_wakeups):
+def test_it_works_behind_pgbouncer_and_leaves_nothing_there(start_patient, pgbouncer, postgres):
     url = pgbouncer.new_database()
-    one, two = start(url, clock=Clock()), start(url, clock=Clock())
-    direct = start(url.replace(f":{pgbouncer.port}/", f":{postgres.port}/"), clock=Clock())
+    one, two = start_patient(url), start_patient(url)
+    direct = start_patient(url.replace(f":{pgbouncer.port}/", f":{postgres.port}/"))
     for _ in range(8):
         one.add(concurrency={}, coalesce={}, rate_limit={"limit": 100})
         two.run_next()
@@ -82,7 +84,8 @@ def test_a_database_that_only_reads_is_not_ready(start, postgres):
     ],
 )
 def test_a_failing_statement_is_a_fault_and_no_outage(start, database_url, harm):
-    queue = start(database_url, clock=Clock())
+    monotonic = Clock(0)
+    queue = start(database_url, clock=Clock(), timings=Timings(monotonic=monotonic))
     queue.add(correlation_id="s3cret")
     queue.sql(harm)
     with capture_logs() as logs:
@@ -91,16 +94,16 @@ def test_a_failing_statement_is_a_fault_and_no_outage(start, database_url, harm)
     assert line["event"] == "request_failed" and "storage" in line["where"] and "s3cret" not in str(line)
     assert queue.add()
     assert queue.read("/v1/ready") == {"ready": True, "faults": ["request_failed"]}
-    queue.service.faults.monotonic = lambda: time.monotonic() + 300
+    monotonic.now += 300
     assert queue.read("/v1/ready") == {"ready": True}
 
 
 @pytest.mark.parametrize(("owner", "step"), [(DueWork, "look"), (Timer, "keep_ticking")])
 def test_a_timer_that_fails_or_dies_is_not_ready_until_it_runs_again(start, monkeypatch, owner, step):
-    works, broken = getattr(owner, step), [True]
+    works, broken, later = getattr(owner, step), [True], Clock(0)
     monkeypatch.setattr(owner, step, lambda *given: 1 / 0 if broken else works(*given))
     with capture_logs() as logs:
-        queue = start()
+        queue = start(timings=Timings(monotonic=lambda: time.monotonic() + later.now))
         until(lambda: queue.request("GET", "/v1/ready").status_code == 503)
     answer = queue.expect(503, "GET", "/v1/ready")
     assert "database" not in answer["detail"] and answer["faults"] == ["timer_failed"]
@@ -108,7 +111,7 @@ def test_a_timer_that_fails_or_dies_is_not_ready_until_it_runs_again(start, monk
     job_id = queue.add(delay=0.01)
     broken.clear()
     assert queue.take(wait=30)["job_id"] == job_id
-    queue.service.faults.monotonic = lambda: time.monotonic() + 5
+    later.now += 5
     assert queue.read("/v1/ready")["ready"]
 
 
@@ -148,15 +151,30 @@ def connect(stack, url, sent):
     return client
 
 
-def test_stalled_connections_are_closed_and_a_long_poll_is_not(start, monkeypatch):
-    monkeypatch.setattr("bridge.serving.connections.STALL_SECONDS", 0.3)
-    queue = start(clock=Clock())
+def test_stalled_connections_are_closed_and_a_long_poll_is_not(start):
+    queue = start(clock=Clock(), timings=Timings(stall=1))
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
         poll = pool.submit(queue.take, wait=30)
         until(lambda: queue.service.timer.workers_seen.called_at)
         assert [client.recv(1) for client in [connect(stack, queue.url, s) for s in HALF_SENT]] == [b""] * 3
         assert queue.add() == poll.result()["job_id"]
     assert queue.read("/v1/ready") == {"ready": True}
+
+
+def test_a_kept_alive_connection_is_closed_only_if_its_next_request_stalls(start):
+    queue, request = (
+        start(clock=Clock(), timings=Timings(stall=1)),
+        b"GET /v1/ready HTTP/1.1\r\nHost: localhost\r\n\r\n",
+    )
+    with ExitStack() as stack:
+        kept = connect(stack, queue.url, request)
+        for next_request in (request, HALF_SENT[1]):
+            answer = HTTPResponse(kept)
+            answer.begin()
+            assert answer.read() == b'{"ready":true}'
+            assert connect(stack, queue.url, b"").recv(1) == b""  # so the limit has passed
+            kept.sendall(next_request)
+        assert kept.recv(1) == b""
 
 
 def test_submits_go_on_beside_more_idle_connections_than_the_process_has_files(sbridge):

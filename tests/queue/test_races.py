@@ -8,7 +8,8 @@ from contextlib import ExitStack
 import psycopg
 import pytest
 
-from bridge.queue import service
+from bridge.queue.storage import retention
+from bridge.queue.timings import Timings
 from tests.queue.conftest import empty
 from tests.queue.domain.test_batches import JOB, SUCCESS, callbacks, new_batch, tally
 from tests.queue.domain.test_declared_jobs import declare
@@ -140,12 +141,13 @@ def test_200_concurrent_adds_and_finishes_neither_deadlock_nor_miscount(services
     assert callbacks(queue, batch_id) == SUCCESS
 
 
-def test_a_long_poll_wakes_for_a_submit_at_another_service(services, queue, monkeypatch):
-    monkeypatch.setattr(service, "_POLL_EVERY", 600)
+def test_a_long_poll_wakes_for_a_submit_at_another_service(start, postgres):
+    url = postgres.new_database()
+    queue, other = (start(url, clock=Clock(), timings=Timings(poll_every=600)) for _ in range(2))
     with ThreadPoolExecutor() as pool:
-        poll = pool.submit(services[1].take, wait=30, worker="waiting")
-        until(lambda: "waiting" in services[1].service.timer.workers_seen.called_at)
-        services[1].work()  # shares the poll's first claim, or follows it
+        poll = pool.submit(other.take, wait=30, worker="waiting")
+        until(lambda: "waiting" in other.service.timer.workers_seen.called_at)
+        other.work()  # shares the poll's first claim, or follows it
         job_id = queue.add()
         assert poll.result(25)["job_id"] == job_id
 
@@ -178,14 +180,13 @@ def test_overlapping_bulks_of_idempotency_keys_make_each_job_once(services, queu
     assert others == [first] * 5 and queue.counts() == {"ready": 300}
 
 
-def test_trimming_the_lanes_hides_no_job_from_claims(services, queue, monkeypatch):
-    monkeypatch.setattr("bridge.queue.domain.claims._TRIM_EVERY", 1)
-
+def test_trimming_the_lanes_hides_no_job_from_claims(services, queue):
     def submit_and_claim(each, number):
         claimed = []
         for n in range(25):
             each.add(priority=(number + n) % 3)
             claimed += ids(each.claim(2))
+            each.run(each.service.store.write(retention.trim_lanes))
         return claimed
 
     claimed = [job_id for some in race(services, 6, submit_and_claim) for job_id in some] + ids(queue.claim())

@@ -17,6 +17,7 @@ from sqlalchemy import text
 from bridge.queue.domain.validation import Definitions
 from bridge.queue.server import serving
 from bridge.queue.settings import QueueSettings
+from bridge.queue.timings import USUAL_TIMINGS
 from bridge.web.queue.routes import router as page
 from tests.support.waiting import PATIENCE
 
@@ -42,7 +43,17 @@ def ticket(job, **fields):
 class RunningQueue:
     """`jobs` are definitions by kind, and keywords are settings. With a `Clock`, time waits for `advance`."""
 
-    def __init__(self, database_url, *, jobs=None, clock=None, port=0, any_kind=False, **settings):
+    def __init__(
+        self,
+        database_url,
+        *,
+        jobs=None,
+        clock=None,
+        port=0,
+        any_kind=False,
+        timings=USUAL_TIMINGS,
+        **settings,
+    ):
         self.clock = clock
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -52,9 +63,8 @@ class RunningQueue:
         try:
             loaded = QueueSettings.load(QUEUE_DATABASE_URL=database_url, **settings)
             definitions = Definitions(jobs or {}, any_kind or jobs is None)
-            self.url, self.service = self.run(
-                self._stack.enter_async_context(serving(loaded, "127.0.0.1", port, definitions, page, clock))
-            )
+            service = serving(loaded, "127.0.0.1", port, definitions, page, clock, timings)
+            self.url, self.service = self.run(self._stack.enter_async_context(service))
         except BaseException:
             self.close()
             raise

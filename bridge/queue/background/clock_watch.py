@@ -1,7 +1,6 @@
 """Notices when the queue's clock is set forward or back (a step), and corrects the stored times."""
 
 import math
-import time
 from dataclasses import dataclass
 
 from bridge.queue.domain import recurring
@@ -32,13 +31,12 @@ class ClockReading:
 
 
 class ClockWatch:
-    def __init__(self, store: Store, schedules: dict[str, recurring.Schedule]) -> None:
-        self._store, self._schedules = store, schedules
+    def __init__(self, store: Store, schedules: dict[str, recurring.Schedule], monotonic: Clock) -> None:
+        self._store, self._schedules, self.monotonic = store, schedules, monotonic
         self._last_reading: ClockReading | None = None
         self._step, self._stepped_at = 0.0, -math.inf
         self.checked_at = -math.inf
         self.trusted_now = 0.0  # the latest time by which it is safe to delete
-        self.monotonic: Clock = time.monotonic
 
     async def check(self, reading: ClockReading) -> bool:
         """Makes up for a step of the clock and for downtime. Returns False while due work must wait."""

@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable
-from contextlib import suppress
 
 from bridge.db.database import DatabaseUnavailable
 from bridge.queue.background.clock_watch import ClockReading, ClockWatch
@@ -22,22 +21,15 @@ _SWEEP_EVERY = 60
 class Timer:
     def __init__(self, store: Store, clock_watch: ClockWatch, due: DueWork, faults: Faults) -> None:
         self._store, self.clock_watch, self.due, self._faults = store, clock_watch, due, faults
-        self._alarm, self._alarm_at = asyncio.Event(), math.inf
         self.workers_seen = WorkersSeen(store)
-        store.on_scheduled = self._wake_within
 
     async def keep_ticking(self) -> None:
         while True:
-            self._alarm.clear()
-            self._alarm_at = math.inf
             sleep = await self._survive(TIMER_FAILED, self.tick())
             if sleep is None:
                 self.clock_watch.checked_at = -math.inf  # a failed tick counts as downtime
-            sleep = _LOOK_EVERY if sleep is None else min(max(sleep, _SHORTEST_SLEEP), _LOOK_EVERY)
-            self._alarm_at = time.monotonic() + sleep
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._alarm.wait(), sleep)
-            await asyncio.sleep(_SHORTEST_SLEEP if self._alarm.is_set() else 0)
+                sleep = _LOOK_EVERY
+            await self._store.alarm.sleep(min(sleep, _LOOK_EVERY), at_least=_SHORTEST_SLEEP)
 
     async def tick(self) -> float:
         """Checks the clock, then does some due work. Returns the seconds until more is due."""
@@ -58,10 +50,6 @@ class Timer:
 
     async def note_workers(self) -> None:
         await self._survive("cleanup_failed", self.workers_seen.write())
-
-    def _wake_within(self, seconds: float) -> None:
-        if time.monotonic() + seconds < self._alarm_at:
-            self._alarm.set()
 
     async def _survive(self, event: str, step: Awaitable[float | None]) -> float | None:
         """Returns None if the step fails. The loop goes on, and tries it again on its next turn."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from bridge.db.database import Database
 from bridge.queue.storage.sql import Sql
 from bridge.queue.storage.wakeups import Wakeups
+from bridge.queue.timings import Timings
 
 
 @dataclass(frozen=True)
@@ -15,4 +16,4 @@ class Backend:
     sql: type[Sql]
     shards: int = 1  # of the rows that every transaction writes, so that writers do not wait for each other
     outage_cause: Callable[[str], str | None] = lambda url: None  # why the server of a URL is not up yet
-    wakeup_loops: Sequence[Callable[[Database, Wakeups], Awaitable[None]]] = ()  # between services
+    wakeup_loops: Sequence[Callable[[Database, Wakeups, Timings], Awaitable[None]]] = ()  # between services

@@ -10,15 +10,18 @@ from bridge.db.database import Database, DatabaseUnavailable, cause_of
 from bridge.db.engine import parse_url
 from bridge.db.migrate import migrate
 from bridge.errors import BridgeError
-from bridge.queue.storage import postgresql, sqlite
+from bridge.queue.storage import sqlite
 from bridge.queue.storage.backend import Backend
 
 MIGRATIONS = Path(__file__).parent / "migrations"
-_BACKENDS = {"postgresql": postgresql.BACKEND, "sqlite": sqlite.BACKEND}
 
 
 def backend_of(url: str) -> Backend:
-    return _BACKENDS[parse_url(url).get_backend_name()]
+    if parse_url(url).get_backend_name() == "sqlite":
+        return sqlite.BACKEND
+    from bridge.queue.storage import postgresql  # it needs the postgres extra
+
+    return postgresql.BACKEND
 
 
 @asynccontextmanager

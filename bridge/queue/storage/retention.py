@@ -8,12 +8,13 @@ from bridge.queue.storage.transaction import Transaction
 
 _HISTORY_SECONDS = 2 * 3600  # of workers seen, and of outcomes by the minute
 _RECHECK_SECONDS = 86_400
-_JOBS_LOOKED_AT = 10 * MAX_JOBS  # in one transaction
+_LOOKS_PER_JOB = 10  # a transaction looks at this many jobs for each that it may delete
 
 
 def prune_jobs(tx: Transaction, since: float, before: float) -> float:
     """Deletes some jobs that ended in that time, except those of a stored batch. Returns where to go on."""
-    [until] = tx.sql.column("nth_end_time", since=since, time=before, skip=_JOBS_LOOKED_AT) or [before]
+    reach = _LOOKS_PER_JOB * MAX_JOBS
+    [until] = tx.sql.column("nth_end_time", since=since, time=before, skip=reach) or [before]
     jobs = tx.sql.rows("old_jobs", since=since, time=until, limit=MAX_JOBS)
     delete_jobs(tx, [seq for seq, _ in jobs])
     return float(jobs[-1][1] if len(jobs) == MAX_JOBS else until)

@@ -38,7 +38,10 @@ def table_of(query: str) -> Table:
 
 
 class Sql(ABC):
-    """One transaction's connection. Every `name` is that of a query, and a parameter may be a list."""
+    """One transaction's connection. Every `name` is that of a query, and a parameter may be a list.
+
+    The defaults suit a database with one writer, which needs no lock and loses no race.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -57,20 +60,18 @@ class Sql(ABC):
     def delete(self, name: str, keys: Sequence[int | str]) -> None:
         """Like `write`, for a query whose only parameter is the list `keys`."""
 
-    @abstractmethod
-    def send(self) -> None: ...
+    def send(self) -> None:  # noqa: B027
+        """Runs the writes that wait."""
 
-    @abstractmethod
-    def send_ahead(self) -> None:
+    def send_ahead(self) -> None:  # noqa: B027
         """Like `send`, but the caller may go on while the database works."""
 
-    @abstractmethod
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """Waits for what was sent ahead. It must be called before the commit or the rollback."""
 
-    @abstractmethod
     def write_unique(self, name: str, records: Sequence[object]) -> None:
         """Raises `LostRace` if the query passes over a record, since another transaction got there first."""
+        self.write(name, records)
 
     @abstractmethod
     def now(self) -> float:
@@ -79,15 +80,15 @@ class Sql(ABC):
     @abstractmethod
     def new_seqs(self, count: int) -> Sequence[int]: ...
 
-    @abstractmethod
-    def lock_names(self, names: list[str]) -> None: ...
+    def lock_names(self, names: list[str]) -> None:  # noqa: B027
+        """Locks batches and keys until the commit."""
 
-    @abstractmethod
-    def lock_rates(self) -> None: ...
+    def lock_rates(self) -> None:  # noqa: B027
+        """Locks all rate limits until the commit."""
 
-    @abstractmethod
     def lock_jobs(self, seqs: list[int], *, mostly_running: bool) -> Sequence[Row]:
         """Locks the jobs with their concurrency keys and batches, and returns their rows of `load_jobs`."""
+        return self.rows("load_jobs", seqs=seqs)
 
     @abstractmethod
     def succeed_jobs(self, successes: Sequence[Success], now: float | None) -> Sequence[Row]:
@@ -97,9 +98,9 @@ class Sql(ABC):
         `now` overrides the database's time.
         """
 
-    @abstractmethod
     def lock_candidates(self, **parameters: Any) -> Sequence[Row]:
         """Runs `claim_candidates`, and passes over the jobs that other transactions have locked."""
+        return self.rows("claim_candidates", **parameters)
 
     def rates_due_an_offer(self, now: float, limit: int) -> list[str]:
         return self.column("rates_due_an_offer", now=now, limit=limit)

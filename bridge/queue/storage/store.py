@@ -17,30 +17,27 @@ from bridge.queue.storage.backend import Backend
 from bridge.queue.storage.histograms import HistogramsByKind
 from bridge.queue.storage.sql import Sql
 from bridge.queue.storage.transaction import AfterCommit, Clock, Transaction
-from bridge.queue.storage.wakeups import Wakeups
+from bridge.queue.storage.wakeups import Alarm, Wakeups
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Item = TypeVar("Item")
 Step = Callable[[Transaction], None]
 
-_PATIENCE = 20  # seconds, before a database that hangs counts as an outage
-
 log = structlog.get_logger()
 
 
 class Store:
     def __init__(
-        self, database: Database, backend: Backend, clock: Clock | None, before_commit: Step
+        self, database: Database, backend: Backend, clock: Clock | None, before_commit: Step, patience: float
     ) -> None:
         self._database, self._sql, self._before_commit = database, backend.sql, before_commit
-        self._available = True
+        self._available, self._patience = True, patience
         self.clock = clock
         shards = islice(cycle(range(backend.shards)), random.SystemRandom().randrange(backend.shards), None)
         self._shard_of_thread: dict[int, int] = defaultdict(shards.__next__)
-        self.wakeups = Wakeups()
+        self.wakeups, self.alarm = Wakeups(), Alarm()
         self.waits, self.durations = HistogramsByKind(), HistogramsByKind()
-        self.on_scheduled: Callable[[float], None] = lambda seconds: None
 
     async def read(self, query: Callable[Concatenate[Sql, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         reading = self._database.read(lambda connection: query(self._sql(connection), *args, **kwargs))
@@ -84,7 +81,7 @@ class Store:
         if after:
             if after.ready:
                 self.wakeups.wake(after.ready)
-            self.on_scheduled(after.next_due_in)
+            self.alarm.ring_within(after.next_due_in)
             self.waits.add(after.waits)
             self.durations.add(after.durations)
             for event, details in after.events:
@@ -94,7 +91,7 @@ class Store:
     async def _in_time(self, work: Awaitable[T]) -> T:
         """An outage is logged when it begins and when it ends."""
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(self._patience):
                 result = await work
         except (DatabaseUnavailable, TimeoutError) as error:
             cause = str(error) or "the database is not answering"

@@ -1,6 +1,8 @@
-"""Ends long polls when a job turns ready. Polls that want the same jobs wait in one line."""
+"""Wakes the long polls when a job turns ready, and the timer when one is scheduled."""
 
 import asyncio
+import math
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +11,25 @@ from itertools import islice
 
 from bridge.jobs.wire import WorkRequest
 from bridge.queue.storage.records import Lane, Wanted
+
+
+class Alarm:
+    """Ends the timer's sleep early, if a job is scheduled to fall due before that would end."""
+
+    def __init__(self) -> None:
+        self._rung, self._wakes_at = asyncio.Event(), math.inf
+
+    def ring_within(self, seconds: float) -> None:
+        if time.monotonic() + seconds < self._wakes_at:
+            self._rung.set()
+
+    async def sleep(self, seconds: float, at_least: float) -> None:
+        self._wakes_at = time.monotonic() + seconds
+        await asyncio.sleep(at_least)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._rung.wait(), seconds - at_least)
+        self._rung.clear()
+        self._wakes_at = math.inf
 
 
 @dataclass(eq=False, slots=True)
@@ -38,8 +59,9 @@ class Poll:
 
 
 class Wakeups:
-    """Only the first poll of a line is woken. One that gets jobs wakes two more, until one finds nothing.
+    """Polls that want the same jobs wait in one line.
 
+    Only the first poll of a line is woken. One that gets jobs wakes two more, until one finds nothing.
     The first poll also checks by itself now and then, so a lost wake-up only delays a job briefly.
     """
 

@@ -3,7 +3,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bridge.errors import BridgeError
 from bridge.queue.settings import QueueSettings
-from bridge.queue.storage import histograms, reading
+from bridge.queue.storage import histograms
 from tests.support.queue import Clock, ticket
 
 
@@ -46,15 +46,15 @@ def test_a_job_that_a_pause_or_a_policy_holds_is_not_overdue(queue):
     assert oldest(queue) == {"blocked": 0, "limited": 600, "paused": 600, "free": 600}
 
 
-def test_a_long_line_hides_neither_a_starved_job_nor_one_behind_parked_jobs(queue, monkeypatch):
-    monkeypatch.setattr(reading, "_JOBS_READ_FOR_DUE_TIMES", 1)
+def test_a_long_line_hides_neither_a_starved_job_nor_one_behind_parked_jobs(queue):
     queue.bulk([{"queue": "parked", "rate_limit": {"key": "slow", "limit": 1, "per": 500}}] * 30)
     queue.take(lease=3600)
     queue.add(queue="starved", priority=9)
     queue.advance(50)
     queue.bulk([{"queue": "starved"}] * 30 + [{"queue": "parked"}])
+    queue.bulk([{"queue": "crowded", "kind": str(n)} for n in range(1000)])  # so little of each line is read
     queue.advance(5)
-    assert oldest(queue) == {"starved": 55, "parked": 5}
+    assert oldest(queue) == {"starved": 55, "parked": 5, "crowded": 5}
 
 
 def test_each_attempt_adds_one_wait_and_one_duration(queue):

@@ -4,6 +4,7 @@ import pytest
 
 from bridge.jobs.declaring.definition import JobDefinition
 from bridge.queue.background.clock_watch import GRACE_SECONDS, ClockReading
+from bridge.queue.timings import Timings
 from tests.support.queue import Clock, ids, ticket
 
 DAY = 86_400
@@ -18,8 +19,8 @@ class Machine:
         self._start, self._url = start, url
 
     def start(self, **options):
-        self.services.append(self._start(self._url, clock=self.clock, **options))
-        self.services[-1].service.timer.clock_watch.monotonic = self.monotonic
+        timings = Timings(monotonic=self.monotonic)
+        self.services.append(self._start(self._url, clock=self.clock, timings=timings, **options))
         self.step(0)
         return self.services[-1]
 

@@ -9,6 +9,7 @@ from sqlalchemy import event
 from bridge.jobs.declaring.definition import JobDefinition
 from bridge.queue.background.clock_watch import GRACE_SECONDS
 from bridge.queue.storage import page_queries
+from bridge.queue.timings import Timings
 from tests.support.queue import Clock, ids, ticket
 from tests.support.waiting import until
 
@@ -212,14 +213,13 @@ def test_arguments_that_the_queue_takes_too_wait_uncharged_for_another_worker(st
 
 
 @pytest.mark.parametrize("stalled_at", ["the start", "the commit"])
-def test_the_claims_of_a_call_that_got_503_are_undone_uncharged(start, database_url, monkeypatch, stalled_at):
-    queue, going_on = start(database_url, clock=Clock()), threading.Event()
+def test_the_claims_of_a_call_that_got_503_are_undone_uncharged(start, database_url, stalled_at):
+    going_on = threading.Event()
+    queue = start(database_url, clock=Clock(), timings=Timings(database_patience=2))
     jobs = [queue.add(concurrency={"limit": 2}) for _ in range(3)]
-    monkeypatch.setattr("bridge.queue.storage.store._PATIENCE", 0.5)
     engine = queue.service.store._database.engine
     event.listen(engine, "begin" if stalled_at == "the start" else "commit", lambda _: going_on.wait())
     queue.expect(503, "POST", "/v1/work", {"worker": "unlucky", "claim": 5})
-    monkeypatch.undo()
     going_on.set()
     claimed = until(queue.claim)
     assert [(job["job_id"], job["attempt"], job["suspect"]) for job in claimed] == [

@@ -55,7 +55,6 @@ def test_results_are_kept_for_as_long_as_a_callback_may_read_them(queue):
 
 def test_a_sweep_passes_the_jobs_that_a_batch_keeps_and_seldom_reads_them_again(queue, monkeypatch):
     monkeypatch.setattr(retention, "MAX_JOBS", 2)
-    monkeypatch.setattr(retention, "_JOBS_LOOKED_AT", 3)
     path = create(queue, 9, on_finish={"kind": "report"})
     members = queue.claim(9)
     for member in members:

@@ -65,7 +65,6 @@ def test_only_the_latest_failed_attempts_are_kept(queue, monkeypatch):
 
 def test_tracebacks_count_toward_the_size_of_a_page(queue, monkeypatch):
     monkeypatch.setattr("bridge.queue.storage.reading.MAX_REQUEST_BYTES", 5000)
-    monkeypatch.setattr("bridge.queue.storage.reading._ROWS_AT_ONCE", 2)
     jobs = ids(queue.bulk([{}] * 6))
     queue.fail(*queue.claim(), traceback="é" * 1000)
     assert len(queue.read("/v1/jobs")["jobs"]) == 3

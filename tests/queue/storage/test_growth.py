@@ -10,6 +10,7 @@ from bridge.jobs.wire import WorkRequest
 from bridge.queue.domain.claims import Claimed, JobClaimer
 from bridge.queue.domain.work import WorkCall
 from bridge.queue.storage import retention
+from bridge.queue.timings import Timings
 from tests.support.queue import Clock, ticket
 from tests.support.waiting import until
 
@@ -107,9 +108,8 @@ def test_claims_keep_the_order_across_bands_of_priorities(start, database_url):
     assert claimed == sorted((priority, n) for n, priority in enumerate(priorities))
 
 
-def test_a_submit_wakes_few_of_many_long_polls_and_a_bulk_feeds_them_all(start, monkeypatch):
-    monkeypatch.setattr("bridge.queue.service._POLL_EVERY", 600)
-    queue = start(clock=Clock())
+def test_a_submit_wakes_few_of_many_long_polls_and_a_bulk_feeds_them_all(start):
+    queue = start(clock=Clock(), timings=Timings(poll_every=600))
     work, answers = queue.service._work, []
 
     async def counted(call):

@@ -40,8 +40,6 @@ QUERIES = {name: _translated(query) for name, query in read_queries(Path(__file_
 
 
 class SqliteSql(Sql):
-    """A write has the database to itself, so it needs no lock and loses no race."""
-
     _now: float | None = None
     _last_seq = 0
 
@@ -66,18 +64,6 @@ class SqliteSql(Sql):
         if keys:
             self.run(name, keys=keys)
 
-    def send(self) -> None:
-        pass
-
-    def send_ahead(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
-
-    def write_unique(self, name: str, records: Sequence[object]) -> None:
-        self.write(name, records)
-
     def now(self) -> float:
         self._now = self._now or time.time()
         return self._now
@@ -87,15 +73,6 @@ class SqliteSql(Sql):
         self._last_seq = last + count
         return range(last + 1, last + count + 1)
 
-    def lock_names(self, names: list[str]) -> None:
-        pass
-
-    def lock_rates(self) -> None:
-        pass
-
-    def lock_jobs(self, seqs: list[int], *, mostly_running: bool) -> Sequence[Row]:
-        return self.rows("load_jobs", seqs=seqs)
-
     def succeed_jobs(self, successes: Sequence[Success], now: float | None) -> Sequence[Row]:
         at = now or self.now()
         self._connection.exec_driver_sql(
@@ -104,9 +81,6 @@ class SqliteSql(Sql):
         return self.rows(
             "count_succeeded", seqs=self.column("leave_running", seqs=[each.seq for each in successes])
         )
-
-    def lock_candidates(self, **parameters: Any) -> Sequence[Row]:
-        return self.rows("claim_candidates", **parameters)
 
 
 @cache

@@ -1,0 +1,21 @@
+"""How long the queue service waits for things. Only tests choose other values."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bridge.serving.connections import STALL_SECONDS
+
+
+@dataclass(frozen=True)
+class Timings:
+    """Durations are seconds."""
+
+    poll_every: float = 1.5  # a long poll claims this often by itself, in case a wake-up was lost
+    database_patience: float = 20  # before a database that hangs counts as an outage
+    listener_patience: float = 5  # the same for the connection on which other services are heard
+    stall: float = STALL_SECONDS
+    monotonic: Callable[[], float] = time.monotonic  # by which faults age and steps of the clock are noticed
+
+
+USUAL_TIMINGS = Timings()
