@@ -31,8 +31,8 @@ class _Session(psycopg.Connection[Any]):
         deadline = time.monotonic() + seconds
         try:
             awaited = next(steps)
-            while (ready := (yield awaited)) or time.monotonic() < deadline:
-                awaited = steps.send(ready)
+            while time.monotonic() < deadline:
+                awaited = steps.send((yield awaited))
         except StopIteration as end:
             return cast(RV, end.value)
         self.pgconn.finish()  # every connection of the pool is then replaced

@@ -10,5 +10,5 @@ class HttpError(BridgeError):
 
     def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(detail)
-        self.status = self.code = status
+        self.status = status
         self.headers = dict(headers or {})

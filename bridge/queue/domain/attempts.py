@@ -23,7 +23,7 @@ def record(tx: Transaction, calls: Sequence[Sequence[AttemptReport]]) -> list[li
     seqs = [seq_of(report.job_id) for reports in calls for report in reports]
     if _all_succeeded(tx, seqs, [report for reports in calls for report in reports]):
         return [[] for _ in calls]
-    jobs = {job.id: job for job in tx.lock_jobs(seqs, mostly_running=True)}
+    jobs = {job.id: job for job in tx.lock_jobs(seqs)}
     return [
         list(dict.fromkeys(r.job_id for r in reports if not _record(tx, jobs.get(r.job_id), r)))
         for reports in calls

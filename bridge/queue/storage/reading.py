@@ -48,7 +48,7 @@ def job_view(row: Row) -> View:
     job_id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type = row[:11]
     reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot = row[11:19]
     rate_key, lapses, created, run, started, ended, traceparent, tracestate, links = row[19:28]
-    traceback, progress, cancelled_at, interruption = row[28:]
+    traceback, progress, cancelled_at, interruption = row[28:32]
     return {
         "job_id": job_id,
         "kind": kind,
@@ -86,12 +86,12 @@ def job_view(row: Row) -> View:
 
 def get_job(sql: Sql, job_id: str, *, for_submitter: bool = False) -> View:
     """A submitter is shown no traceback, nor what other callers may have put into a coalescing job."""
-    for policies, *row in sql.rows("job_view", seq=seq_of(job_id)):
+    for row in sql.rows("job_views", seqs=[seq_of(job_id)]):
         if row[0] == job_id:
             job = job_view(row)
             if for_submitter:
                 job["traceback"] = None
-                job |= _WITHOUT_OTHERS_CALLS if parse_policies(policies).coalesce else {}
+                job |= _WITHOUT_OTHERS_CALLS if parse_policies(row[-1]).coalesce else {}
             return job
     raise ApiError(404, "no such job", ErrorCode.JOB_NOT_FOUND)
 

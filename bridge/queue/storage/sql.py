@@ -86,7 +86,7 @@ class Sql(ABC):
     def lock_rates(self) -> None:  # noqa: B027
         """Locks all rate limits until the commit."""
 
-    def lock_jobs(self, seqs: list[int], *, mostly_running: bool) -> Sequence[Row]:
+    def lock_jobs(self, seqs: list[int]) -> Sequence[Row]:
         """Locks the jobs with their concurrency keys and batches, and returns their rows of `load_jobs`."""
         return self.rows("load_jobs", seqs=seqs)
 

@@ -101,11 +101,11 @@ class Transaction:
             self._locked |= wanted
             self._now = None
 
-    def lock_jobs(self, seqs: list[int], *, mostly_running: bool = False) -> list[JobRow]:
+    def lock_jobs(self, seqs: list[int]) -> list[JobRow]:
         """Locks and loads those of the jobs that exist, with their concurrency slots and batches."""
         if not seqs:
             return []
-        jobs = self.jobs.adopt(self.sql.lock_jobs(seqs, mostly_running=mostly_running))
+        jobs = self.jobs.adopt(self.sql.lock_jobs(seqs))
         self._load_locked({job.slot for job in jobs}, {job.batch_id for job in jobs})
         self.started_orders.load(job.order_key for job in jobs if job.status != "running")
         return jobs

@@ -15,8 +15,7 @@ export const batchLink = (id) => link(`#/batches/${id}`, code(shortBatchId(id)))
 export const keyName = ({ key }) => (key === "" ? muted("(no key)") : code(key));
 export const blockedLink = ({ group, key }, ...content) => link(address("jobs", { status: "blocked", group, key }), content);
 
-// A running job has a reason only while a cancel waits for it.
-export const jobStatus = ({ status, reason }) => [badge(status), status === "running" && reason && [" ", badge("cancelling")]];
+export const jobStatus = ({ status, cancelling }) => [badge(status), Boolean(cancelling) && [" ", badge("cancelling")]];
 
 export const jobProgress = ({ fraction, note }) => [
   meter(100 * fraction, [["running", 100 * fraction]]),

@@ -75,7 +75,7 @@ FROM job, LATERAL (SELECT * FROM queue_requests WHERE seq = job.seq OFFSET 0) AS
 ORDER BY priority, job.seq
 
 -- name: succeed_jobs
--- It takes the locks that `lock_running_jobs` takes, in the same order. `seqs` is sorted.
+-- It takes the locks that `lock_jobs` takes, in the same order. `seqs` is sorted.
 -- It also reads the time of the next offer, which spares the claim that follows a round trip.
 WITH report AS MATERIALIZED (
     SELECT sent.seq, sent.attempt, sent.result, request.queue, request.kind, request.slot, request.batch_id

@@ -11,26 +11,8 @@ FROM (SELECT DISTINCT hashtext(name) & 2047 AS stripe FROM unnest(CAST(:names AS
 -- name: lock_rates
 SELECT date_part('epoch', clock_timestamp()) FROM pg_advisory_xact_lock(5967374, -1)
 
--- name: lock_running_jobs
--- The count of the stripes is taken before the first row is locked.
-WITH request AS MATERIALIZED (
-    SELECT seq, id, kind, queue, priority, max_attempts, retry_delay, created_at, batch_id, policies, slot,
-        rate_key, job_order, declaration
-    FROM queue_requests WHERE seq = ANY(:seqs) ORDER BY seq)
-SELECT date_part('epoch', clock_timestamp()),
-    seq, id, kind, queue, priority, max_attempts, retry_delay, created_at, run_at, batch_id, policies, slot,
-    rate_key, job_order, declaration, size, 'running', due_at, attempt, failures, lapses, worker, started_at, NULL, reason,
-    error, error_type, collected, cancelled_at, false
-FROM request, LATERAL (
-    SELECT run_at, size, due_at, attempt, failures, lapses, worker, started_at, reason, error, error_type, collected,
-        cancelled_at
-    FROM queue_running WHERE seq = request.seq FOR UPDATE) AS job
-WHERE (SELECT count(pg_advisory_xact_lock(5967374, stripe)) FROM (
-    SELECT DISTINCT hashtext(name) & 2047 AS stripe
-    FROM (SELECT slot FROM request UNION ALL SELECT batch_id FROM request) AS names (name)
-    WHERE name IS NOT NULL ORDER BY 1) AS stripes) >= 0
-
 -- name: lock_jobs
+-- The count of the stripes is taken before the first row is locked.
 WITH running AS (SELECT seq FROM queue_running WHERE seq = ANY(:seqs) ORDER BY seq FOR UPDATE),
     pending AS (SELECT seq FROM queue_pending WHERE seq = ANY(:seqs) ORDER BY seq FOR UPDATE),
     ended AS (SELECT seq FROM queue_ended WHERE seq = ANY(:seqs) ORDER BY seq FOR UPDATE)

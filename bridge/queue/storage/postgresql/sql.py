@@ -107,12 +107,10 @@ class PostgresqlSql(Sql):
     def rates_due_an_offer(self, now: float, limit: int) -> list[str]:
         return [] if now < self._no_offer_before else super().rates_due_an_offer(now, limit)
 
-    def lock_jobs(self, seqs: list[int], *, mostly_running: bool) -> Sequence[Row]:
+    def lock_jobs(self, seqs: list[int]) -> Sequence[Row]:
         """A job whose row was replaced while we waited for it is missed, so it is looked for again."""
         jobs: list[Row] = []
-        if mostly_running and (rows := self.rows("lock_running_jobs", seqs=seqs)):
-            self._now, jobs = rows[-1][0], [row[1:] for row in rows]
-        missing = set(seqs).difference(job[0] for job in jobs)
+        missing = set(seqs)
         for _ in range(_LOOKS):
             if not missing:
                 return jobs

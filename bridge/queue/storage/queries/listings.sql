@@ -1,17 +1,10 @@
 -- Reading jobs, batches and counts for the API. A filter that is null matches every job.
 
--- name: job_view
-SELECT policies, id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type,
-    reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, rate_key, lapses,
-    created_at, run_at, started_at, ended_at, traceparent, tracestate, trace_links, traceback, progress,
-    cancelled_at, interruption
-FROM queue_jobs WHERE seq = :seq
-
 -- name: job_views
 SELECT id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type,
     reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, rate_key, lapses,
     created_at, run_at, started_at, ended_at, traceparent, tracestate, trace_links, traceback, progress,
-    cancelled_at, interruption
+    cancelled_at, interruption, policies
 FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq DESC
 
 -- name: job_statuses

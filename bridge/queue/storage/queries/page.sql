@@ -65,7 +65,8 @@ SELECT queue, kind FROM queue_counts GROUP BY queue, kind HAVING sum(count) > 0
 -- name: job_summaries
 -- SQLite reads a whole value to give its start, so large arguments get no preview.
 SELECT id AS job_id, kind, queue, status, attempt, created_at, size, substr(error, 1, :length) AS error,
-    error_type, reason, progress, CASE WHEN size <= :largest THEN substr(args, 1, :length) END AS args
+    error_type, reason, cancelled_at IS NOT NULL AS cancelling, progress,
+    CASE WHEN size <= :largest THEN substr(args, 1, :length) END AS args
 FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq DESC
 
 -- name: batch_ids_like
