@@ -45,6 +45,12 @@ def test_links_lead_somewhere(page):
             assert anchor in map(reference.anchor, headings), f"{path}#{anchor}"
 
 
+def test_the_files_that_contributing_names_exist():
+    files = [str(file) for part in ("bridge", "tasks", "tests") for file in (ROOT / part).rglob("*")]
+    named = re.findall(r"`([\w/]+\.(?:py|sql))`", (ROOT / "CONTRIBUTING.md").read_text())
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
+
+
 def test_the_index_lists_every_page():
     index = (ROOT / "docs/README.md").read_text()
     pages = {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")} - {"README.md"}
