@@ -11,6 +11,7 @@ import structlog
 from opentelemetry import trace
 
 from bridge.errors import BridgeError
+from bridge.extras import MissingExtraError, require_extra
 from bridge.settings import read_environment
 from bridge.tracing.spans import has_provider
 
@@ -31,13 +32,19 @@ def exporting(service: str) -> Iterator[None]:
 
 
 def start_export(service: str) -> None:
-    """`service` is the default `service.name`. A tracer provider that the user's code has set stays."""
+    """`service` is the default `service.name`. A tracer provider that the user's code has set stays.
+
+    Raises `MissingExtraError` if the variables ask for export, and its packages are not installed.
+    """
     variables = {name: value for name, value in read_environment().items() if name.startswith("OTEL_")}
     # The variables may be meant for another program in the same environment, so a bad one stops no work.
     try:
         if not has_provider() and (names := exporter_names(variables)):
+            _require_packages(names)
             os.environ.update(variables)  # the SDK then reads them trimmed, as other settings are
             trace.set_tracer_provider(_provider(service, names))
+    except MissingExtraError:
+        raise
     except Exception as error:
         cause = str(error) if isinstance(error, BridgeError) else type(error).__name__
         log.error("tracing_not_started", cause=cause, fix="correct the OTEL_* variables")
@@ -66,6 +73,12 @@ def exporter_names(variables: Mapping[str, str]) -> list[str]:
     if "otlp" in names and protocol not in _OTLP_EXPORTERS:
         raise BridgeError(f"the OTLP protocol must be http/protobuf or grpc, not {protocol}")
     return [_OTLP_EXPORTERS[protocol] if name == "otlp" else name for name in names]
+
+
+def _require_packages(exporters: list[str]) -> None:
+    otlp = [name.replace("_", ".") for name in exporters if name in _OTLP_EXPORTERS.values()]
+    for module in ["opentelemetry.sdk.trace", *(f"opentelemetry.exporter.{each}" for each in otlp)]:
+        require_extra("otel", module, "exporting traces, as the OTEL_* variables ask,")
 
 
 def _provider(service: str, exporters: list[str]) -> trace.TracerProvider:

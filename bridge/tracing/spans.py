@@ -7,7 +7,8 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 
 from opentelemetry import context, trace
-from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanKind, TraceFlags, TraceState
+from opentelemetry.trace import Link, Span, SpanKind
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from bridge.tracing.trace_context import NO_TRACE, TraceContext
 
@@ -15,6 +16,7 @@ Attributes = Mapping[str, str | int | None]  # those that are None are left out
 
 OUR_QUEUE = {"messaging.system": "sbridge"}
 
+_PROPAGATOR = TraceContextTextMapPropagator()
 _KINDS = {"send": SpanKind.PRODUCER, "process": SpanKind.CONSUMER}
 
 
@@ -78,21 +80,14 @@ def ending_on_error(*started: Span) -> Iterator[None]:
 
 def remote(parent: TraceContext) -> Span:
     """Stands for another process's span. While it is current, its context is passed on unchanged."""
-    if not parent.traceparent:
-        return trace.INVALID_SPAN
-    _, trace_id, span_id, flags = parent.traceparent.split("-")
-    state = TraceState.from_header([parent.tracestate]) if parent.tracestate else trace.DEFAULT_TRACE_STATE
-    ids = int(trace_id, 16), int(span_id, 16)
-    return NonRecordingSpan(SpanContext(*ids, True, TraceFlags(int(flags, 16)), state))
+    return trace.get_current_span(_PROPAGATOR.extract(parent.headers()))
 
 
 def context_of(span: Span, otherwise: TraceContext = NO_TRACE) -> TraceContext:
     """A provider that is disabled gives spans that have no context."""
-    own = span.get_span_context()
-    if not own.is_valid:
-        return otherwise
-    traceparent = f"00-{own.trace_id:032x}-{own.span_id:016x}-{own.trace_flags:02x}"
-    return TraceContext(traceparent, own.trace_state.to_header() or None)
+    headers: dict[str, str] = {}
+    _PROPAGATOR.inject(headers, trace.set_span_in_context(span))
+    return TraceContext(**headers) if headers else otherwise
 
 
 def current_context() -> TraceContext:

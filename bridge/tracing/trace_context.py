@@ -1,4 +1,7 @@
-"""Reads W3C trace context. What is invalid is ignored, as that standard asks."""
+"""Reads W3C trace context. What is invalid is ignored, as that standard asks.
+
+This checks every job of a bulk, and OpenTelemetry's propagator would take about as long as storing the job.
+"""
 
 import re
 from typing import NamedTuple

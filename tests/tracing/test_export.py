@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from structlog.testing import capture_logs
 
-from bridge import Client
+from bridge import BridgeError, Client
 from bridge.tracing.export import exporter_names, start_export
 from bridge.tracing.spans import has_provider
 from tests.support.collector import Collector
@@ -60,6 +60,23 @@ def test_a_bad_variable_is_logged_and_stops_nothing(exporter, cause, monkeypatch
     with capture_logs() as logs:
         start_export("a")
     assert cause in logs[0]["cause"] and not has_provider()
+
+
+@pytest.mark.parametrize(
+    ("variables", "missing"),
+    [
+        ({"OTEL_TRACES_EXPORTER": "console"}, "opentelemetry.sdk.trace"),
+        (ENDPOINT, "opentelemetry.exporter.otlp.proto.http"),
+        (ENDPOINT | GRPC, "opentelemetry.exporter.otlp.proto.grpc"),
+    ],
+)
+def test_a_missing_package_stops_the_start_only_if_export_is_asked_for(variables, missing, monkeypatch):
+    monkeypatch.setitem(sys.modules, missing, None)
+    start_export("a")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(BridgeError, match=r"pip install '\.\[otel\]'"):
+        start_export("a")
 
 
 def test_with_tracing_off_the_context_passes_through_and_the_sdk_is_not_loaded(run_family):
