@@ -1,4 +1,4 @@
-"""What the supervisor and a child process send each other over their socket."""
+"""What the supervisor and a child process send each other over their socket. Times are monotonic."""
 
 from typing import Any, Generic, TypeVar
 
@@ -23,11 +23,11 @@ class _Message(Struct, tag=True, array_like=True):
 
 class Run(_Message):
     jobs: list[tuple[bytes, float | None]]  # as the queue sent each, and the time by which it must start
-    lease_left: float | None  # the child kills itself if it hears nothing more for this long
+    gone_by: float | None  # the child kills itself then, unless it has been sent a later time
 
 
 class Ping(_Message):
-    lease_left: float | None
+    gone_by: float | None
 
 
 class Cancel(_Message):

@@ -8,13 +8,12 @@ class Timing:
     lease: float = 60
     longest_poll: float = 1
     longest_renewal: float = 2
-    clean_up: float = 2  # for an async job that was told to stop, and for a process that has only to exit
-    locate: float = 0.5  # for a process to say where a job timed out; it then gets `clean_up` to log that
+    retry_pause: float = 0.5  # at most, after a call to the queue has failed
+    clean_up: float = 2  # for an async job to stop, and for a process to log a timeout or to exit
     stall_notice: float = 1  # a process that is stalled for this long is logged, and given no more jobs
     stall_limit: float = 60  # or the lease, if that is longer; the process is then killed
     prompt_start: float = 0.2  # a job with a rate limit that cannot start this soon is claimed again
     surplus_idle: float = 600  # until a process beyond `--processes` exits
-    restart: float = 1  # between the starts of processes that keep dying
     restart_after_bad_start: float = 5
     grace: float = 17  # for running jobs, after SIGTERM
     last_reports: float = 3

@@ -70,7 +70,7 @@ def test_a_job_that_kills_the_whole_worker_fails_alone(queue, work, trail):
 def test_a_timeout_stops_the_job_and_restarts_no_other(queue, work, trail, neighbours, kind):
     args = {} if kind == "regex" else {"gate": "never"}
     culprit = queue.add(kind=kind, args=args, timeout=0.3, max_attempts=2, retry_delay=0)
-    work(**{"clean_up": 0.2, "locate": 0.2} if kind == "regex" else {})  # which cannot say where it is
+    work(**{"clean_up": 0.2} if kind == "regex" else {})  # which cannot say where it is
     failed = reaches(queue, culprit, "failed")
     assert "timed out" in failed["error"] and failed["attempt"] == 2
     assert len(trail("end", culprit)) == 2 or not any(alive(note.pid) for note in trail("start", culprit))
@@ -122,7 +122,7 @@ def test_a_blocked_loop_charges_no_other_job_and_the_log_names_the_blocker(queue
 @pytest.mark.parametrize(("kind", "args"), [("blocking", {"gate": "never"}), ("async_regex", {})])
 def test_an_async_job_that_ignores_its_timeout_restarts_the_others_once(queue, work, trail, kind, args):
     others = [queue.add(kind="awaited", timeout=600, max_attempts=1) for _ in range(2)]
-    work(clean_up=0.2, locate=0.2)
+    work(clean_up=0.2)
     trail.started(*others)
     culprit = queue.add(kind=kind, args=args, timeout=0.2, max_attempts=2, retry_delay=0)
     until(lambda: trail.attempts(others[0]) == [2])
@@ -196,7 +196,7 @@ def test_a_jobs_own_timeout_that_ran_out_behind_a_blocker_is_not_counted(queue, 
 
 def test_a_long_suspect_from_a_crash_lets_the_next_one_start(queue, work, trail):
     long, short = queue.add(kind="plain", args={"gate": "never"}), queue.add(kind="pid")
-    queue.work(crashed=[ticket(job, error="its process got signal 11") for job in queue.claim()])
+    queue.work(crashed=[ticket(job, error="in any words") for job in queue.claim()])
     work(stall_limit=0.3)
     reaches(queue, short, "succeeded")
     assert queue.status(long) == "running"

@@ -5,10 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from bridge import QueueError
 from bridge.jobs.client.connection import QueueConnection
 from bridge.worker.reports import MAX_REPORT_BYTES, Ticket, release, success
-from bridge.worker.supervisor.unheard_reports import Outbox
+from bridge.worker.supervisor.unheard_reports import UnheardReports
 from bridge.worker.supervisor.work_api import WorkApi
 from bridge.worker.timing import Timing
 from tests.support.processes import free_port
@@ -65,7 +64,9 @@ def test_a_job_with_a_limit_is_restarted_uncharged_by_an_outage_that_outlasts_it
 @pytest.fixture
 async def api(target):
     """A worker's calls, which `target` answers in the queue's place."""
-    api = WorkApi(QueueConnection.load(QUEUE_URL=target.url.removesuffix("/v1/jobs")), None, Timing())
+    api = WorkApi(
+        QueueConnection.load(QUEUE_URL=target.url.removesuffix("/v1/jobs")), None, Timing(retry_pause=0)
+    )
     yield api
     await api.close()
 
@@ -73,10 +74,13 @@ async def api(target):
 @pytest.mark.anyio
 @pytest.mark.parametrize("fault", [Answer(hang_up=True), Answer(503), Answer(401), Answer(200, b"<html>")])
 async def test_a_report_is_kept_until_the_queue_has_heard_it(api, target, fault):
-    outbox, answers = Outbox([success(Ticket("a", 1), 42), release(Ticket("b", 1))]), iter([fault, NO_JOBS])
+    unheard, answers = (
+        UnheardReports([success(Ticket("a", 1), 42), release(Ticket("b", 1))]),
+        iter([fault, NO_JOBS]),
+    )
     target.script = lambda _: next(answers)
-    while outbox:
-        await api.report(outbox, outbox.take(10))
+    while unheard:
+        await api.report(unheard, unheard.take(10))
     first, second = (call.body for call in target.calls)
     assert (first["finished"], first["release"]) == (second["finished"], second["release"])
     assert first["finished"][0]["result"] == 42
@@ -97,13 +101,6 @@ async def test_a_claim_whose_answer_is_lost_is_undone_uncharged(api, target, que
 
 
 @pytest.mark.anyio
-async def test_a_queue_of_the_first_version_is_named_as_the_cause(api, target):
-    target.always(422, {"detail": "declared: unknown field"})
-    with pytest.raises(QueueError, match="upgrade it first"):
-        await api.greet({"ship": []})
-
-
-@pytest.mark.anyio
 @pytest.mark.parametrize(("user", "sent"), [("", "Bearer secret"), ("ann:p%40ss@", "Basic YW5uOnBAc3M=")])
 async def test_calls_keep_the_urls_path_and_credentials_behind_a_proxy(target, monkeypatch, user, sent):
     monkeypatch.setenv("no_proxy", "")
@@ -119,5 +116,5 @@ async def test_calls_keep_the_urls_path_and_credentials_behind_a_proxy(target, m
 
 
 def test_large_results_are_spread_over_requests():
-    outbox = Outbox(success(Ticket(name, 1), "x" * (MAX_REPORT_BYTES // 2 - 100)) for name in "abc")
-    assert [[report.ticket.job_id for report in outbox.take(10)] for _ in range(2)] == [["a", "b"], ["c"]]
+    unheard = UnheardReports(success(Ticket(name, 1), "x" * (MAX_REPORT_BYTES // 2 - 100)) for name in "abc")
+    assert [[report.ticket.job_id for report in unheard.take(10)] for _ in range(2)] == [["a", "b"], ["c"]]

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import math
 import sys
 import threading
 import time
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 
 from bridge.worker import reports
 from bridge.worker.child.event_loop import JobLoop
+from bridge.worker.child.late_starts import LateStarts
 from bridge.worker.child_protocol import Run
 from bridge.worker.execution import integrations, outcomes, tracebacks
 from bridge.worker.execution.executor import JobExecutor
@@ -21,8 +21,6 @@ from bridge.worker.execution.job_to_run import JobToRun
 from bridge.worker.reports import Report, Ticket
 
 T = TypeVar("T")
-
-_OVERLOAD_SECONDS = 10
 
 
 class Runner:
@@ -32,7 +30,7 @@ class Runner:
         self._executor, self._on_end = executor, on_end
         self._threads = ThreadPoolExecutor(threads, "job")
         self._thread_ids: dict[Ticket, int] = {}
-        self._late_since = self._late_at = -math.inf
+        self._late_starts = LateStarts()
         self.spans = executor.spans
         self.jobs: dict[Ticket, JobToRun] = {}  # those that have not ended
         self.loop = JobLoop(after_thread_call=integrations.close_django_connections)
@@ -95,7 +93,7 @@ class Runner:
             on_end(*outcome)
 
     async def _run_async(self, job: JobToRun, start_by: float | None) -> Report:
-        if start_by is not None and self._is_late(start_by):
+        if start_by is not None and self._late_starts.refuses(start_by, time.monotonic()):
             return reports.unstarted(job.ticket, job.started_at)
         cancels = self.loop.cancels
         with integrations.own_sentry_scope():
@@ -105,7 +103,7 @@ class Runner:
                 return self._report_of_cancel(job, error, cancels)
 
     def _run_plain(self, job: JobToRun, start_by: float | None) -> None:
-        if start_by is not None and self._is_late(start_by):
+        if start_by is not None and self._late_starts.refuses(start_by, time.monotonic()):
             return self._end(reports.unstarted(job.ticket, job.started_at))
         cancels = self.loop.cancels
         self._thread_ids[ticket := job.ticket] = threading.get_ident()
@@ -127,13 +125,3 @@ class Runner:
     def _end(self, report: Report) -> None:
         self.jobs.pop(report.ticket, None)
         self._on_end(report)
-
-    def _is_late(self, start_by: float) -> bool:
-        """An overloaded process starts every job late. That keeps them apart too, so it need not refuse."""
-        if (now := time.monotonic()) <= start_by:
-            self._late_at = -math.inf
-            return False
-        if now > self._late_at + _OVERLOAD_SECONDS:
-            self._late_since = now
-        self._late_at = now
-        return now < self._late_since + _OVERLOAD_SECONDS

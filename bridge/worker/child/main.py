@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 
 from bridge.errors import BridgeError
 from bridge.jobs.client.clients import Client
@@ -40,22 +41,23 @@ class _ChildProcess:
     def serve(self) -> None:
         """Returns when the supervisor closes the socket, if no job is running then."""
         unpacker: Unpacker[ToChild] = Unpacker(ToChild)
-        lease_left: float | None = None
+        gone_by: float | None = None
         incoming = select.poll()
         incoming.register(self._supervisor, select.POLLIN)
         while True:
             # A frozen supervisor cannot stop a job whose concurrency slot is about to be given away.
-            if not incoming.poll(None if lease_left is None else max(lease_left, 0) * 1000):
+            if not incoming.poll(None if gone_by is None else max(gone_by - time.monotonic(), 0) * 1000):
                 self._die_if_busy()
             if not (data := self._supervisor.recv(2**18)):
                 return self._die_if_busy()
             for message in unpacker.feed(data):
                 match message:
-                    case child_protocol.Run(jobs, lease_left):
+                    case child_protocol.Run(jobs, gone_by):
                         self._sender.expect_reports(len(jobs))
                         self._runner.start(message)
-                    case child_protocol.Ping(lease_left):
+                    case child_protocol.Ping(gone_by):
                         self._sender.send(self._runner.loop.probe())
+                        self._sender.send_progress()
                     case child_protocol.Cancel(ticket, timeout):
                         if timeout is not None:
                             self._describe_timeout(ticket, timeout)

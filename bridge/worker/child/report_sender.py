@@ -2,7 +2,6 @@
 
 import socket
 import threading
-import time
 from collections import deque
 
 from bridge.worker import child_protocol, reports
@@ -11,7 +10,6 @@ from bridge.worker.execution.job_to_run import JobToRun
 from bridge.worker.reports import Report, Ticket
 
 _GATHER_SECONDS = 0.001  # short jobs that were claimed together are then reported together
-_PROGRESS_SECONDS = 0.1
 
 
 class SupervisorSender:
@@ -20,10 +18,9 @@ class SupervisorSender:
         self._sending = threading.RLock()
         self._ended: deque[Report] = deque()
         self._progress: dict[Ticket, tuple[float, str | None]] = {}
-        self._any_ended, self._enough_ended, self._any_progress = (threading.Event() for _ in range(3))
+        self._any_ended, self._enough_ended = threading.Event(), threading.Event()
         self._started = self._reported = self._latest_claim = 0
         threading.Thread(target=self._keep_reporting, name="reports", daemon=True).start()
-        threading.Thread(target=self._keep_sending_progress, name="progress", daemon=True).start()
 
     @property
     def awaits_reports(self) -> bool:
@@ -44,9 +41,8 @@ class SupervisorSender:
             self._enough_ended.set()
 
     def set_progress(self, job: JobToRun, fraction: float, note: str | None) -> None:
+        """It is sent with the answer to the next ping, or ahead of the next report."""
         self._progress[job.ticket] = fraction, note
-        if not self._any_progress.is_set():
-            self._any_progress.set()
 
     def send_progress(self) -> None:
         with self._sending:  # or an older value could overtake a newer one, or arrive after the report
@@ -69,9 +65,3 @@ class SupervisorSender:
                 self._reported += len(ended)
                 self.send_progress()
                 self.send(child_protocol.Ended(ended))
-
-    def _keep_sending_progress(self) -> None:
-        while self._any_progress.wait():
-            self._any_progress.clear()
-            self.send_progress()
-            time.sleep(_PROGRESS_SECONDS)

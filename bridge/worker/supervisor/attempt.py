@@ -13,8 +13,6 @@ from bridge.worker.timing import Timing
 Placement = Literal["shared", "limited", "alone"]
 StopCause = Literal["timeout", "lost", "lease_ending", "shutdown"]
 
-_PROCESS = "its process"
-
 
 class ClaimedJob(Struct):
     """The fields of a `wire.Job` that the supervisor needs. The rest goes to the child unread."""
@@ -25,8 +23,8 @@ class ClaimedJob(Struct):
     timeout: float | None
     has_concurrency_limit: bool
     suspect: bool
-    error: str | None
     has_rate_limit: bool
+    crashed: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -46,7 +44,6 @@ class Attempt:
     timeout_logged: bool = False
     progress: bytes = b""  # the latest `wire.ProgressReport`
     sent_progress: bytes = b""
-    progress_sent_at: float = 0
 
     @property
     def placement(self) -> Placement:
@@ -59,19 +56,13 @@ class Attempt:
         return "limited" if self.job.has_concurrency_limit else "shared"
 
     def keeps_other_suspects_waiting(self, timing: Timing) -> bool:
-        """A suspect may kill the whole worker, unless a worker has survived its last crash."""
-        survived = (self.job.error or "").startswith(_PROCESS)
-        return self.job.suspect and not (survived and self.ran >= timing.stall_limit)
-
-    def stop(self, cause: StopCause, now: float) -> None:
-        self.stop_cause, self.stopped_at = cause, now
+        """A suspect may kill the whole worker. One that killed only a process is trusted after a while."""
+        return self.job.suspect and not (self.job.crashed and self.ran >= timing.stall_limit)
 
     def delays_kill(self, now: float, timing: Timing) -> bool:
         """Its process gets a moment to say where the job timed out, and to log that."""
         waiting = self.stop_cause == "timeout" and not self.timeout_logged
-        return waiting and now - self.stopped_at < (
-            timing.clean_up if self.timeout_traceback else timing.locate
-        )
+        return waiting and now - self.stopped_at < timing.clean_up
 
     def report_on_end(self, outcome: Report, timing: Timing) -> Report:
         report = self._judge_end(outcome, timing)
@@ -91,7 +82,7 @@ class Attempt:
         if self.stop_cause and not outcome.ok:
             return reports.release(self.ticket)
         if outcome.is_timeout and self.held_up >= timing.stall_notice:
-            return reports.crash(self.ticket, f"{_PROCESS} was held up by another job, and a timeout ran out")
+            return reports.crash(self.ticket, "its process was held up by another job, and a timeout ran out")
         return outcome
 
     def _judge_death(self, ending: str) -> Report:
@@ -100,7 +91,7 @@ class Attempt:
         return (
             reports.release(self.ticket)
             if self.stop_cause
-            else reports.crash(self.ticket, f"{_PROCESS} {ending}")
+            else reports.crash(self.ticket, f"its process {ending}")
         )
 
     def _timed_out(self, *, suspect: bool) -> Report:

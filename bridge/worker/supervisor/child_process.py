@@ -80,21 +80,18 @@ class Child(asyncio.Protocol):
             self._transport.close()
         self._report_exit(process.pid, code, expected=expected)
 
-    def run(self, attempts: list[Attempt], now: float) -> None:
+    def run(self, attempts: list[Attempt]) -> None:
         """They are in `attempts` already. A rate limit counts a start at the claim, so it cannot be late."""
         patience = self._timing.prompt_start
         jobs = [
             (each.json, each.claimed_at + patience if each.job.has_rate_limit else None) for each in attempts
         ]
-        self._send(child_protocol.Run(jobs, self._watchdog.lease_left(now)))
-        if not self._spans.tracer:  # which reads it if the process dies
-            for attempt in attempts:
-                attempt.json = b""
+        self._send(child_protocol.Run(jobs, self._watchdog.gone_by))
 
     def stop(self, attempt: Attempt, cause: StopCause, now: float) -> None:
         if attempt.stop_cause:
             return
-        attempt.stop(cause, now)
+        attempt.stop_cause, attempt.stopped_at = cause, now
         self._send(child_protocol.Cancel(attempt.ticket, attempt.job.timeout if cause == "timeout" else None))
         if event := _STOP_EVENTS.get(cause):
             log.warning(event, kind=attempt.job.kind, **attempt.ticket._asdict())
@@ -107,7 +104,7 @@ class Child(asyncio.Protocol):
         for attempt, cause in list(watchdog.due_to_stop(now)):
             self.stop(attempt, cause, now)
         watchdog.pass_time(seconds, now)
-        if watchdog.is_out_of_lease(now):
+        if (kill_at := watchdog.kill_at) is not None and now >= kill_at:
             for attempt in self.attempts.values():
                 self.stop(attempt, "lease_ending", now)
             self.kill("the queue was out of reach")
@@ -123,7 +120,7 @@ class Child(asyncio.Protocol):
             self._stall_logged = stalled
             if watchdog.silent_for is None and (self.attempts or watchdog.blocked_for is not None):
                 watchdog.silent_for = 0
-                self._send(child_protocol.Ping(watchdog.lease_left(now)))
+                self._send(child_protocol.Ping(watchdog.gone_by))
 
     def dismiss(self) -> None:
         """An idle process runs its shutdown hooks and its `atexit` handlers, if it does so in time."""
@@ -134,6 +131,11 @@ class Child(asyncio.Protocol):
             if not self._transport.is_closing():
                 self._transport.write_eof()
             asyncio.get_running_loop().call_later(self._timing.shutdown, self.kill, "it did not exit")
+
+    def reject(self, cause: str) -> None:
+        """Dismisses a process that has started, but cannot serve this worker."""
+        self.start_error = cause
+        self.dismiss()
 
     def kill(self, reason: str | None) -> None:
         self._leaving, self.takes_jobs = True, False

@@ -1,7 +1,6 @@
 """The child processes: which one runs each attempt, and when another is started or dismissed."""
 
 import asyncio
-import contextlib
 import os
 import time
 from collections import defaultdict, deque
@@ -14,7 +13,9 @@ from bridge.errors import BridgeError
 from bridge.worker.child_protocol import Kind
 from bridge.worker.reports import Report, release
 from bridge.worker.supervisor.attempt import Attempt, Placement, StopCause
+from bridge.worker.supervisor.changes import Changes
 from bridge.worker.supervisor.child_process import Child
+from bridge.worker.supervisor.unheard_reports import UnheardReports
 from bridge.worker.supervisor.watchdog import is_losing_its_lease
 from bridge.worker.timing import Timing
 
@@ -33,20 +34,19 @@ class PoolOptions:
 class Pool:
     """It keeps `processes` children ready, and adds more while attempts wait for one of their placement.
 
-    `on_change` is called whenever a child has changed, with the reports of the attempts that have ended.
+    The report of each attempt that ends is added to `unheard`.
     """
 
     def __init__(
-        self, options: PoolOptions, timing: Timing, on_change: Callable[[list[Report]], None]
+        self, options: PoolOptions, timing: Timing, unheard: UnheardReports, changes: Changes
     ) -> None:
-        self._options, self._timing, self._on_change = options, timing, on_change
+        self.options, self._timing, self._unheard, self._changes = options, timing, unheard, changes
         self.kinds: dict[str, Kind] = {}
         self._children: dict[Child, asyncio.Task[None]] = {}  # oldest first
         self._waiting: dict[Placement, deque[Attempt]] = defaultdict(deque)
-        self._next_start = 0.0
+        self._next_start = 0.0  # it lies ahead only after a process has failed to start
         self._start_error: str | None = None
         self._closing = False
-        self._needs_tick = asyncio.Event()
 
     def __len__(self) -> int:
         return sum(map(len, self._waiting.values())) + sum(len(child.attempts) for child in self._children)
@@ -64,18 +64,14 @@ class Pool:
     async def start(self) -> None:
         """Waits until every process has loaded the jobs and run their hooks, and raises if one cannot."""
         self._adjust(time.monotonic())
-        while not (self.kinds and all(child.takes_jobs for child in self._children)):
-            await self._needs_tick.wait()
-            self._needs_tick.clear()
-            if self._start_error:
-                raise BridgeError(self._start_error)
+        await self._changes.until(
+            lambda: self._start_error or (self.kinds and all(child.takes_jobs for child in self._children))
+        )
+        if self._start_error:
+            raise BridgeError(self._start_error)
 
     async def keep_checking(self) -> None:
         while True:
-            if not len(self) and all(child.takes_jobs for child in self._children) and not self._missing():
-                self._needs_tick.clear()
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._needs_tick.wait(), self._timing.surplus_idle / 10)
             before = time.monotonic()
             await asyncio.sleep(self._timing.tick)
             now = time.monotonic()
@@ -85,13 +81,12 @@ class Pool:
                 child.check(seconds, now)
             self._place()
             self._adjust(now)
-            self._on_change([])
+            self._changes.notify()
 
     def add(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
             self._waiting[attempt.placement].append(attempt)
         self._place()
-        self._needs_tick.set()
 
     def stop(self, cause: StopCause, applies: Callable[[Attempt], bool] = lambda _: True) -> None:
         self.release_waiting(applies)
@@ -105,7 +100,7 @@ class Pool:
             if released := list(filter(applies, waiting)):
                 for attempt in released:
                     waiting.remove(attempt)
-                self._on_change([release(attempt.ticket) for attempt in released])
+                self._report([release(attempt.ticket) for attempt in released])
 
     async def close(self) -> None:
         """What is still running is killed and released."""
@@ -135,29 +130,29 @@ class Pool:
                 child.attempts[attempt.ticket] = attempt
                 given[child].append(attempt)
         for child, attempts in given.items():
-            child.run(attempts, now)
+            child.run(attempts)
 
     def _choose(self, usable: list[Child], placement: Placement) -> Child | None:
         """Attempts that can share a process are spread over `processes` of them."""
         if len(usable) == 1 and placement != "alone":  # the usual case, and this runs for every job
-            return usable[0] if len(usable[0].attempts) < self._options.concurrency else None
+            return usable[0] if len(usable[0].attempts) < self.options.concurrency else None
         idle = next((child for child in usable if not child.attempts), None)
         if placement == "alone":
             return idle
-        sharing = [child for child in usable if 0 < len(child.attempts) < self._options.concurrency]
-        if not sharing or (idle and len(sharing) < self._options.processes):
+        sharing = [child for child in usable if 0 < len(child.attempts) < self.options.concurrency]
+        if not sharing or (idle and len(sharing) < self.options.processes):
             return idle
         return min(sharing, key=lambda child: len(child.attempts))
 
     def _fall_back(self, ready: list[Child], attempt: Attempt) -> Child | None:
         """While no process can be added, as when the module binds a port, sharing one beats waiting."""
-        if attempt.job.suspect or not (self._start_error and time.monotonic() < self._next_start):
+        if attempt.job.suspect or time.monotonic() >= self._next_start:
             return None
         return self._choose([each for each in ready if not _holds_a_suspect(each)], "shared")
 
     def _missing(self) -> int:
         """Negative if there are more than `processes`."""
-        return self._options.processes - sum(each.takes_jobs or each.is_starting for each in self._children)
+        return self.options.processes - sum(each.takes_jobs or each.is_starting for each in self._children)
 
     def _adjust(self, now: float) -> None:
         """Short jobs soon free a process, so only attempts that have waited for a tick get a new one."""
@@ -179,28 +174,29 @@ class Pool:
                 child.dismiss()
 
     async def _keep(self, child: Child) -> None:
-        started = time.monotonic()
         try:
-            await child.live(self._options.jobs, self._options.concurrency)
+            await child.live(self.options.jobs, self.options.concurrency)
         except OSError as error:
             child.start_error = f"cannot start a process: {error.strerror}"
         del self._children[child]
-        self._next_start = max(self._next_start, started + self._timing.restart)
-        self._start_error = child.start_error
         if child.start_error:
+            self._start_error = child.start_error
             self._next_start = time.monotonic() + self._timing.restart_after_bad_start
             self._place()
             self.release_waiting()
             if self.kinds:
                 log.error("worker_cannot_start", cause=child.start_error)
-        self._needs_tick.set()
+        self._changes.notify()
 
     def _child_changed(self, reports: list[Report]) -> None:
         if not reports:
             self._check_kinds()
-            self._needs_tick.set()
         self._place()
-        self._on_change(reports)
+        self._report(reports)
+
+    def _report(self, reports: list[Report]) -> None:
+        self._unheard.waiting += reports
+        self._changes.notify()
 
     def _check_kinds(self) -> None:
         """The module can change on disk between the start of one process and the next."""
@@ -208,8 +204,7 @@ class Pool:
             if child.kinds and child.takes_jobs:
                 self.kinds = self.kinds or child.kinds
                 if gone := self.kinds.keys() - child.kinds.keys():
-                    child.start_error = f"the module no longer declares {min(gone)}; restart the worker"
-                    child.dismiss()
+                    child.reject(f"the module no longer declares {min(gone)}; restart the worker")
 
 
 def _suits(child: Child, placement: Placement) -> bool:

@@ -1,11 +1,11 @@
 """The reports that the queue has not heard yet."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from bridge.worker.reports import MAX_REPORT_BYTES, Report
 
 
-class Outbox:
+class UnheardReports:
     def __init__(self, reports: Iterable[Report] = ()) -> None:
         self.waiting = list(reports)
         self._sending: set[Report] = set()
@@ -13,8 +13,8 @@ class Outbox:
     def __len__(self) -> int:
         return len(self.waiting) + len(self._sending)
 
-    def unheard(self) -> list[Report]:
-        return [*self._sending, *self.waiting]
+    def __iter__(self) -> Iterator[Report]:
+        return iter([*self._sending, *self.waiting])
 
     def take(self, most: int) -> list[Report]:
         """The oldest reports that fit one request. They stay unheard until `settle`."""

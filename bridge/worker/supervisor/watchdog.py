@@ -37,7 +37,8 @@ class Watchdog:
         if self.blocked_for is not None:
             self.blocked_for += seconds
         for attempt in self.attempts.values():
-            # Many short blocks are never seen as a stall, but pings sample them. Their credit has an end.
+            # Many short blocks never add up to a stall, but each ping shows whose task has the loop.
+            # That time is credited only up to `stall_limit`, or a busy loop would suspend timeouts for good.
             sampled = attempt.is_async and self.on_the_loop not in (None, attempt.ticket)
             if self._is_held_up(attempt) or (sampled and attempt.held_up < self.timing.stall_limit):
                 attempt.held_up += seconds
@@ -53,14 +54,16 @@ class Watchdog:
             elif is_losing_its_lease(attempt, now, self.timing):
                 yield attempt, "lease_ending"
 
-    def lease_left(self, now: float) -> float | None:
-        """Until the first lease of a job with a concurrency limit ends."""
+    @property
+    def kill_at(self) -> float | None:
+        """When the process is killed, because a job with a concurrency limit is about to lose its lease."""
         limited = (each for each in self.attempts.values() if each.job.has_concurrency_limit)
-        return min((each.lease_ends - now for each in limited), default=None)
+        return min((each.lease_ends - self.timing.lease_margin for each in limited), default=None)
 
-    def is_out_of_lease(self, now: float) -> bool:
-        left = self.lease_left(now)
-        return left is not None and left <= self.timing.lease_margin
+    @property
+    def gone_by(self) -> float | None:
+        """When the process kills itself, in case the supervisor is frozen."""
+        return None if (kill_at := self.kill_at) is None else kill_at + self.timing.lease_margin / 2
 
     def reason_to_kill(self) -> str | None:
         """Killing restarts the process's other jobs, so it waits for them for as long as they can go on."""

@@ -9,19 +9,20 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence, Set
 
+import httpx
 import msgspec
 import structlog
 
-from bridge.jobs.client.connection import QueueConnection, QueueError
+from bridge.http_session import HttpSession, NoResponse
+from bridge.jobs.client.connection import CONNECT_SECONDS, READ_SECONDS, QueueConnection, QueueError
 from bridge.jobs.encoding import encode
 from bridge.worker.reports import Report, Ticket, after_refusal
-from bridge.worker.supervisor.unheard_reports import Outbox
-from bridge.worker.supervisor.work_session import NEVER_SENT, WorkSession
+from bridge.worker.supervisor.unheard_reports import UnheardReports
 from bridge.worker.timing import Timing
 
 log = structlog.get_logger()
 
-_LONGEST_PAUSE = 1.0
+_CALL_SECONDS = 300  # ends a large upload that has stalled, which no other timeout does
 
 
 class _Reply(msgspec.Struct):
@@ -37,12 +38,17 @@ class WorkApi:
     """Claimed jobs are returned as JSON, so that no number in their arguments changes on the way."""
 
     def __init__(self, connection: QueueConnection, queues: Sequence[str] | None, timing: Timing) -> None:
-        self._session, self._timing = WorkSession(connection), timing
+        self._connection, self._headers, self._timing = connection, connection.headers, timing
+        self._url = httpx.URL(f"{str(connection.url).rstrip('/')}/v1/work")
+        self._session = HttpSession(
+            self._url, _CALL_SECONDS, connect_seconds=CONNECT_SECONDS, silence_seconds=READ_SECONDS
+        )
         name = f"{socket.gethostname()}:{os.getpid()}"
         self.terms: dict[str, object] = {"worker": name, "queues": queues, "lease": timing.lease}
-        # Each is named until its leases would have lapsed, since only one of several services knows it.
+        # The ids of claims whose answers never came. Only the service that made a claim can undo it, and
+        # there may be several, so each id is sent with every call until its leases would have lapsed.
         self._unanswered: deque[tuple[str, float]] = deque(maxlen=32)
-        self._failures = 0
+        self._in_outage = False
 
     async def close(self) -> None:
         await self._session.close()
@@ -57,8 +63,6 @@ class WorkApi:
             try:
                 return (await self._call({"declared": declared})).unenforced
             except QueueError as error:
-                if error.status_code == 422 and ": unknown field" in str(error):
-                    raise QueueError("the queue is older than this worker; upgrade it first", 422) from None
                 if not error.transient:
                     raise
                 await self._back_off(error)
@@ -85,19 +89,19 @@ class WorkApi:
         return None
 
     async def report(
-        self, outbox: Outbox, taken: list[Report], claim: int = 0, suspects: int = 0
+        self, unheard: UnheardReports, taken: list[Report], claim: int = 0, suspects: int = 0
     ) -> list[msgspec.Raw]:
-        """Sends reports taken from the outbox, and puts them back if the queue has not heard them."""
+        """Sends reports taken from `unheard`, and puts them back if the queue has not heard them."""
         try:
             jobs = (await self._call({"claim": claim, "suspects": suspects}, taken)).jobs
         except QueueError as error:
             if error.status_code in (400, 413, 422) and any(report.ok for report in taken):
-                outbox.settle(taken, again=after_refusal(taken, error))
+                unheard.settle(taken, again=after_refusal(taken, error))
             else:
                 await self._back_off(error)
-                outbox.settle(taken, again=taken)
+                unheard.settle(taken, again=taken)
             return []
-        outbox.settle(taken)
+        unheard.settle(taken)
         return jobs
 
     async def _call(
@@ -116,21 +120,33 @@ class WorkApi:
             b",".join([encode({**self.terms, **names, **fields}).removesuffix(b"}"), *sorted(lists)]) + b"}"
         )
         try:
-            reply = await self._session.post(body, _REPLY_DECODER.decode)
+            reply = await self._post(body)
         except QueueError as error:
-            if fields.get("claim") and not isinstance(error.__cause__, NEVER_SENT):
+            never_sent = isinstance(error.__cause__, NoResponse) and not error.__cause__.sent
+            if fields.get("claim") and not never_sent:
                 self._unanswered.append((call_id, now + self._timing.lease))
             raise
-        if self._failures:
+        if self._in_outage:
             log.info("queue_available")
-            self._failures = 0
+            self._in_outage = False
         return reply
 
+    async def _post(self, body: bytes) -> _Reply:
+        try:
+            response = await self._session.send("POST", self._url, self._headers, body)
+            if response.error:
+                raise NoResponse(response.error)
+        except NoResponse as error:
+            raise self._connection.unreachable(error) from error
+        return self._connection.read(
+            response.status, response.headers, response.content, _REPLY_DECODER.decode
+        )
+
     def _note(self, error: QueueError) -> None:
-        if not self._failures:
+        if not self._in_outage:
             log.warning("queue_unavailable", cause=str(error))
-        self._failures += 1
+        self._in_outage = True
 
     async def _back_off(self, error: QueueError) -> None:
         self._note(error)
-        await asyncio.sleep(min(self._failures / 10, _LONGEST_PAUSE) * random.uniform(0.5, 1))
+        await asyncio.sleep(self._timing.retry_pause * random.uniform(0.5, 1))

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import math
+import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import msgspec
 import structlog
@@ -12,10 +13,11 @@ import structlog
 from bridge.errors import BridgeError
 from bridge.jobs.wire import MAX_JOBS
 from bridge.worker.child_protocol import Kind
-from bridge.worker.reports import Report, Ticket, release
+from bridge.worker.reports import Ticket, release
 from bridge.worker.supervisor.attempt import Attempt, ClaimedJob
-from bridge.worker.supervisor.process_pool import Pool, PoolOptions
-from bridge.worker.supervisor.unheard_reports import Outbox
+from bridge.worker.supervisor.changes import Changes
+from bridge.worker.supervisor.process_pool import Pool
+from bridge.worker.supervisor.unheard_reports import UnheardReports
 from bridge.worker.supervisor.work_api import WorkApi
 from bridge.worker.timing import Timing
 
@@ -30,18 +32,17 @@ _JOB_DECODER = msgspec.json.Decoder(ClaimedJob)
 class Supervisor:
     """A slot is taken from the claim until the queue hears the report. Suspects run one at a time."""
 
-    def __init__(self, api: WorkApi, options: PoolOptions, timing: Timing) -> None:
-        self._api, self._options, self._timing = api, options, timing
-        self._slots = options.processes * options.concurrency
+    def __init__(
+        self, api: WorkApi, pool: Pool, unheard: UnheardReports, changes: Changes, timing: Timing
+    ) -> None:
+        self._api, self._pool, self._unheard, self._timing = api, pool, unheard, timing
+        self._notify, self._until = changes.notify, changes.until
+        self._slots = pool.options.processes * pool.options.concurrency
         self._share = min(math.ceil(self._slots / _CALLS_AT_ONCE), MAX_JOBS)
-        self._pool = Pool(options, timing, self._add_reports)
-        self._outbox = Outbox()
         self._asked = 0  # slots kept, beyond those being reported, for the answers to claims
-        self._claims = 0
-        self._suspect: Attempt | None = None  # the latest, until it has ended
+        self._claims = 0  # calls under way that may bring jobs
         self._asked_for_suspect = False
         self._stopping = self._hurried = False
-        self._changed = asyncio.Event()
 
     def stop(self, *, hurry: bool = False) -> None:
         log.info("worker_stopping")
@@ -66,7 +67,7 @@ class Supervisor:
         await self._pool.start()
         kinds = self._pool.kinds
         _require_policies(kinds, await self._api.greet({name: kinds[name].declared for name in kinds}))
-        log.info("worker_ready", concurrency=self._options.concurrency, **self._api.terms)
+        log.info("worker_ready", concurrency=self._pool.options.concurrency, **self._api.terms)
         async with asyncio.TaskGroup() as group:
             group.create_task(self._pool.keep_checking())
             group.create_task(self._keep_polling())
@@ -84,15 +85,15 @@ class Supervisor:
         closing = asyncio.create_task(pool.close())
         closing.add_done_callback(lambda _: self._notify())
         await self._until(
-            lambda: self._hurried or not (len(pool) or self._outbox or self._claims), timing.last_reports
+            lambda: self._hurried or not (len(pool) or self._unheard or self._claims), timing.last_reports
         )
         await self._until(lambda: self._hurried or closing.done(), deadline - time.monotonic())
         if not closing.done():
             log.warning("shutdown_cut_short", effect="processes are killed before their shutdown hooks end")
             pool.kill()
-        if self._outbox:
+        if self._unheard:
             log.warning(
-                "reports_lost", jobs=len(self._outbox), effect="they run again when their leases lapse"
+                "reports_lost", jobs=len(self._unheard), effect="they run again when their leases lapse"
             )
 
     async def _keep_polling(self) -> None:
@@ -104,29 +105,29 @@ class Supervisor:
 
     async def _keep_reporting(self) -> None:
         while True:
-            await self._until(lambda: self._outbox.waiting)
+            await self._until(lambda: self._unheard.waiting)
             await self._until(self._worth_a_call, _GATHER_SECONDS)
-            if not (taken := self._outbox.take(self._share)):
+            if not (taken := self._unheard.take(self._share)):
                 continue
             extra = min(self._free(), self._share - len(taken))
             count = len(taken) + extra if self._takes_jobs() else 0
             with self._claiming(extra) as suspects:
-                self._start(time.monotonic(), await self._api.report(self._outbox, taken, count, suspects))
+                self._start(time.monotonic(), await self._api.report(self._unheard, taken, count, suspects))
 
     def _worth_a_call(self) -> bool:
-        """Behind a call that is under way, a few reports wait for more: small calls would stay small."""
-        waiting = len(self._outbox.waiting)
-        return waiting >= self._share or waiting == len(self._outbox)
+        """While another call is under way, reports are gathered, or small calls would follow each other."""
+        waiting = len(self._unheard.waiting)
+        return waiting >= self._share or waiting == len(self._unheard)
 
     async def _keep_renewing(self) -> None:
         while True:
-            await self._until(lambda: len(self._pool) or self._outbox)
+            await self._until(lambda: len(self._pool) or self._unheard)
             await asyncio.sleep(self._timing.renewal)
             await self._renew()
 
     async def _renew(self) -> None:
         attempts, sent_at = list(self._pool), time.monotonic()
-        tickets = [attempt.ticket for attempt in attempts] + [each.ticket for each in self._outbox.unheard()]
+        tickets = [attempt.ticket for attempt in attempts] + [each.ticket for each in self._unheard]
         # `lost` names jobs and not attempts, so only a job's latest attempt is sent.
         latest = {ticket.job_id: ticket for ticket in sorted(tickets)}
         stuck = {attempt.ticket for attempt in attempts if attempt.stuck}
@@ -134,7 +135,7 @@ class Supervisor:
         if not latest or (lost := await self._api.renew(latest.values(), stuck, progress.values())) is None:
             return
         for attempt, entry in progress.items():
-            attempt.sent_progress, attempt.progress_sent_at = entry, sent_at
+            attempt.sent_progress = entry
         for attempt in attempts:
             attempt.lease_ends = sent_at + self._timing.lease
         gone = {
@@ -146,12 +147,12 @@ class Supervisor:
         return not self._stopping and self._pool.takes_jobs
 
     def _free(self) -> int:
-        return self._slots - len(self._pool) - len(self._outbox) - self._asked
+        return self._slots - len(self._pool) - len(self._unheard) - self._asked
 
     @contextlib.contextmanager
     def _claiming(self, slots: int) -> Iterator[int]:
         """Keeps slots for the answer to a claim. Gives how many suspects it may bring."""
-        waiting = self._suspect and self._suspect.keeps_other_suspects_waiting(self._timing)
+        waiting = any(each.keeps_other_suspects_waiting(self._timing) for each in self._pool)
         suspects = not (waiting or self._asked_for_suspect)
         self._asked_for_suspect |= suspects
         self._asked += slots
@@ -170,35 +171,16 @@ class Supervisor:
             job = _JOB_DECODER.decode(json)
             ticket, is_async = Ticket(job.job_id, job.attempt), self._pool.kinds[job.kind].is_async
             attempts.append(Attempt(job, ticket, bytes(json), is_async, now, lease_ends))
-            if job.suspect:
-                self._suspect = attempts[-1]
         if self._stopping:
-            self._add_reports([release(attempt.ticket) for attempt in attempts])
+            self._unheard.waiting += [release(attempt.ticket) for attempt in attempts]
         elif attempts:
             self._pool.add(attempts)
 
-    def _add_reports(self, reports: list[Report]) -> None:
-        if self._suspect and any(report.ticket == self._suspect.ticket for report in reports):
-            self._suspect = None
-        self._outbox.waiting += reports
-        self._notify()
-
-    def _notify(self) -> None:
-        self._changed.set()
-        self._changed.clear()
-
-    async def _until(self, condition: Callable[[], object], seconds: float | None = None) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while not condition():
-                    await self._changed.wait()
-
 
 def _unsent_progress(attempts: list[Attempt]) -> dict[Attempt, bytes]:
-    """As much as is sure to fit a renewal. What has waited longest goes first."""
+    """As much as is sure to fit a renewal. If there is more, every attempt has the same chance."""
     changed = [each for each in attempts if each.progress != each.sent_progress]
-    changed.sort(key=lambda each: each.progress_sent_at)
-    return {each: each.progress for each in changed[:MAX_JOBS]}
+    return {each: each.progress for each in random.sample(changed, min(len(changed), MAX_JOBS))}
 
 
 def _require_policies(kinds: dict[str, Kind], unenforced: dict[str, list[str]]) -> None:
