@@ -3,10 +3,13 @@ BIN := .venv/bin
 # Tests start hundreds of processes, and without cached bytecode each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs bench soak
+.PHONY: demo check test lint docs bench soak
 
 demo: .venv/.installed
 	@$(BIN)/sbridge demo
+
+check: .venv/.test
+	$(BIN)/pytest --quick -n 2 --dist worksteal -rfE
 
 test: .venv/.test
 	$(BIN)/pytest -n 6 --dist worksteal

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from contextlib import closing
@@ -9,7 +10,26 @@ from tests.support.bus import bus, start_bus  # noqa: F401 (fixtures)
 from tests.support.deliveries import queue_as_target  # noqa: F401 (fixture)
 from tests.support.postgres import PgBouncer, Postgres, Relay
 from tests.support.processes import Launcher, is_setting
+from tests.support.quick import skip_processes_and_servers
 from tests.support.target import target  # noqa: F401 (fixture)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="skip the tests that need a process or a server")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _only_quick_tests_if_asked(pytestconfig):
+    with pytest.MonkeyPatch.context() as patch:
+        if pytestconfig.getoption("quick"):
+            skip_processes_and_servers(patch)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _short_collections():
+    """A full collection would otherwise stop every thread while it walks all that the tests imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +54,7 @@ def _no_outside_settings(monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def postgres():
     """Shared between tests, so never stop it: use `own_postgres` for outages."""
-    with closing(Postgres()) as server:
+    with closing(Postgres(autovacuum=False)) as server:  # it would visit the database of every past test
         yield server
 
 

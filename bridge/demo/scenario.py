@@ -145,8 +145,9 @@ class _Scenario:
             self.processes.raise_if_any_exited()
             time.sleep(0.05)
             settled = sum(each.completed + each.dead_lettered for each in self._counts())
-            self.on_settled(settled - self.settled)
-            self.settled = settled
+            if settled > self.settled:
+                self.on_settled(settled - self.settled)
+                self.settled, deadline = settled, time.monotonic() + _PATIENCE_SECONDS
 
     def _counts(self) -> list[EntityCounts]:
         return [self.bus.counts(_SUBSCRIPTION), self.bus.counts(_QUEUE)]

@@ -69,9 +69,7 @@ def launch(
     with ExitStack() as running:
         local_bus = None
         if not (chosen.connection_string or chosen.namespace):
-            local_bus = running.enter_context(
-                RoutesBus(_bus_port(bus_port, port), dead_letter_on_expiry=True).in_thread()
-            )
+            local_bus = _start_bus(running, bus_port, port)
             settings["SERVICEBUS_CONNECTION_STRING"] = local_bus.connection_string
         elif bus_port is not None:
             raise BridgeError("--bus-port is for the local bus, which is not used when a namespace is set")
@@ -122,13 +120,12 @@ def _page_listener(chosen: int | None, queue_port: int) -> socket.socket:
     raise BridgeError(f"port {chosen} is not free for the page; choose another with --page-port")
 
 
-def _bus_port(chosen: int | None, queue_port: int) -> int:
-    port = _USUAL_BUS_PORT if chosen is None else chosen
-    if port != queue_port and is_free(port):
-        return port
-    if chosen is None:
-        return 0
-    raise BridgeError(f"port {port} is not free for the local bus; choose another with --bus-port")
+def _start_bus(running: ExitStack, chosen: int | None, queue_port: int) -> RoutesBus:
+    for port in [_USUAL_BUS_PORT, 0] if chosen is None else [chosen]:
+        with suppress(BridgeError):
+            if port != queue_port:
+                return running.enter_context(RoutesBus(port, dead_letter_on_expiry=True).in_thread())
+    raise BridgeError(f"port {chosen} is not free for the local bus; choose another with --bus-port")
 
 
 @contextmanager

@@ -30,7 +30,7 @@ def test_an_outage_cuts_and_refuses_connections_and_keeps_messages(bus, sdk, raw
 @pytest.mark.anyio
 async def test_it_runs_on_the_callers_loop_and_answers_any_thread(raw):
     async with LocalBus() as bus, ServiceBusClient.from_connection_string(bus.connection_string) as client:
-        await client.get_queue_sender("requests").send_messages(ServiceBusMessage("x"))
+        await client.get_queue_sender("requests", socket_timeout=5).send_messages(ServiceBusMessage("x"))
         assert bus.counts("requests").active == 1
         assert (await asyncio.to_thread(bus.counts, "requests")).active == 1
     with pytest.raises(ConnectionRefusedError):
@@ -57,7 +57,7 @@ async def test_the_command_serves_until_sigterm(sbridge):
     assert name == "SERVICEBUS_CONNECTION_STRING"
 
     async with ServiceBusClient.from_connection_string(text) as client:
-        await client.get_topic_sender("events").send_messages(ServiceBusMessage("x"))
+        await client.get_topic_sender("events", socket_timeout=5).send_messages(ServiceBusMessage("x"))
         receiver = client.get_subscription_receiver("events", "all")
         await receiver.abandon_message((await receiver.receive_messages())[0])
         assert await receiver.peek_messages(sequence_number=1) == []

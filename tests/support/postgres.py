@@ -25,11 +25,11 @@ def _binaries():
 
 
 class Postgres:
-    def __init__(self, *, durable=False):
+    def __init__(self, *, durable=False, autovacuum=True):
         self._bin = _binaries()
         self._folder = Path(tempfile.mkdtemp(prefix="sbridge-postgres-"))
         self._options = {"cwd": self._folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self._durable = durable
+        self._settings = [f"--fsync={durable}", f"--autovacuum={autovacuum}"]
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             shutil.chown(self._folder, "postgres")
             self._options["user"] = "postgres"
@@ -49,7 +49,7 @@ class Postgres:
 
     def start(self):
         where = ["-h", "127.0.0.1", "-p", str(self.port)]
-        serve = ["-D", "data", *where, "-k", "", "-N", "200", "-c", f"fsync={self._durable}"]
+        serve = ["-D", "data", *where, "-k", "", "-N", "200", *self._settings]
         self._process = subprocess.Popen([self._bin / "postgres", *serve], **self._options)
         ready = [self._bin / "pg_isready", "-q", *where, "-U", "postgres"]
         until(lambda: subprocess.run(ready).returncode == 0, "PostgreSQL to start")

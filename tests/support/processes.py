@@ -1,7 +1,9 @@
 """Real `sbridge` processes, each in a process group of its own."""
 
 import contextlib
+import errno
 import os
+import random
 import shutil
 import signal
 import socket
@@ -15,12 +17,27 @@ from tests.support.waiting import PATIENCE
 
 BIN = Path(sys.executable).parent
 _SETTINGS = ("SERVICEBUS_", "BRIDGE_", "SBRIDGE_", "CELERY_", "QUEUE_", "OPENAPI_", "AZURE_", "OTEL_", "PG")
+# Below the ports that the system gives to a connection, or to a server that asks for any.
+_PORTS = range(20_000, 32_768)
+_claims = []
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Nothing else takes it, even while its server is down: its UDP twin stays bound, as a claim."""
+    while True:
+        address = ("127.0.0.1", random.SystemRandom().choice(_PORTS))
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(address)
+            with socket.socket() as probe:
+                probe.bind(address)
+        except OSError as error:
+            claim.close()
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            _claims.append(claim)
+            return address[1]
 
 
 def missing(program):

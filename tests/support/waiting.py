@@ -3,22 +3,28 @@
 import asyncio
 import time
 
-PATIENCE = 40  # seconds; only a failing test waits this long
+# Seconds that only a failing test waits. A lock or a lease is longer, so no test passes because one lapsed.
+PATIENCE = 50
 
 
 def until(condition, what="the condition", seconds=PATIENCE):
     """The first true value of `condition()`. `what` is a text, or a function that makes one."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what() if callable(what) else what}"
-        time.sleep(0.02)
+        time.sleep(_pause(began, what, seconds))
     return value
 
 
 async def eventually(condition, what="the condition", seconds=PATIENCE):
     """`until`, for code in an event loop."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what() if callable(what) else what}"
-        await asyncio.sleep(0.005)
+    began = time.monotonic()
+    while not (value := condition()):  # noqa: ASYNC110 (the condition has no event)
+        await asyncio.sleep(_pause(began, what, seconds))
     return value
+
+
+def _pause(began, what, seconds):
+    """It grows with the wait, so that looking leaves the CPU to the work that is waited for."""
+    waited = time.monotonic() - began
+    assert waited < seconds, f"gave up waiting for {what() if callable(what) else what}"
+    return min(0.005 + waited / 20, 0.1)

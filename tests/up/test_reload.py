@@ -33,9 +33,11 @@ ROUTE = '[routes.{0}]\ntopic = "{0}"\nsubscription = "all"\n'
 
 
 def write(folder, files):
+    """Each file changes in one step, which cannot be taken for two saves."""
     for name, text in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text)
+        (folder / "unsaved").write_text(text)
+        (folder / "unsaved").replace(folder / name)
 
 
 def say(client):

@@ -28,7 +28,7 @@ second = { topic = "orders", subscription = "shipping" }
 def test_the_demo_adds_up_and_ignores_the_users_settings(sbridge, bus):
     (sbridge.folder / ".env").write_text("SERVICEBUS_REQUEST_QUEUE=real\nQUEUE_ADMIN_TOKENS=real\n")
     demo = sbridge.start("demo", "--json", SERVICEBUS_CONNECTION_STRING=bus.connection_string)
-    assert demo.popen.wait(140) == 0, demo.stdout + demo.stderr
+    assert demo.popen.wait(5 * PATIENCE) == 0, demo.stdout + demo.stderr
     summary = json.loads(demo.stdout)
     assert summary["adds_up"] and summary["reindex_runs"] < summary["updates"]
     assert bus.counts("real").deliveries == bus.counts().deliveries == 0

@@ -50,8 +50,9 @@ def service(sqlite_url):
 # Not for the session: Playwright keeps an event loop running, which would be in the way of async tests.
 @pytest.fixture(scope="package")
 def browser():
+    chromium = require("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=require("chromium"), args=_FLAGS)
+        yield playwright.chromium.launch(executable_path=chromium, args=_FLAGS)
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ _REPORT_VIOLATIONS = "addEventListener('securitypolicyviolation', (e) => console
 _HOLD_TIMERS = """{
     let last = 0;
     const timers = new Map();
+    // The page ignores a click that comes too soon after a refresh. Here one is always late enough.
+    performance.now = () => ++last * 1000;
     window.setTimeout = (run) => timers.set(++last, run) && last;
     window.clearTimeout = (id) => timers.delete(id);
     window.isPlanned = (name) => [...timers.values()].some((run) => run.name === name);
@@ -26,7 +28,7 @@ class Tab:
         self.main = page.get_by_role("main")
         self.title = page.get_by_role("heading", level=1)
         self.rows = page.locator("tbody tr")
-        self.dialog = page.get_by_role("dialog")
+        self.dialog = page.locator("dialog")
         self.notice = page.get_by_role("status")
         self.staleness = page.locator("footer").get_by_role("alert")
         page.set_default_timeout(PATIENCE * 1000)
@@ -51,6 +53,10 @@ class Tab:
         between()
         self.page.mouse.down(click_count=2)
         self.page.mouse.up(click_count=2)
+
+    def dialog_is_gone(self):
+        """It is hidden a moment before the page has handled its answer."""
+        expect(self.dialog).to_have_count(0)
 
     def follow(self, name):
         self.page.get_by_role("link", name=name).first.click()
@@ -79,6 +85,10 @@ class Tab:
         """Lets the next refresh happen, and waits until it has."""
         self.fire("refresh")
         until(self.refresh_is_planned, "the refresh to end")
+
+    def until(self, condition):
+        """Playwright delivers its events, such as a routed call, only while it is being called."""
+        return until(lambda: self.page.evaluate("true") and condition())
 
     def forgive(self, words):
         """The browser itself logs every request that fails."""

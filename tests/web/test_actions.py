@@ -4,7 +4,6 @@ from playwright.sync_api import expect
 
 from bridge.queue.domain import bulk_actions
 from tests.support.queue import ids, ticket
-from tests.support.waiting import until
 
 HTML = "<img src=x onerror=alert(1)>"
 
@@ -63,7 +62,7 @@ def test_a_queue_is_paused_resumed_and_cleared_once_confirmed(tab, service):
         tab.button(f"Clear {name}").press("Enter")
         expect(tab.dialog).to_contain_text(f"Queue{name}Jobs2 ready")
         tab.page.keyboard.press(key)
-        expect(tab.dialog).to_be_hidden()
+        tab.dialog_is_gone()
         expect(tab.button(f"Clear {name}")).to_be_focused()
     tab.double_click(f"Clear {name}", expect(tab.dialog).to_be_visible)
     assert service.counts() == {"ready": 3}
@@ -125,7 +124,7 @@ def test_a_bulk_cancel_covers_more_than_the_page_shows_progress_and_can_be_stopp
     tab.press("Cancel 120 jobs")
     tab.says("Cancelled 0 of 120 jobs")
     tab.press("Stop")
-    held[0].continue_()
+    tab.until(lambda: held)[0].continue_()
     tab.says("Stopped. Cancelled 25 jobs.")
 
     tab.page.unroute_all()
@@ -165,7 +164,8 @@ def test_no_action_takes_a_proxys_answer_or_silence_for_success(tab, service):
         tab.tick()
         for button in buttons:
             tab.press(button)
-        until(lambda: tab.notice.inner_text() == "Working…" and calls_held)
+        tab.until(lambda: calls_held)
+        expect(tab.notice).to_have_text("Working…")
         if answer:
             calls_held.pop().fulfill(**answer)
         else:

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from tests.admin.helpers import bury, dead_ids, numbered, start_replica
 from tests.support.processes import free_port
 from tests.support.waiting import until
+from tests.web.tab import Tab
 
 HTML = "<img src=x onerror=alert(1)></textarea><b>bold</b>"
 ROUTES = """
@@ -19,13 +20,14 @@ uploads = {{ queue = "blobs", connection_string = "{elsewhere}" }}
 """
 
 
-def shows_soon(tab, web, text):
+def shows_soon(tab, web, *texts):
     def refreshed():
         web.clock.now += 2
         tab.tick()
-        return text in tab.main.inner_text()
+        shown = tab.main.inner_text()
+        return all(text in shown for text in texts)
 
-    until(refreshed, text)
+    until(refreshed, texts)
 
 
 def confirm(tab, name):
@@ -88,20 +90,18 @@ def test_a_replay_acts_on_the_group_that_its_dialog_counted(tab, web, bus, targe
     target.always(422, {"detail": "still wrong"})
     tab.press("Replay all of requests")
     confirm(tab, "Replay 2 dead letters")
-    shows_soon(tab, web, "2 failed again")
-    tab.shows("still wrong")
+    shows_soon(tab, web, "2 failed again", "still wrong")
     assert len(web.operations()) == 2 and fits_a_phone(tab)
 
 
 def test_a_replay_outlasts_its_tab_and_another_tab_can_stop_it(tab, start_page, bus, target):
     bury(bus, "Broken", *numbered(range(20)))
     target.always(after=(answer := threading.Event()))
-    web, first = start_page(SERVICEBUS_DRAIN_CONCURRENCY=2), tab.page.context.new_page()
-    first.goto(f"{web.url}/#/dead-letters")
-    for name in ("Replay Broken", "Replay 20 dead letters"):
-        first.get_by_role("button", name=name).click()
-    expect(first.get_by_role("status")).to_contain_text("Started")
-    first.close()
+    web, first = start_page(SERVICEBUS_DRAIN_CONCURRENCY=2), Tab(tab.page.context.new_page())
+    first.open(web, "dead-letters")
+    first.press("Replay Broken")
+    confirm(first, "Replay 20 dead letters")
+    first.page.close()
     until(lambda: len(target.calls) == 2)
 
     tab.open(web, "dead-letters")
@@ -125,12 +125,12 @@ def test_a_purge_asks_first_and_its_backup_can_be_downloaded_with_a_token(tab, s
     tab.press("Sign in")
     tab.press("Purge all of requests")
     tab.press("Go back")
-    expect(tab.dialog).to_have_count(0)
+    tab.dialog_is_gone()
     assert len(dead_ids(bus)) == 3
     tab.press("Purge all of requests")
     confirm(tab, "Purge 2 dead letters")
-    shows_soon(tab, web, "Purged 2 of 2 dead letters")
-    tab.shows("None of these is left", "Backups")
+    shows_soon(tab, web, "Purged 2 of 2 dead letters", "None of these is left")
+    tab.shows("Backups")
     with tab.page.expect_download() as download:
         tab.button("Download backup").press("Enter")
     saved = map(json.loads, download.value.path().read_text().splitlines())
@@ -161,7 +161,7 @@ def test_html_stays_text_and_an_edited_body_is_replayed_under_its_correlation(
         expect(tab.dialog).to_contain_text(HTML)
         confirm(tab, "Replay 1 dead letter")
         shows_soon(tab, web, outcome)
-    tab.shows("It is no longer in the dead-letter queue")
+    shows_soon(tab, web, "It is no longer in the dead-letter queue")
     [call], [backup] = target.calls, (tmp_path / ".sbridge").glob("*.jsonl")
     assert b"10.50" in call.content and "order-7" in call.headers.values()
     assert HTML in json.loads(backup.read_text()).values() and dead_ids(bus) == []
@@ -242,7 +242,7 @@ def test_one_search_leads_from_a_message_to_its_job_or_its_dead_letter(tab, star
     tab.search(" order-1 ")
     expect(steps).to_have_text(["Sent", "Waiting"])
     replica = start_replica(bridge)
-    shows_soon(tab, web, "Ready")
+    shows_soon(tab, web, "Accepted", "Ready")
     replica.stop()
     expect(steps).to_have_text(["Sent", "Accepted", "Ready"])
     [job] = service.jobs()

@@ -63,7 +63,7 @@ def test_back_restores_the_scroll_position_and_closes_a_dialog(tab, service):
     tab.press("Cancel matching…")
     expect(tab.dialog).to_be_visible()
     tab.page.go_forward()
-    expect(tab.dialog).to_be_hidden()
+    tab.dialog_is_gone()
     assert service.counts() == {"ready": 50}
 
 

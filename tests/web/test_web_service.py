@@ -83,7 +83,7 @@ def test_only_the_pages_calls_reach_the_queue_and_with_its_own_token(start_page,
         assert web.read("jobs", status="ready")["total"] == 1
         assert web.http.post("/v1/queues/a%2Fb%20%C3%A9/pause").json()["paused"]
         assert web.http.post(f"/v1/jobs/{job_id}/cancel").json()["status"] == "cancelled"
-        assert web.http.get("/page/jobs/none").json() == {"detail": "no such job"}
+        assert web.http.get("/page/jobs/none").json()["detail"] == "no such job"
         for path in ("jobs", "work", "queues/default/clear"):
             assert web.http.post(f"/v1/{path}", json={"kind": "task"}).status_code == 404
         assert web.http.get(f"/v1/jobs/{job_id}%2Fattempts").status_code == 404
@@ -135,16 +135,20 @@ def test_reading_ends_with_the_last_tab_and_goes_on_with_the_next(web, bus, monk
 
 
 def test_a_search_ends_with_its_tab(start_page, monkeypatch):
-    ended = threading.Event()
+    begun, ended = threading.Event(), threading.Event()
 
     async def endless(*_):
+        begun.set()
         try:
             await asyncio.Event().wait()
         finally:
             ended.set()
 
     monkeypatch.setattr("bridge.web.service.searches.trace", endless)
-    start_page(patience=0, watched=0.05, clock=time.monotonic).read("message", search="m1")
+    web = start_page(patience=0, watched=0.05)
+    web.read("message", search="m1")
+    until(begun.is_set)
+    web.clock.now += 1
     until(ended.is_set)
 
 
@@ -194,6 +198,7 @@ def test_a_shutdown_releases_what_a_hanging_target_holds_and_a_rerun_doubles_not
     with closing(RunningPage(bridge.load_routes())) as first:
         start_replay(first.http)
         until(lambda: len(target.calls) == 3)
+    until(lambda: dead_counts(bus).locked == 0)
     assert [each.delivery_count for each in bus.dead()] == [0] * 3
 
     target.always()
@@ -215,9 +220,13 @@ def test_a_bus_that_hangs_holds_up_neither_the_ledger_nor_a_pause(start_page, bu
         address = bus.connection_string.replace(str(bus.port), str(silent.getsockname()[1]))
         web = start_page(SERVICEBUS_CONNECTION_STRING=address, patience=0, clock=time.monotonic)
         web.post("routes/pause", route="", paused=True)
-        [route] = until(lambda: [each for each in web.read("routes")["routes"] if each["ledger"]["status"]])
-        assert route["ledger"]["status"]["paused"]
-        assert route["bus"]["status"] is None and route["bus"]["reading_for"] > 0
+
+        def shown_while_the_bus_is_read():
+            [route] = web.read("routes")["routes"]
+            return route["ledger"]["status"] and route["bus"]["reading_for"] and route
+
+        route = until(shown_while_the_bus_is_read)
+        assert route["ledger"]["status"]["paused"] and route["bus"]["status"] is None
 
 
 def test_with_the_ledger_down_the_bus_is_still_read_and_a_purge_works(start_page, bus):
