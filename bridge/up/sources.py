@@ -34,7 +34,8 @@ def find_sources(jobs: str) -> set[Path]:
 
 def _project_files() -> set[Path]:
     """Those that are loaded, and those that an import inside a function would load later."""
-    libraries = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *bridge.__path__]
+    packages = [name for name in sys.path if Path(name).name in ("site-packages", "dist-packages")]
+    libraries = [sysconfig.get_path("stdlib"), *packages, *bridge.__path__]
     installed = [Path(name).resolve() for name in libraries]
 
     def own(names: Iterable[object]) -> list[Path]:
