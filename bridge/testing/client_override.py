@@ -1,13 +1,16 @@
 """What every client in the process uses while a test's queue is open."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import httpx
 from pydantic import HttpUrl
 
-from bridge.jobs.client import io_steps
+from bridge.jobs.client import queue_override
+from bridge.jobs.client.client_io import AsyncIo, BlockingIo, Ending, Read, run_blocking
 from bridge.jobs.client.connection import QueueConnection
-from bridge.jobs.client.io_steps import Step, StepResult, WaitStep
 from bridge.testing.service import InProcessService
 from bridge.testing.threads import off_the_loop
 
@@ -18,26 +21,38 @@ CONNECTION = QueueConnection.model_construct(url=HttpUrl("http://127.0.0.1:0"))
 RunUntil = Callable[[Callable[[], bool], float], object]
 
 
-class InProcessOverride:
+@contextmanager
+def clients_calling(service: InProcessService, run_until: RunUntil) -> Iterator[None]:
     """Requests go to the service, and a wait runs jobs on the test's clock."""
+    blocking = _Blocking(httpx.Client(**CONNECTION.http_options(), transport=service), run_until)
+    awaiting = _Async(httpx.AsyncClient(**CONNECTION.http_options(), transport=service), run_until)
+    queue_override.active = queue_override.QueueOverride(
+        CONNECTION, {BlockingIo: blocking, AsyncIo: awaiting}
+    )
+    try:
+        yield
+    finally:
+        queue_override.active = None
 
-    connection = CONNECTION
 
-    def __init__(self, service: InProcessService, run_until: RunUntil) -> None:
-        self._http = httpx.Client(**self.connection.http_options(), transport=service)
-        self._async_http = httpx.AsyncClient(**self.connection.http_options(), transport=service)
-        self._run_until = run_until
+@dataclass
+class _Blocking(BlockingIo):
+    run_until: RunUntil
 
-    def take(self, step: Step) -> StepResult:
-        return self._wait(step) if isinstance(step, WaitStep) else io_steps.take(step, self._http)
+    async def once_ended(self, read: Read[Ending], timeout: float) -> Ending:
+        return _run_to_end(self.run_until, lambda: run_blocking(read()), timeout)
 
-    async def take_async(self, step: Step) -> StepResult:
-        if isinstance(step, WaitStep):
-            return await off_the_loop(lambda: self._wait(step))
-        return await io_steps.take_async(step, self._async_http)
 
-    def _wait(self, step: WaitStep) -> StepResult:
-        self._run_until(lambda: io_steps.run(step.read(), self.take).ended_at is not None, step.timeout)
-        if (latest := io_steps.run(step.read(), self.take)).ended_at is None:
-            raise TimeoutError(f"still {latest.status} after {step.timeout:g} s on the test's clock")
-        return latest
+@dataclass
+class _Async(AsyncIo):
+    run_until: RunUntil
+
+    async def once_ended(self, read: Read[Ending], timeout: float) -> Ending:
+        return await off_the_loop(lambda: _run_to_end(self.run_until, lambda: asyncio.run(read()), timeout))
+
+
+def _run_to_end(run_until: RunUntil, read: Callable[[], Ending], timeout: float) -> Ending:
+    run_until(lambda: read().ended_at is not None, timeout)
+    if (latest := read()).ended_at is None:
+        raise TimeoutError(f"still {latest.status} after {timeout:g} s on the test's clock")
+    return latest

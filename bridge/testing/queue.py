@@ -12,11 +12,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from bridge.errors import BridgeError
-from bridge.jobs.client import queue_override
 from bridge.jobs.client.clients import AsyncClient, Client
 from bridge.jobs.declaring.hooks import Hooks, declared_hooks, name_of
 from bridge.queue.domain.validation import Definitions
-from bridge.testing.client_override import InProcessOverride
+from bridge.testing.client_override import clients_calling
 from bridge.testing.job_discovery import JobSource, definitions_in
 from bridge.testing.service import InProcessService
 from bridge.testing.threads import loop_in_thread, off_the_loop, running_loop
@@ -126,8 +125,9 @@ class InProcessQueue:
         with ExitStack() as stack:
             stack.callback(_only_one.release)
             stack.enter_context(self._service.opened())
-            for_clients = InProcessOverride(self._service, lambda done, most: self._run(most, False, done))
-            stack.enter_context(queue_override.activated(for_clients))
+            stack.enter_context(
+                clients_calling(self._service, lambda done, most: self._run(most, False, done))
+            )
             self.client = Client(transport=self._service)
             self.async_client = AsyncClient(transport=self._service)
             loop = loop or stack.enter_context(loop_in_thread("async-jobs"))

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from bridge import AsyncClient, BridgeError, Client, Concurrency, InvalidJob, QueueError, call, job
 from bridge.jobs import wire
-from bridge.jobs.client import io_steps, operations
+from bridge.jobs.client import client_io, operations
 from bridge.jobs.declaring.definition import JobDefinition
 from tests.support.processes import free_port
 from tests.support.queue import Clock, RunningQueue
@@ -50,9 +50,9 @@ def pauses(monkeypatch):
         def monotonic(self):
             return sum(self)
 
-    monkeypatch.setattr(io_steps, "time", Time())
-    monkeypatch.setattr(operations, "time", io_steps.time)
-    return io_steps.time
+    monkeypatch.setattr(client_io, "time", Time())
+    monkeypatch.setattr(operations, "time", client_io.time)
+    return client_io.time
 
 
 DAY = {"day": date(2030, 1, 2)}
@@ -263,7 +263,17 @@ def test_both_clients_have_every_operation():
         public = (name for name in dir(owner) if not name.startswith("_") and name != "close")
         return {name: list(inspect.signature(getattr(owner, name)).parameters) for name in public}
 
-    assert methods(Client) == methods(AsyncClient) == methods(operations.Operations)
+    assert methods(Client) == methods(AsyncClient)
+
+
+def test_a_blocking_listing_outlasts_the_event_loop_in_which_it_began(client):
+    client.submit_many([report.call(DAY["day"])] * 3)
+    listing = client.jobs()
+
+    async def first():
+        return next(listing)
+
+    assert len([asyncio.run(first()), *listing]) == 3
 
 
 @pytest.mark.anyio

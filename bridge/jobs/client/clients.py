@@ -1,15 +1,17 @@
-"""The Python clients of the queue. They carry out the steps of `operations`, blocking or async."""
+"""The Python clients of the queue, blocking and async."""
 
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
 from bridge.jobs.client import queue_override
-from bridge.jobs.client.io_steps import Step, StepResult, Steps, run, run_async, take, take_async
-from bridge.jobs.client.operations import Operations, Pages
+from bridge.jobs.client.client_io import AsyncIo, BlockingIo, run_blocking
+from bridge.jobs.client.connection import QueueConnection
+from bridge.jobs.client.operations import Operations
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,40 +19,22 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def _blocking(
-    operation: Callable[Concatenate[Operations, P], Steps[T]],
+    operation: Callable[Concatenate[Operations, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Client", P], T]:
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return run(operation(self._operations, *args, **kwargs), self._take)
+        return run_blocking(operation(self._operations, *args, **kwargs))
 
     return _described_as(operation, method)
 
 
 def _iterating(
-    operation: Callable[Concatenate[Operations, P], Pages[T]],
+    operation: Callable[Concatenate[Operations, P], AsyncIterator[T]],
 ) -> Callable[Concatenate["Client", P], Iterator[T]]:
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        for page in operation(self._operations, *args, **kwargs):
-            yield from run(page, self._take)
-
-    return _described_as(operation, method)
-
-
-def _awaiting(
-    operation: Callable[Concatenate[Operations, P], Steps[T]],
-) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
-    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await run_async(operation(self._operations, *args, **kwargs), self._take)
-
-    return _described_as(operation, method)
-
-
-def _async_iterating(
-    operation: Callable[Concatenate[Operations, P], Pages[T]],
-) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[T]]:
-    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
-        for page in operation(self._operations, *args, **kwargs):
-            for item in await run_async(page, self._take):
-                yield item
+        items = operation(self._operations, *args, **kwargs)
+        with suppress(StopAsyncIteration):
+            while True:
+                yield run_blocking(anext(items))
 
     return _described_as(operation, method)
 
@@ -62,6 +46,11 @@ def _described_as(operation: Callable[..., Any], method: Method) -> Method:
         return_annotation=inspect.Signature.empty
     )
     return method
+
+
+def _connection(url: str | None, token: str | None) -> QueueConnection:
+    given = {name: value for name, value in [("QUEUE_URL", url), ("QUEUE_TOKEN", token)] if value}
+    return queue_override.active.connection if queue_override.active else QueueConnection.load(**given)
 
 
 class Client:
@@ -80,8 +69,9 @@ class Client:
         patience: float = 30,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
-        self._operations = Operations(url, token, patience)
-        self._http = httpx.Client(**self._operations.connection.http_options(), transport=transport)
+        connection = _connection(url, token)
+        self._http = httpx.Client(**connection.http_options(), transport=transport)
+        self._operations = Operations(connection, BlockingIo(self._http), patience)
 
     def __enter__(self) -> Self:
         return self
@@ -115,11 +105,8 @@ class Client:
     workers = _blocking(Operations.workers)
     stats = _blocking(Operations.stats)
 
-    def _take(self, step: Step) -> StepResult:
-        return queue_override.active.take(step) if queue_override.active else take(step, self._http)
 
-
-class AsyncClient:
+class AsyncClient(Operations):
     """`Client` for asyncio. Await its methods, and read its listings with `async for`."""
 
     def __init__(
@@ -130,8 +117,9 @@ class AsyncClient:
         patience: float = 30,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        self._operations = Operations(url, token, patience)
-        self._http = httpx.AsyncClient(**self._operations.connection.http_options(), transport=transport)
+        connection = _connection(url, token)
+        self._http = httpx.AsyncClient(**connection.http_options(), transport=transport)
+        super().__init__(connection, AsyncIo(self._http), patience)
 
     async def __aenter__(self) -> Self:
         return self
@@ -141,31 +129,3 @@ class AsyncClient:
 
     async def close(self) -> None:
         await self._http.aclose()
-
-    submit = _awaiting(Operations.submit)
-    submit_many = _awaiting(Operations.submit_many)
-    get = _awaiting(Operations.get)
-    wait = _awaiting(Operations.wait)
-    attempts = _awaiting(Operations.attempts)
-    jobs = _async_iterating(Operations.jobs)
-    cancel = _awaiting(Operations.cancel)
-    retry = _awaiting(Operations.retry)
-    act_on_jobs = _awaiting(Operations.act_on_jobs)
-    delete = _awaiting(Operations.delete)
-    create_batch = _awaiting(Operations.create_batch)
-    get_batch = _awaiting(Operations.get_batch)
-    wait_batch = _awaiting(Operations.wait_batch)
-    batches = _async_iterating(Operations.batches)
-    batch_results = _async_iterating(Operations.batch_results)
-    close_batch = _awaiting(Operations.close_batch)
-    cancel_batch = _awaiting(Operations.cancel_batch)
-    pause_queue = _awaiting(Operations.pause_queue)
-    resume_queue = _awaiting(Operations.resume_queue)
-    clear_queue = _awaiting(Operations.clear_queue)
-    workers = _awaiting(Operations.workers)
-    stats = _awaiting(Operations.stats)
-
-    async def _take(self, step: Step) -> StepResult:
-        return await (
-            queue_override.active.take_async(step) if queue_override.active else take_async(step, self._http)
-        )

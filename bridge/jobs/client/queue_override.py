@@ -1,31 +1,14 @@
 """Lets `bridge.testing` take the queue's place for every client in the process, whenever it was built."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Protocol
+from typing import NamedTuple
 
+from bridge.jobs.client.client_io import ClientIo
 from bridge.jobs.client.connection import QueueConnection
-from bridge.jobs.client.io_steps import Step, StepResult
 
 
-class QueueOverride(Protocol):
-    """While one is active, it takes every client's steps, and a new client reads no settings."""
-
-    connection: QueueConnection
-
-    def take(self, step: Step) -> StepResult: ...
-
-    async def take_async(self, step: Step) -> StepResult: ...
+class QueueOverride(NamedTuple):
+    connection: QueueConnection  # a new client takes this, and reads no settings
+    in_place_of: dict[type[ClientIo], ClientIo]  # by the class of a client's own
 
 
 active: QueueOverride | None = None
-
-
-@contextmanager
-def activated(override: QueueOverride) -> Iterator[None]:
-    global active
-    active = override
-    try:
-        yield
-    finally:
-        active = None
