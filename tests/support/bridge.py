@@ -3,7 +3,7 @@
 import asyncio
 import json
 import threading
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 from azure.servicebus import ServiceBusMessage
@@ -16,7 +16,7 @@ from bridge.drain.runtime.thread import ReplicaThread
 from bridge.drain.settings import UNNAMED, BridgeSettings, load_routes
 
 GATE_TIMINGS = (
-    *("sync_interval", "gate_spread", "proof_wait", "hold_review", "return_wait"),
+    *("sync_interval", "proof_wait", "return_wait"),
     *("first_back_off", "longest_back_off", "longest_throttled_back_off"),
 )
 PROBE_TIMINGS = ("first_probe_wait", "longest_probe_wait")
@@ -66,7 +66,7 @@ class Bridge:
 
     def scale(self, factor, *names):
         """Multiplies those timings for every replica and tick that starts from now on."""
-        self.timings = self.timings.scaled(factor, *names)
+        self.timings = replace(self.timings, **{name: getattr(self.timings, name) * factor for name in names})
 
     def use(self, bus):
         self.settings["SERVICEBUS_CONNECTION_STRING"] = bus.connection_string

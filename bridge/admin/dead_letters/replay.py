@@ -24,7 +24,7 @@ from bridge.admin.progress import Advance, no_progress
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import read_request
-from bridge.drain.domain.gate_sync import SharedState
+from bridge.drain.domain.gate import SharedState
 from bridge.drain.domain.request import Request, key_of
 from bridge.drain.domain.verdict import CONFLICT, WITHHELD, Outcome, Verdict
 from bridge.drain.ledger.claims import read_rows

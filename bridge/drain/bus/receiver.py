@@ -64,7 +64,6 @@ class ManagedReceiver:
 
     def __init__(self, bus: Bus, credit: Callable[[], int], admit: Callable[[Message], bool]) -> None:
         self.backlog = False  # whether the latest peek found messages waiting
-        self.on_lock_lost: Callable[[Message], object] = lambda _: None
         self._bus, self._credit, self._admit, self._timings = bus, credit, admit, bus.timings
         self._link: AmqpLink | None = None
         self._connection = 0
@@ -244,7 +243,6 @@ class ManagedReceiver:
         except MessageLockLostError:
             if len(held) == 1:
                 self.forget(held[0])
-                self.on_lock_lost(held[0])
                 return
             for half in (held[: len(held) // 2], held[len(held) // 2 :]):  # one lost lock fails the call
                 self._call(partial(self._renew, half))

@@ -1,7 +1,7 @@
 """The gate is a circuit breaker: it tells an outage from a bad message, and shuts during an outage.
 
 Every delivery counts toward MaxDeliveryCount, so a bridge that went on receiving and abandoning would
-dead-letter its backlog in seconds. docs/design/architecture.md says how it works.
+dead-letter its backlog in seconds.
 """
 
 import math
@@ -16,12 +16,13 @@ from bridge.drain.domain.verdict import Outcome, Verdict
 
 log = structlog.get_logger()
 
-# Patience is measured in first tries that fail in a row. The gate shuts at a quarter of it.
-_LEAST_PATIENCE = 20
-_UNTHROTTLED_PATIENCE = 3  # times as much, before receiving stops, unless the target asks for fewer requests
-_MOST_PATIENCE = 10_000
-_PATIENCE_PER_FAILURE = 20  # a run of failures that ends in a proof shows that longer runs are to be expected
-_PATIENCE_KEPT = 0.98  # at each proof
+# A *run* is the first tries that have failed in a row. The gate shuts when a run reaches the tolerance.
+_LEAST_TOLERANCE = 5
+_TOLERANCE_PER_FAILURE = 5  # a run that ends in a proof shows that longer ones are to be expected
+_TOLERANCE_KEPT = 0.98  # at each proof
+# A shut gate lets new messages in until the run is this many times the tolerance.
+_PATIENCE = 12
+_PATIENCE_IF_THROTTLED = 4
 
 
 class GateState(StrEnum):
@@ -31,120 +32,119 @@ class GateState(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class GateUpdate:
-    """A change for the ledger's copy of the gate. It applies only if that is in a state of `replaces`."""
+class SharedState:
+    """The gate and the pause, as the ledger has them for all replicas."""
 
-    state: GateState
-    replaces: tuple[GateState, ...] = tuple(GateState)
+    state: GateState = GateState.OPEN
     reason: str = ""
+    paused: bool = False
+    resumed_at: float = 0  # changes when `sbridge resume` ends the waits for Retry-After
 
 
 class Gate:
     """A POST *proves* that the target works if the target accepts or rejects it."""
 
-    def __init__(
-        self, timings: Timings, clock: Callable[[], float], on_update: Callable[[GateUpdate], object]
-    ) -> None:
-        self.state, self.clock = GateState.OPEN, clock
+    def __init__(self, timings: Timings, clock: Callable[[], float], on_change: Callable[[], object]) -> None:
+        """`on_change` is called when it shuts or reopens."""
+        self._timings, self._clock, self._on_change = timings, clock, on_change
         self.shut_reason: str | None = None
-        self._timings, self._on_update = timings, on_update
-        self.turn_wait = 0.0  # how long a rate limit can delay the POST that follows a failure
-        self._unanswered: dict[str, float] = {}  # when each POST under way started
-        self.shut_at = self.opened_at = self._proof_at = self._failed_at = -math.inf
-        self.throttled = False  # the latest failure was a 429 or came with Retry-After
-        self.accepted_amid_failures = False  # a POST that started after the very first failure was accepted
-        self.untried_failed = False  # some request has failed its first try
-        self._first_failed_at = math.inf
-        self._failure, self._failures_in_a_row, self._patience = "", 0.0, float(_LEAST_PATIENCE)
+        self.under_way: dict[str, float] = {}  # when each unanswered POST started
+        self.opened_at = self._shut_at = self._proof_at = self._failed_at = -math.inf
+        self._failing_since = math.inf
+        self._failure = Verdict(Outcome.FAILED)  # the latest
+        self._run, self._tolerance = 0.0, float(_LEAST_TOLERANCE)
+        self.recovered = False  # some failure was followed by an acceptance
+        self.first_try_failed = False
 
     @property
     def is_shut(self) -> bool:
-        return self.state is GateState.SHUT
+        return self.shut_reason is not None
 
     @property
     def failing(self) -> bool:
         """A POST failed, and no later one has proved that the target works."""
-        return self._failed_at > self._proof_at
+        return self._failing_since < math.inf
+
+    @property
+    def throttled(self) -> bool:
+        return self._failure.throttled
 
     @property
     def patient(self) -> bool:
         """So few new messages have failed that the next one may well be accepted."""
-        return self._failures_in_a_row < self._patience * (1 if self.throttled else _UNTHROTTLED_PATIENCE)
+        return self._run < self._tolerance * (_PATIENCE_IF_THROTTLED if self.throttled else _PATIENCE)
 
-    def proven_since(self, failed_at: float) -> bool:
-        return max(self._proof_at, self.opened_at) >= failed_at
+    @property
+    def state(self) -> GateState:
+        if self.is_shut:
+            return GateState.SHUT
+        return GateState.FAILING if self.failing or self.slow_since(self._proof_at) else GateState.OPEN
 
-    def may_yet_prove(self, failed_at: float) -> bool:
-        """There is no proof since `failed_at`, but a POST that followed it is under way or may yet start."""
-        until = failed_at + self._timings.proof_wait + self.turn_wait
-        followed = any(failed_at <= at <= until or at == math.inf for at in self._unanswered.values())
-        return not self.proven_since(failed_at) and (self.clock() < until or followed)
+    @property
+    def reason(self) -> str:
+        """Why it is not open."""
+        if self.state is GateState.FAILING:
+            return self._failure.reason if self.failing else "no answer yet"
+        return self.shut_reason or ""
 
-    def post_queued(self, key: str) -> None:
-        """The POST waits for a slot or a turn. It is not slow, and it will start after any failure so far."""
-        self._unanswered[key] = math.inf
+    def proven_since(self, moment: float) -> bool:
+        return max(self._proof_at, self.opened_at) >= moment
+
+    def slow_since(self, moment: float) -> bool:
+        """A POST that started after `moment` has gone unanswered for long."""
+        slow_before = self._clock() - self._timings.slow_post
+        return any(moment < started < slow_before for started in self.under_way.values())
 
     def post_started(self, key: str) -> None:
-        self._unanswered[key] = self.clock()
+        self.under_way[key] = self._clock()
 
     def post_ended(self, key: str, verdict: Verdict, *, first_try: bool) -> None:
-        started = self._unanswered.pop(key)
+        started = self.under_way.pop(key)
         if verdict.from_target:
-            self._proof_at = max(self._proof_at, started)
-            self.accepted_amid_failures |= verdict.completes and started >= self._first_failed_at
-            if not self.is_shut:
-                self._end_run(self._failures_in_a_row)
-            elif started >= self.shut_at:
-                self.reopen()
+            self.recovered |= verdict.completes and started >= self._failing_since
+            self._note_proof(started)
         elif verdict.outcome is Outcome.FAILED:
-            self._failed_at, self._failure, self.throttled = self.clock(), verdict.reason, verdict.throttled
-            self._first_failed_at = min(self._first_failed_at, self._failed_at)
-            self._failures_in_a_row += first_try
-            self.untried_failed |= first_try
-            if self._failures_in_a_row >= self._patience / 4:
-                self.shut()
-            if self.is_shut:  # another replica may have written "open" to the ledger
-                self._on_update(GateUpdate(GateState.FAILING, (GateState.OPEN,), verdict.reason))
-            self._move(GateState.OPEN, GateState.FAILING, verdict.reason)
+            self._note_failure(verdict, first_try)
 
-    def review(self) -> bool:
-        """Moves between open and failing as time passes. Returns True if a POST is slow."""
-        slow = [at for at in self._unanswered.values() if at < self.clock() - self._timings.slow_post]
-        if self.failing or (slow and max(slow) > self._proof_at):
-            self._move(GateState.OPEN, GateState.FAILING, self._failure if self.failing else "no answer yet")
-        else:
-            self._move(GateState.FAILING, GateState.OPEN)
-        return bool(slow)
+    def shut_if_unproven(self) -> None:
+        """Without traffic nothing would ever prove the target, so it shuts, and probes do that."""
+        deadline = self._failing_since + self._timings.proof_wait
+        may_prove = (self._failing_since <= started <= deadline for started in self.under_way.values())
+        if self._clock() > deadline and not any(may_prove):
+            self.shut(self.reason)
 
-    def shut(self, reason: str | None = None) -> None:
-        """Without a `reason`, it gives that of the latest failure."""
-        if not self.is_shut:
-            reason = self._failure if reason is None else reason
-            self.follow_shut(reason)
-            self._on_update(GateUpdate(GateState.SHUT, reason=reason))
-
-    def follow_shut(self, reason: str) -> None:
-        """Shuts without an update for the ledger, for when the ledger says so already."""
-        if not self.is_shut:
-            log.warning("gate_shut", reason=reason)
-            self.state, self.shut_at, self.shut_reason = GateState.SHUT, self.clock(), reason
-
-    def lose_patience(self) -> None:
-        self._failures_in_a_row = math.inf
+    def shut(self, reason: str, *, patient: bool = True) -> None:
+        if self.is_shut:
+            return
+        log.warning("gate_shut", reason=reason)
+        self.shut_reason, self._shut_at = reason, self._clock()
+        if not patient:
+            self._run = self._tolerance * _PATIENCE
+        self._on_change()
 
     def reopen(self) -> None:
-        if self.is_shut:
-            log.info("gate_opened")
-            self.state, self.shut_reason, self._failed_at = GateState.OPEN, None, -math.inf
-            self.opened_at = self.clock()
-            self._end_run(min(self._failures_in_a_row, self._patience * _UNTHROTTLED_PATIENCE))
-            self._on_update(GateUpdate(GateState.OPEN))
+        log.info("gate_opened")
+        self.shut_reason, self.opened_at, self._failing_since = None, self._clock(), math.inf
+        self._end_run()
+        self._on_change()
 
-    def _end_run(self, failures: float) -> None:
-        patience = max(_LEAST_PATIENCE, self._patience * _PATIENCE_KEPT, failures * _PATIENCE_PER_FAILURE)
-        self._patience, self._failures_in_a_row = min(patience, _MOST_PATIENCE), 0
+    def _note_proof(self, started: float) -> None:
+        self._proof_at = max(self._proof_at, started)
+        if started >= self._failing_since:
+            self._failing_since = math.inf if started >= self._failed_at else self._failed_at
+        if not self.is_shut:
+            self._end_run()
+        elif started >= self._shut_at:
+            self.reopen()
 
-    def _move(self, old: GateState, new: GateState, reason: str = "") -> None:
-        if self.state is old:
-            self.state = new
-            self._on_update(GateUpdate(new, (old,), reason))
+    def _note_failure(self, verdict: Verdict, first_try: bool) -> None:
+        self._failure, self._failed_at = verdict, self._clock()
+        self._failing_since = min(self._failing_since, self._failed_at)
+        self._run += first_try
+        self.first_try_failed |= first_try
+        if self._run >= self._tolerance:
+            self.shut(verdict.reason)
+
+    def _end_run(self) -> None:
+        learned = max(self._tolerance * _TOLERANCE_KEPT, self._run * _TOLERANCE_PER_FAILURE)
+        self._tolerance, self._run = max(_LEAST_TOLERANCE, learned), 0

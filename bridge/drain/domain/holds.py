@@ -1,15 +1,15 @@
 """A message that failed is *held*: it keeps its lock until its retry. This decides when that is.
 
-The broker puts a message that is handed back ahead of all new ones. Handing back only a few at a time is
-therefore the only way to keep retries from crowding out new messages.
+A retry needs three things, in this order: proof that the target works, the end of the back-off, and a retry
+slot. The broker puts a message that is handed back ahead of all new ones, so handing back only a few at a
+time is the only way to keep retries from crowding out new messages.
 """
 
 import itertools
-import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
 
 from bridge.drain.domain.intake import Intake
 from bridge.drain.domain.limits import Budget, RetrySlots
@@ -30,7 +30,7 @@ class Hold:
     on_turn: Callable[[], object]
     excusable: bool = True  # false after an excused failure, or a bad message in thin traffic would never go
     locked: bool = True  # false if the message was only peeked
-    excused: bool = False  # the gate shut before the target was proved, so this may have been an outage
+    excused: bool = False  # an outage may have caused the failure
     since: float = 0
 
     @property
@@ -45,116 +45,96 @@ class Holds:
 
     def __init__(self, intake: Intake, budget: Budget, slots: RetrySlots, most: int) -> None:
         self.slots, self.most = slots, most
-        self._intake, self._budget, self._clock = intake, budget, intake.gate.clock
-        self._waiting: set[Hold] = set()  # the queues below may also have holds that have had their turn
-        self._unproven: deque[Hold] = deque()  # no later POST has proved that the target works
-        self._first_failures: deque[Hold] = deque()  # those of them that have never been abandoned
-        self._by_time: list[tuple[float, int, Hold]] = []  # a heap, without those that timed out
-        self._hanging_by_time: list[tuple[float, int, Hold]] = []  # a heap of those
-        self._by_deliveries: list[tuple[float, int, Hold]] = []  # a heap, without the throttled
-        self._order, self._throttled = itertools.count(), 0
+        self._intake, self._gate, self._budget = intake, intake.gate, budget
+        self._held: dict[int, Hold] = {}  # the queues below may also have holds that have had their turn
+        self._unproven: deque[Hold] = deque()
+        # Heaps by the end of the back-off: one of requests that timed out, and one of the others.
+        self._backing_off: dict[bool, list[tuple[float, int, Hold]]] = {True: [], False: []}
+        self._order = itertools.count()
         self._resumed_at = intake.resumed_at
 
     def __len__(self) -> int:
-        return len(self._waiting)
+        return len(self._held)
 
     @property
     def throttled_at_cap(self) -> bool:
         """The cap is reached, and mostly by messages that cannot be retried sooner."""
         at_cap = len(self) + 2 * self.slots.size >= self.most  # those that are being retried will be back
-        return at_cap and 2 * self._throttled > len(self)
+        return at_cap and 2 * sum(hold.verdict.throttled for hold in self._held.values()) > len(self)
 
     def add(self, hold: Hold) -> None:
-        hold.since = self._clock()
-        self._waiting.add(hold)
-        self._throttled += hold.verdict.throttled
-        if hold.verdict.outcome is not Outcome.FAILED:
-            self._schedule(hold)
-            return
-        self._unproven.append(hold)
-        if hold.abandons and not (hold.deliveries or hold.verdict.retry_after):
-            self._first_failures.append(hold)
+        if earlier := self._held.get(hold.number):  # its lock was lost
+            self._give_turn(earlier)
+        hold.since, self._held[hold.number] = self._intake.clock(), hold
+        if hold.verdict.outcome is Outcome.FAILED:
+            self._unproven.append(hold)
+        else:
+            self._back_off(hold)
 
-    def review(self, *, asking: bool) -> None:
-        """Gives their turn to the holds that may have it. `asking` is whether a message could arrive now."""
+    def review(self) -> None:
+        """Gives their turn to the holds that may have it."""
         intake = self._intake
-        self.slots.review(asking=asking)
-        self._follow_gate()
+        while self._unproven and self._gate.proven_since(self._unproven[0].since):
+            hold = self._unproven.popleft()
+            hold.excused = hold.excusable and self._gate.opened_at >= hold.since
+            self._back_off(hold)
         if self._resumed_at != intake.resumed_at:
             self._resumed_at = intake.resumed_at
-            self._by_time = [(0 if h.verdict.throttled else at, n, h) for at, n, h in self._by_time]
-            heapify(self._by_time)
+            for hold in self._held.values():
+                if hold.verdict.throttled:
+                    self._schedule(hold, hold.since)
         if intake.stopping:
-            for hold in sorted(self._waiting, key=lambda hold: hold.number):
-                hold.excused |= hold.excusable and intake.gate.is_shut and not self._proven(hold)
-                self.end(hold)
+            self._hand_back_all()
         elif intake.open:
             self._start_retries()
-        elif intake.probing and not (intake.receiving or intake.until_all_shut):
-            # This replica will not receive them again during the outage, so each is abandoned only once.
-            while self._first_failures:
-                self.end(self._first_failures.popleft())
+        elif intake.probing and not intake.receiving:
+            self._abandon_first_failures()
 
-    def _proven(self, hold: Hold) -> bool:
-        return self._intake.gate.proven_since(hold.since)
-
-    def _follow_gate(self) -> None:
-        gate, unproven = self._intake.gate, self._unproven
-        while self._first_failures and self._proven(self._first_failures[0]):
-            self._first_failures.popleft()
-        while unproven and self._proven(unproven[0]):
-            hold = unproven.popleft()
-            hold.excused = hold.excusable and gate.opened_at >= hold.since
-            self._schedule(hold)
-        if unproven and self._intake.open and not gate.may_yet_prove(unproven[0].since):
-            gate.shut(unproven[0].verdict.reason)
-
-    def _schedule(self, hold: Hold) -> None:
-        verdict, timings = hold.verdict, self._intake.timings
-        wait = back_off_seconds(verdict, hold.deliveries, timings)
-        if not (hold.abandons or verdict.throttled):
+    def _back_off(self, hold: Hold) -> None:
+        timings = self._intake.timings
+        wait = back_off_seconds(hold.verdict, hold.deliveries, timings)
+        crowded = len(self) >= _CROWDED * self.most  # acceptance or the dead-letter queue must make room
+        if hold.verdict.throttled:  # or those that a limiter refused together would always return together
+            wait = max(hold.verdict.retry_after or 0, wait * (1 - next(self._order) * _GOLDEN_RATIO % 1 / 2))
+        elif crowded or not hold.abandons:
             wait = min(wait, timings.first_back_off)
-        elif verdict.throttled and hold.since < self._intake.resumed_at:
-            wait = 0
-        elif verdict.throttled:  # or those that a limiter refused together would always return together
-            wait = max(verdict.retry_after or 0, wait * (1 - next(self._order) * _GOLDEN_RATIO % 1 / 2))
-        by_time = self._hanging_by_time if verdict.timed_out else self._by_time
-        heappush(by_time, (hold.since + wait, next(self._order), hold))
-        if not verdict.throttled:
-            heappush(self._by_deliveries, (-hold.deliveries, next(self._order), hold))
-        for heap in (by_time, self._by_deliveries):
-            if len(heap) > 2 * len(self) + 100:
-                heap[:] = sorted(entry for entry in heap if entry[2] in self._waiting)
+        self._schedule(hold, hold.since + wait)
+
+    def _schedule(self, hold: Hold, due_at: float) -> None:
+        heappush(self._backing_off[hold.verdict.timed_out], (due_at, next(self._order), hold))
 
     def _start_retries(self) -> None:
-        full = len(self) + self.slots.size >= self.most  # no new message can be received anyway
-        while self.slots.free and self._budget.allows_retry(self.slots.promised, all_of_it=full):
-            hold = self._pop_due()
-            if hold is None and len(self) >= _CROWDED * self.most:
-                hold = self._pop(self._by_deliveries, math.inf)  # it is the nearest to being dead-lettered
-            if hold is None:
+        now = self._intake.clock()
+        while self._budget.allows_retry(self.slots.awaited):
+            heaps = [
+                heap
+                for hanging, heap in self._backing_off.items()
+                if heap and heap[0][0] <= now and self.slots.has_room(hanging=hanging)
+            ]
+            if not heaps:
                 return
-            self._budget.count_retry()
-            self.slots.reserve(hold.number, hanging=hold.verdict.timed_out)
-            self.end(hold)
+            *_, hold = heappop(min(heaps, key=lambda heap: heap[0]))
+            if self._give_turn(hold):
+                self._budget.count_retry()
+                self.slots.reserve(hold.number, hanging=hold.verdict.timed_out)
 
-    def _pop_due(self) -> Hold | None:
-        """The hold that has been due for longest, of those for which there is a slot."""
-        now, others = self._clock(), self._by_time
-        if not self.slots.free_for_hanging:
-            return self._pop(others, now)
-        hanging = self._hanging_by_time
-        first = self._pop(hanging, min(now, others[0][0]) if others else now)
-        return first or self._pop(others, now) or self._pop(hanging, now)
+    def _abandon_first_failures(self) -> None:
+        """This replica will not receive them again during the outage, so each is abandoned only once."""
+        for hold in self._unproven:
+            if not (hold.deliveries or hold.verdict.retry_after) and hold.locked:
+                self._give_turn(hold)
 
-    def _pop(self, heap: list[tuple[float, int, Hold]], up_to: float) -> Hold | None:
-        while heap and heap[0][0] <= up_to:
-            if (hold := heappop(heap)[2]) in self._waiting:
-                return hold
-        return None
+    def _hand_back_all(self) -> None:
+        while self._unproven:
+            hold = self._unproven.popleft()
+            hold.excused = hold.excusable
+        for number in sorted(self._held):
+            self._give_turn(self._held[number])
 
-    def end(self, hold: Hold) -> None:
-        if hold in self._waiting:
-            self._waiting.remove(hold)
-            self._throttled -= hold.verdict.throttled
-            hold.on_turn()
+    def _give_turn(self, hold: Hold) -> bool:
+        """False if it has had its turn."""
+        if self._held.get(hold.number) is not hold:
+            return False
+        del self._held[hold.number]
+        hold.on_turn()
+        return True

@@ -23,14 +23,17 @@ class Budget:
         self._retries_left = max(0, self._retries_left) % 1 + messages * _RETRY_SHARE
         self._on_change()
 
-    def allows_retry(self, promised: int, *, all_of_it: bool = False) -> bool:
-        """Retries have their share, and also whatever new messages have left unused so far in the tick."""
+    def allows_retry(self, awaited: int) -> bool:
+        """Retries have their share, and also whatever new messages have left unused so far in the tick.
+
+        The `awaited` retries have had their turn, and have yet to spend their part.
+        """
         now = self._clock()
         if now < self._refill_until:
             return True
         to_come = max(0, 1 - (now - self._granted_at) / self._lasts) if self._lasts else 0
-        kept = 0 if all_of_it or self._retries_left >= 1 else self._size * (1 - _RETRY_SHARE) * to_come
-        return self.left - promised >= kept + 1
+        kept = 0 if self._retries_left >= 1 else self._size * (1 - _RETRY_SHARE) * to_come
+        return self.left - awaited >= kept + 1
 
     def count_retry(self) -> None:
         self._retries_left -= 1
@@ -49,85 +52,84 @@ class Budget:
 
 
 class Window:
-    """How many requests may be under way. It starts at 1, so that few messages meet an outage."""
+    """How many messages may await their verdicts. It starts at 1, so that few of them meet an outage."""
 
-    def __init__(self, widest: int) -> None:
-        self.size, self._widest = 1, widest
-        self.ahead = 0  # how many more may be received, so that no POST slot waits for the bus or the ledger
+    def __init__(self, postable: int, most_ahead: int) -> None:
+        """`postable` is how many requests the POST slots can carry at once."""
+        self.size, self._postable, self._most_ahead = 1, postable, most_ahead
 
-    def widen(self, by: int = 1) -> None:
-        self.size = min(self._widest, self.size + by)
+    @property
+    def ahead(self) -> int:
+        """How many are received before there is a slot, so that no slot waits for the bus or the ledger."""
+        return max(0, self.size - self._postable)
 
-    def follow_pace(self, *, quick: bool, most_ahead: int) -> None:
-        """Call it as a request leaves. One step at a time, it never takes back credit that was granted."""
-        step = 1 if quick and self.size == self._widest else -1
-        self.ahead = max(0, min(most_ahead, self.ahead + step))
+    def follow_verdict(self, *, quick: bool) -> None:
+        """It moves one step at a time, and so never takes back credit that the broker was granted."""
+        goal = self._postable + (self._most_ahead if quick else 0)
+        self.size = min(goal, self.size + 1) if self.size <= goal else self.size - 1
+
+    def double(self) -> None:
+        self.size = max(self.size, min(self._postable, 2 * self.size))
 
     def reset(self) -> None:
-        self.size, self.ahead = 1, 0
+        self.size = 1
 
 
 class RetrySlots:
-    """The POST slots that retries may fill. Messages go by their sequence numbers."""
+    """The POST slots that retries may fill. One stays reserved while its message is handed back."""
 
     def __init__(self, concurrency: int, return_wait: float, clock: Callable[[], float]) -> None:
         self.size = max(1, int(concurrency * _RETRY_SHARE))
         self._return_wait, self._clock = return_wait, clock
-        self._under_way: set[int] = set()
-        self._reserved: dict[int, float] = {}  # when each was handed back, or infinity until then
-        self._hanging: set[int] = set()  # their last try timed out; some may have left their slots
+        self._hanging_by_key: dict[object, bool] = {}  # whether the last try of each slot's request timed out
+        self._awaited_until: dict[object, float] = {}
         self._asking_since = math.inf
 
     @property
-    def free(self) -> bool:
-        return len(self._under_way) + len(self._reserved) < self.size
+    def awaited(self) -> int:
+        """How many slots are reserved for retries that have yet to start."""
+        return len(self._awaited_until)
 
-    @property
-    def free_for_hanging(self) -> bool:
+    def has_room(self, *, hanging: bool = False) -> bool:
         """Retries that may hang again leave one slot to the others, unless there is only one."""
-        return self.free and len(self._still_hanging()) < max(1, self.size - 1)
+        if hanging and sum(self._hanging_by_key.values()) >= max(1, self.size - 1):
+            return False
+        return len(self._hanging_by_key) < self.size
 
-    @property
-    def promised(self) -> int:
-        """How many retries have yet to start, and so to spend their part of the budget."""
-        return len(self._reserved)
-
-    def reserve(self, number: int, *, hanging: bool = False) -> None:
-        self._hanging = self._still_hanging() | ({number} if hanging else set())
-        self._reserved[number] = math.inf
+    def reserve(self, number: int, *, hanging: bool) -> None:
+        self._hanging_by_key[number], self._awaited_until[number] = hanging, math.inf
 
     def handed_back(self, number: int) -> None:
-        if number in self._reserved:
-            self._reserved[number] = self._clock()
+        if number in self._awaited_until:
+            self._awaited_until[number] = self._clock() + self._return_wait
 
     def arrived(self, number: int, *, redelivered: bool) -> None:
-        """If it has overtaken one that we handed back, that was dead-lettered or went to another replica."""
+        """A retry from another replica has no reservation, and may take a slot too many."""
         self._asking_since = math.inf  # it may have used the last credit
-        if number not in self._reserved and (gone := self._handed_back_before(math.inf)):
-            del self._reserved[gone[0]]
-        if redelivered or number in self._reserved:
+        if number not in self._awaited_until:  # those that we await would have come first
+            self._end_overdue()
+        if redelivered or number in self._awaited_until:
             self.start(number)
 
-    def start(self, number: int) -> None:
-        self._reserved.pop(number, None)
-        self._under_way.add(number)
+    def start(self, key: object) -> None:
+        self._hanging_by_key.setdefault(key, False)
+        self._awaited_until.pop(key, None)
 
-    def end(self, number: int) -> None:
-        self._under_way.discard(number)
+    def end(self, key: object) -> None:
+        self._hanging_by_key.pop(key, None)
+        self._awaited_until.pop(key, None)
 
     def review(self, *, asking: bool) -> None:
-        """Stops waiting for messages that the broker has had the time and the credit to deliver."""
+        """`asking` is whether the broker has credit. Without it, no message could have come."""
         now = self._clock()
         self._asking_since = min(self._asking_since, now) if asking else math.inf
         if self._asking_since <= now - self._return_wait:
-            for number in self._handed_back_before(now - self._return_wait):
-                del self._reserved[number]
+            self._end_overdue()
 
-    def _still_hanging(self) -> set[int]:
-        return {number for number in self._hanging if number in self._under_way or number in self._reserved}
-
-    def _handed_back_before(self, moment: float) -> list[int]:
-        return [number for number, at in self._reserved.items() if at < moment]
+    def _end_overdue(self) -> None:
+        """Frees the slots of messages that were dead-lettered, or went to another replica."""
+        for number in [number for number, until in self._awaited_until.items() if until <= self._clock()]:
+            self.end(number)
 
 
 class BodyMemory:

@@ -7,8 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, func, insert, select, text, update
 
 from bridge.drain.domain.correlation import FAILED_STATES
-from bridge.drain.domain.gate import GateState, GateUpdate
-from bridge.drain.domain.gate_sync import SharedState
+from bridge.drain.domain.gate import GateState, SharedState
 from bridge.drain.domain.verdict import LONGEST_RETRY_AFTER
 from bridge.drain.ledger.schema import correlations, gates, replicas
 from bridge.drain.ledger.store import Ledger
@@ -42,11 +41,9 @@ async def read_shared_states(ledger: Ledger, scopes: Sequence[str]) -> list[Shar
     return [found.get(scope) or SharedState() for scope in scopes]
 
 
-async def write_gate_update(ledger: Ledger, gate: GateUpdate) -> None:
-    now = ledger.now()
-    values: dict[str, Any] = {"state": gate.state, "reason": gate.reason}
-    values["since"] = case((gates.c.state == gate.state, gates.c.since), else_=now)
-    await _change_gate(ledger, update(gates).values(values).where(gates.c.state.in_(gate.replaces)))
+async def write_gate(ledger: Ledger, state: GateState, reason: str = "") -> None:
+    since = case((gates.c.state == state, gates.c.since), else_=ledger.now())
+    await _change_gate(ledger, update(gates).values(state=state, reason=reason, since=since))
 
 
 async def set_paused(ledger: Ledger, paused: bool) -> None:

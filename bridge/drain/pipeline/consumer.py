@@ -13,7 +13,7 @@ from bridge.drain.bus.message import number_of
 from bridge.drain.domain.intake import Intake
 from bridge.drain.domain.limits import Budget
 from bridge.drain.pipeline.notifier import Notifier
-from bridge.drain.pipeline.probe import Prober
+from bridge.drain.pipeline.prober import Prober
 from bridge.drain.pipeline.settler import Settler
 from bridge.drain.pipeline.submitter import Submitter
 
@@ -22,14 +22,20 @@ MOST_BYTES = 192 * 1024 * 1024
 
 class Consumer:
     def __init__(
-        self, bus: Bus, intake: Intake, budget: Budget, submitter: Submitter, settler: Settler, prober: Prober
+        self,
+        bus: Bus,
+        intake: Intake,
+        budget: Budget,
+        submitter: Submitter,
+        settler: Settler,
+        prober: Prober,
+        notifier: Notifier,
     ) -> None:
         self._intake, self._budget, self._submitter = intake, budget, submitter
         self._settler, self._prober = settler, prober
         self._in_flight = InFlight(bus, self._wanted, self._take, MOST_BYTES)
         self._receiver, self.tasks = self._in_flight.receiver, self._in_flight.tasks
-        self._receiver.on_lock_lost = settler.stop_holding
-        submitter.on_bulk_start = self._receiver.wake
+        notifier.listeners.add(self._receiver.wake)
         self.busy = 0  # how many messages have no verdict yet
         self._in_window = 0  # of those, the ones that are being POSTed or are about to be
 
@@ -41,17 +47,14 @@ class Consumer:
     def empty(self) -> bool:
         return self._receiver.empty
 
-    async def run(self, notifier: Notifier) -> None:
-        notifier.listeners.add(self._receiver.wake)
-        self._submitter.rate_limit.listeners.add(self._receiver.wake)
+    async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._prober.probe_entity(self._receiver))
-            group.create_task(self._settler.run(notifier, lambda: self._in_flight.credit() > 0))
+            group.create_task(self._settler.run(lambda: self._in_flight.credit() > 0))
             await self._in_flight.run(group.create_task)
 
     def _wanted(self) -> int:
-        window = self._intake.window
-        room = min(window.size + window.ahead - self._in_window, self._settler.holds.most - len(self.tasks))
+        room = min(self._intake.window.size - self._in_window, self._settler.holds.most - len(self.tasks))
         room = min(room, self._submitter.room_before_posts(self._in_window))
         return min(self._budget.left, room) if self._intake.receiving else 0
 

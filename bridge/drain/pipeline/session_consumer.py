@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Iterator
 
 import structlog
@@ -19,7 +18,7 @@ from bridge.drain.domain.settlement import Action
 from bridge.drain.domain.verdict import Outcome, Verdict
 from bridge.drain.pipeline.consumer import MOST_BYTES
 from bridge.drain.pipeline.notifier import Notifier
-from bridge.drain.pipeline.probe import Prober
+from bridge.drain.pipeline.prober import Prober
 from bridge.drain.pipeline.settler import Settler
 from bridge.drain.pipeline.submitter import Submitter
 
@@ -32,10 +31,17 @@ class SessionConsumer:
     """Each session has its own receiver and task. One that is *held up* waits without using a place."""
 
     def __init__(
-        self, bus: Bus, intake: Intake, budget: Budget, submitter: Submitter, settler: Settler, prober: Prober
+        self,
+        bus: Bus,
+        intake: Intake,
+        budget: Budget,
+        submitter: Submitter,
+        settler: Settler,
+        prober: Prober,
+        notifier: Notifier,
     ) -> None:
         self._bus, self._intake, self._budget, self._submitter = bus, intake, budget, submitter
-        self._settler, self._prober = settler, prober
+        self._settler, self._prober, self._notifier = settler, prober, notifier
         self.tasks: set[asyncio.Task[None]] = set()  # one for each session
         self._accepting = self._held_up = self._overdue = self._receiving = 0
         self._slots, self._memory = settler.holds.slots, BodyMemory(MOST_BYTES)
@@ -53,10 +59,9 @@ class SessionConsumer:
         """How many sessions may work at once."""
         return self._submitter.concurrency + self._intake.window.ahead
 
-    async def run(self, notifier: Notifier) -> None:
-        self._notifier = notifier
+    async def run(self) -> None:
         async with SessionAcceptor(self._bus) as self._acceptor, asyncio.TaskGroup() as self._group:
-            self._group.create_task(self._settler.run(notifier, lambda: self._budget.left > 0))
+            self._group.create_task(self._settler.run(lambda: self._budget.left > 0))
             self._group.create_task(self._prober.during_outages(self._probe_a_held_session))
             while True:
                 await self._notifier.until(self._wants_a_session)
@@ -121,8 +126,8 @@ class SessionConsumer:
 
     async def _take_turn(self, session: Session) -> None:
         """A busy session yields only once another is found, or the broker might hand it straight back."""
-        ends_at = time.monotonic() + self._bus.timings.session_turn
-        while time.monotonic() < ends_at:
+        ends_at = self._intake.clock() + self._bus.timings.session_turn
+        while self._intake.clock() < ends_at:
             if not await self._serve_one(session):
                 return
         self._overdue += 1
@@ -162,7 +167,6 @@ class SessionConsumer:
         """Returns when it is safe to receive the session's first message."""
         number, verdict = await self._probe(session)
         if verdict and not (verdict.completes or verdict.dead_letters):
-            self._prober.must_wait = verdict.outcome is Outcome.WITHHELD
             with self._holding(session):
                 await self._settler.hold_unreceived(number, verdict)
 

@@ -29,86 +29,80 @@ class LockOwner(Protocol):
 
 
 class Settler:
-    def __init__(self, intake: Intake, budget: Budget, holds: Holds, submitter: Submitter) -> None:
+    def __init__(
+        self, intake: Intake, budget: Budget, holds: Holds, submitter: Submitter, notifier: Notifier
+    ) -> None:
         self.settled: Counter[Action] = Counter()
-        self.holds, self._intake, self._budget, self._submitter = holds, intake, budget, submitter
+        self.holds, self._slots = holds, holds.slots
+        self._intake, self._budget, self._submitter = intake, budget, submitter
         self._changed = asyncio.Event()
-        self._holding: dict[Message | None, Hold] = {}
-
-    async def run(self, notifier: Notifier, asking: Callable[[], bool]) -> None:
-        """Gives held messages their turns until it is cancelled. `asking` is whether one could arrive now."""
-        holds, interval = self.holds, self._intake.timings.hold_review
         notifier.listeners.add(self._changed.set)
+
+    async def run(self, asking: Callable[[], bool]) -> None:
+        """Gives held messages their turns until it is cancelled. `asking` is whether one could arrive now."""
         while True:
             self._changed.clear()
-            holds.review(asking=asking())
+            self._slots.review(asking=asking())
+            self.holds.review()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(interval if holds or holds.slots.promised else None):
+                waiting = self.holds or self._slots.awaited
+                async with asyncio.timeout(self._intake.timings.return_wait if waiting else None):
                     await self._changed.wait()
 
     async def settle(self, message: Message, verdict: Verdict, owner: LockOwner, holding: Waiting) -> Action:
         """While the message is held, which is inside `holding()`, it has no body."""
-        self.holds.slots.end(number_of(message))
+        self._free_slot(message)
         if verdict.not_due:
             self._budget.refund()
-        if self.holds:  # a retry slot may have become free
-            self._changed.set()
         try:
-            settlement = await self._retry(message, verdict, owner, holding)
+            settlement = await self._hold_and_retry(message, verdict, owner, holding)
             if await owner.settle(message, settlement):
                 self.settled[settlement.action] += 1
         finally:
-            self.holds.slots.handed_back(number_of(message))
+            self._slots.handed_back(number_of(message))
         return settlement.action
 
-    async def _retry(
+    async def hold_unreceived(self, number: int, verdict: Verdict) -> None:
+        """Returns when a session may receive the message with which it has probed."""
+        await self._hold(number, verdict, 0, locked=False)
+        self._slots.handed_back(number)
+
+    async def _hold_and_retry(
         self, message: Message, verdict: Verdict, owner: LockOwner, holding: Waiting
     ) -> Settlement:
-        """Holds and retries the message until it has a final verdict or must be handed back."""
+        """Returns when the message has a final verdict or must be handed back."""
         deliveries, excused = message.delivery_count or 0, False
         while is_held(verdict, deliveries):
             keep_only_lock(message)
             with holding():
-                hold = await self._hold(message, number_of(message), verdict, deliveries, not excused)
+                hold = await self._hold(number_of(message), verdict, deliveries, excusable=not excused)
             if hold.abandons:
                 return Settlement(Action.ABANDON)
-            if (retried := await self._retry_from_a_peek(message, owner)) is None:
+            if self._intake.stopping or (copy := await owner.peek_again(message)) is None:
                 return Settlement(Action.RELEASE)
-            verdict, excused = retried, hold.excused
+            verdict, excused = await self._retry_from_a_peek(copy), hold.excused
+            del copy  # or its body would stay in memory during the next hold
         return settlement_for(verdict, deliveries)
 
-    def stop_holding(self, message: Message) -> None:
-        """For a message whose lock is lost. It comes again, and must not count twice toward the cap."""
-        if hold := self._holding.get(message):
-            self.holds.end(hold)
-
-    async def hold_unreceived(self, number: int, verdict: Verdict) -> None:
-        """Returns when a session may receive the message with which it has probed."""
-        await self._hold(None, number, verdict, 0, True)
-        self.holds.slots.handed_back(number)
-
     async def _hold(
-        self, message: Message | None, number: int, verdict: Verdict, deliveries: int, excusable: bool
+        self, number: int, verdict: Verdict, deliveries: int, *, excusable: bool = True, locked: bool = True
     ) -> Hold:
         """Returns when it is the message's turn."""
         turn = asyncio.Event()
-        hold = self._holding[message] = Hold(number, verdict, deliveries, turn.set, excusable, bool(message))
-        self.holds.add(hold)
+        self.holds.add(hold := Hold(number, verdict, deliveries, turn.set, excusable, locked))
         self._changed.set()
         await turn.wait()
-        self._holding.pop(message, None)
-        if self._intake.stopping:
-            await asyncio.sleep(self._intake.until_all_shut)
         return hold
 
-    async def _retry_from_a_peek(self, message: Message, owner: LockOwner) -> Verdict | None:
-        """Returns None if the message must be handed back instead."""
-        if self._intake.stopping or (copy := await owner.peek_again(message)) is None:
-            return None
-        self.holds.slots.start(number_of(message))
+    async def _retry_from_a_peek(self, copy: Message) -> Verdict:
+        self._slots.start(number_of(copy))
         self._budget.spend()
         try:
             return await self._submitter.decide(copy, contextlib.nullcontext)
         finally:
-            self.holds.slots.end(number_of(message))
+            self._free_slot(copy)
+
+    def _free_slot(self, message: Message) -> None:
+        self._slots.end(number_of(message))
+        if self.holds:
             self._changed.set()

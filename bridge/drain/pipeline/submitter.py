@@ -16,11 +16,11 @@ from bridge.drain.domain.request import Request
 from bridge.drain.domain.verdict import IN_FLIGHT, WITHHELD, Outcome, Reply, Verdict, judge
 from bridge.drain.ledger.claims import Claims, CorrelationClaim
 from bridge.drain.pipeline.metrics import Metrics
+from bridge.drain.pipeline.notifier import Notifier
 from bridge.drain.pipeline.spans import MessageSpans
 from bridge.drain.settings import TargetSettings
 from bridge.drain.target.bulk import REQUESTS_PER_POST, BulkPoster
 from bridge.drain.target.client import TargetClient
-from bridge.drain.target.rate_limit import PERIOD
 
 log = structlog.get_logger()
 
@@ -40,19 +40,18 @@ class Submitter:
         claims: Claims,
         target: TargetClient,
         intake: Intake,
+        notifier: Notifier,
         spans: MessageSpans | None,
     ) -> None:
         self.outcomes: Counter[Outcome] = Counter()
         self.metrics, self.read, self.concurrency = Metrics(intake), reader.read, settings.concurrency
         self._settings, self._claims, self._target, self._intake = settings, claims, target, intake
-        self._spans = spans
+        self._spans, self._notifier, self._under_way = spans, notifier, intake.gate.under_way
         self._slots = asyncio.Semaphore(settings.concurrency)
         url = settings.bulk_url
         self._bulk = BulkPoster(target, url, self._slots, self._may_post_bulk) if url else None
         self.rate_limit = target.rate_limit
-        intake.gate.turn_wait = PERIOD if self.rate_limit.is_set else 0
-        self._started: dict[str, float] = {}  # when the POST under way started, by its claim's fence
-        self.on_bulk_start: Callable[[], object] = lambda: None  # `room_before_posts` has then grown
+        self.rate_limit.listeners.add(notifier.fire)
         self._recording = 0  # how many POSTs have ended, and await the ledger
         self._claimed: dict[str, tuple[CorrelationClaim, asyncio.Event]] = {}
         self._limits: set[asyncio.Timeout] = set()
@@ -68,20 +67,24 @@ class Submitter:
         most = _MOST_BEFORE_POSTS
         if self.rate_limit.is_set:  # the others wait on the bus, where that costs no delivery
             most = min(most, self.rate_limit.free * (REQUESTS_PER_POST if self._bulk else 1))
-        return most - max(0, undecided - len(self._started) - self._recording)
+        return most - max(0, undecided - len(self._under_way) - self._recording)
 
     async def decide(
         self, message: Message, waiting: Waiting, *, probe: bool = False, peeked: bool = False
     ) -> Verdict:
-        """Returns the verdict. While another message has the claim, it waits inside `waiting()`."""
+        """Returns the verdict. If another message has the claim, it goes on inside `waiting()`."""
         limit = asyncio.timeout_at(self._deadline)
         try:
             async with limit:
                 self._limits.add(limit)
                 request = await self.read(message)
-                while (verdict := await self.submit(request, probe=probe, peeked=peeked)) is IN_FLIGHT:
+                verdict = await self.submit(request, probe=probe, peeked=peeked)
+                if verdict is IN_FLIGHT:
+                    # It stays inside, or credit would come and go, and messages would be refused on arrival.
                     with waiting():
-                        await self.wait_for(request)
+                        while verdict is IN_FLIGHT:
+                            await self.wait_for(request)
+                            verdict = await self.submit(request, probe=probe, peeked=peeked)
                 return verdict
         except TimeoutError:
             return WITHHELD
@@ -89,16 +92,17 @@ class Submitter:
             self._limits.discard(limit)
 
     async def decide_received(self, message: Message, waiting: Waiting, *, probe: bool = False) -> Verdict:
-        """Decides a message that has just been received. The time that takes sets how many come ahead."""
-        quick_until = time.monotonic() + self._intake.timings.quick_verdict
+        """Decides a message that has just been received. The window follows the time that takes."""
+        intake = self._intake
+        quick_until = intake.clock() + intake.timings.quick_verdict
         verdict = await self.decide(message, waiting, probe=probe)
-        quick = verdict.completes and time.monotonic() < quick_until
-        self._intake.window.follow_pace(quick=quick, most_ahead=self.concurrency)
+        if not intake.gate.is_shut:
+            intake.window.follow_verdict(quick=verdict.completes and intake.clock() < quick_until)
         return verdict
 
     def cut_short(self, seconds: float) -> None:
         """Makes every `decide` that has not finished within `seconds` return WITHHELD."""
-        self._deadline = asyncio.get_running_loop().time() + seconds
+        self._deadline = self._intake.clock() + seconds
         for limit in self._limits:
             limit.reschedule(self._deadline)
 
@@ -164,37 +168,31 @@ class Submitter:
             if reply:
                 verdict = judge(reply, claim.past, self._settings.hold_statuses, own_key=request.has_own_key)
         except asyncio.CancelledError:
-            verdict = _CUT_SHORT if claim.fence in self._started else WITHHELD
+            verdict = _CUT_SHORT if claim.fence in self._under_way else WITHHELD
             await self._record(claim, verdict, retry=False)  # the next try need not wait for the lease
             raise
         finally:
-            started = self._started.pop(claim.fence, 0)
-            self._intake.gate.post_ended(claim.fence, verdict, first_try=not claim.past.tries)
-        if verdict.outcome is Outcome.FAILED and request.deliveries and not self._intake.gate.is_shut:
-            self._intake.window.widen()  # otherwise bad messages that keep coming back would fill it
+            if (started := self._under_way.get(claim.fence)) is not None:
+                self._intake.gate.post_ended(claim.fence, verdict, first_try=not claim.past.tries)
         if reply and verdict.outcome is Outcome.FAILED:
             self.latest_failure = (reply, request.content)
-        if reply:
-            self.metrics.post_seconds.observe(time.monotonic() - started)
+        if reply and started is not None:
+            self.metrics.post_seconds.observe(self._intake.clock() - started)
         return verdict
 
     async def _send(self, claim: CorrelationClaim, probe: bool) -> Reply | None:
         """Checks the gate again, because it may have shut while the request waited."""
-        gate = self._intake.gate
 
         def start() -> None:
-            self._started[claim.fence] = time.monotonic()
-            gate.post_started(claim.fence)
+            self._intake.gate.post_started(claim.fence)
             if self._bulk:
-                self.on_bulk_start()
+                self._notifier.fire()  # `room_before_posts` has grown
 
-        gate.post_queued(claim.fence)
         # A request that has failed before may be what breaks a whole bulk POST.
         if self._bulk and not (probe or claim.past.tries):
             if reply := await self._bulk.post(claim.request, start):
                 return reply
-            self._started.pop(claim.fence, None)
-            gate.post_queued(claim.fence)
+            self._under_way.pop(claim.fence, None)
         async with self._slots, self.rate_limit.turn() as turn:
             if not self._intake.lets_post(probe=probe):
                 return None
@@ -224,7 +222,6 @@ class Submitter:
         self.outcomes[verdict.outcome] += 1
         self.metrics.outcomes.labels(verdict.outcome, verdict.reason_label).inc()
         if verdict.outcome is not Outcome.FAILED and not peeked:
-            self._intake.window.widen()
             self.metrics.message_age_seconds.observe(max(0, time.time() - request.enqueued_ms / 1000))
         facts = {"message_id": request.message_id, "job_id": verdict.job_id, "reason": verdict.reason}
         shown = {name: value for name, value in (facts | {"probe": peeked}).items() if value}

@@ -1,7 +1,6 @@
 """Runs a single tick without Celery, for `sbridge drain`."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -38,36 +37,29 @@ async def drain_once(routes: Sequence[Route], stop: asyncio.Event | None = None)
     """A route ends when its budget is spent, its entity is empty or its gate shuts. Nothing stays locked."""
     stop = stop or asyncio.Event()
     errors: dict[Route, BridgeError | None] = {}  # of the routes that have ended
-    working: set[Route] = set()  # their last POST failed, but their target is not down
+    clock = asyncio.get_running_loop().time
     async with Replica(routes).running() as replica:
         replica.tick()
-        started = time.monotonic()
+        started = clock()
         while len(errors) < len(routes):
             await asyncio.sleep(0.02)
-            seconds = time.monotonic() - started
+            seconds = clock() - started
             bug = BridgeError(replica.health.bug) if replica.health.bug else None
             for route in routes:
                 if route not in errors and (bug or stop.is_set() or _is_over(route, seconds)):
                     errors[route] = bug or route.bus.error
-                    if route.log_context.run(_leave_gate, route.intake.gate):
-                        working.add(route)
+                    route.log_context.run(_leave_gate, route.intake.gate)
                     route.intake.stop()
-    return {route.name: _result(route, errors[route], working=route in working) for route in routes}
+    return {route.name: _result(route, errors[route]) for route in routes}
 
 
-def _leave_gate(gate: Gate) -> bool:
-    """Sets the state that the next run finds. Returns True if it shuts although the target works."""
-    gate.review()
-    if gate.failing and gate.accepted_amid_failures and not gate.is_shut:
-        # Only for this replica: an outage may just have begun, so held messages are handed back as in one.
-        gate.follow_shut("the last POST of this run failed")
-        return True
-    if gate.failing:
-        gate.shut()
-    return False
+def _leave_gate(gate: Gate) -> None:
+    """The run cannot wait for proof, so it takes a failure for an outage unless it has seen otherwise."""
+    if gate.failing and not gate.recovered:
+        gate.shut(gate.reason)
 
 
-def _result(route: Route, error: BridgeError | None, *, working: bool) -> TickResult:
+def _result(route: Route, error: BridgeError | None) -> TickResult:
     intake = route.intake
     outcomes, settled = route.submitter.outcomes, route.settler.settled
     counts = TickCounts(
@@ -78,17 +70,16 @@ def _result(route: Route, error: BridgeError | None, *, working: bool) -> TickRe
         dead_lettered=settled[Action.DEAD_LETTER],
         abandoned=settled[Action.ABANDON] + settled[Action.RELEASE],
     )
-    outage = intake.ledger_error or (None if working else intake.gate.shut_reason)
-    return TickResult(counts, intake.paused, outage, error)
+    return TickResult(counts, intake.paused, intake.ledger_error or intake.gate.shut_reason, error)
 
 
 def _is_over(route: Route, seconds: float) -> bool:
     """A gate that was shut at the start gets one probe, and a connection that breaks is reopened."""
     intake, gate, bus = route.intake, route.intake.gate, route.bus
-    tried = route.budget.spent or gate.failing or route.prober.must_wait
+    tried = route.budget.spent or gate.failing or route.prober.has_searched
     if route.settings.sessions and not route.budget.spent:
         # The broker offers the sessions that failed first, so one probe would never get past them.
-        tried = gate.untried_failed or (tried and seconds > intake.timings.session_search)
+        tried = gate.first_try_failed or (bool(route.holds) and seconds > intake.timings.session_search)
     hopeless = bus.failures > _BUS_FAILURES_IN_A_ROW or bus.total_failures > _BUS_FAILURES_IN_ALL
     no_bus = bus.error and (not route.budget.spent or hopeless)
     full = len(route.holds) >= route.holds.most

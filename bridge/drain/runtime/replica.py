@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import secrets
 import socket
-import time
 from collections.abc import AsyncIterator, Sequence
 from typing import Self
 
@@ -26,7 +25,8 @@ class Replica:
         self._runners = [RouteRunner(r, f"{name}/{r.name}" if len(routes) > 1 else name) for r in routes]
         self._sync = LedgerSync(self._runners)
         self._timings, self._tick_seconds = routes[0].intake.timings, routes[0].settings.tick_seconds
-        self.health = Health(self._tick_seconds, time.monotonic)
+        self._loop = asyncio.get_running_loop()
+        self.health = Health(self._tick_seconds, self._loop.time)
         self._budget_expiry: asyncio.TimerHandle | None = None
 
     @contextlib.asynccontextmanager
@@ -53,15 +53,14 @@ class Replica:
         if self._budget_expiry:
             self._budget_expiry.cancel()
         if self._shares_beat:  # the next tick may go to another worker, and the two budgets must not add up
-            loop = asyncio.get_running_loop()
-            self._budget_expiry = loop.call_later(self._tick_seconds, self._expire_budgets)
+            self._budget_expiry = self._loop.call_later(self._tick_seconds, self._expire_budgets)
 
     def _expire_budgets(self) -> None:
         for runner in self._runners:
             runner.expire_budget()
 
     async def _finish(self) -> None:
-        deadline = time.monotonic() + self._timings.shutdown_posts + self._timings.shutdown_settle
+        deadline = self._loop.time() + self._timings.shutdown_posts + self._timings.shutdown_settle
 
         async def finish(runner: RouteRunner) -> None:
             await runner.finish_messages(deadline)

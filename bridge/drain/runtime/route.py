@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import time
 from collections.abc import AsyncIterator
 
 import structlog
@@ -20,7 +19,7 @@ from bridge.drain.ledger.claims import Claims
 from bridge.drain.ledger.store import Ledger
 from bridge.drain.pipeline.consumer import Consumer
 from bridge.drain.pipeline.notifier import Notifier
-from bridge.drain.pipeline.probe import Prober
+from bridge.drain.pipeline.prober import Prober
 from bridge.drain.pipeline.session_consumer import SessionConsumer
 from bridge.drain.pipeline.settler import Settler
 from bridge.drain.pipeline.spans import MessageSpans
@@ -49,20 +48,21 @@ class Route:
         self.log_context.run(structlog.contextvars.bind_contextvars, **self.labels)
         self.settings, self.bus, self.ledger, self.target = settings, bus, ledger, target
         self.notifier = notifier = Notifier()
-        window = Window(settings.concurrency * (REQUESTS_PER_POST if settings.bulk_url else 1))
-        self.intake = intake = Intake(window, bus.timings, time.monotonic, notifier.fire)
-        self.budget = Budget(notifier.fire, time.monotonic)
+        clock, concurrency = asyncio.get_running_loop().time, settings.concurrency
+        window = Window(concurrency * (REQUESTS_PER_POST if settings.bulk_url else 1), most_ahead=concurrency)
+        self.intake = intake = Intake(window, bus.timings, clock, notifier.fire)
+        self.budget = Budget(notifier.fire, clock)
         self.reader = RequestReader(settings.scope, settings)
         self.recorder = EventRecorder(settings, ledger) if settings.response_entity else None
         claims = Claims(ledger, self.recorder.verdicts if self.recorder else None)
         spans = MessageSpans(settings) if has_provider() else None
-        self.submitter = Submitter(settings, self.reader, claims, target, intake, spans)
-        slots = RetrySlots(settings.concurrency, bus.timings.return_wait, time.monotonic)
+        self.submitter = Submitter(settings, self.reader, claims, target, intake, notifier, spans)
+        slots = RetrySlots(concurrency, bus.timings.return_wait, clock)
         self.holds = Holds(intake, self.budget, slots, MOST_SESSIONS if settings.sessions else MOST_MESSAGES)
-        self.settler = Settler(intake, self.budget, self.holds, self.submitter)
+        self.settler = Settler(intake, self.budget, self.holds, self.submitter, notifier)
         self.prober = prober = Prober(self.submitter, ledger, intake, slots, notifier)
         consumer = SessionConsumer if settings.sessions else Consumer
-        self.consumer = consumer(bus, intake, self.budget, self.submitter, self.settler, prober)
+        self.consumer = consumer(bus, intake, self.budget, self.submitter, self.settler, prober, notifier)
 
 
 @contextlib.asynccontextmanager

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 
 import structlog
 
@@ -37,7 +36,7 @@ class RouteRunner:
     def start(self, group: asyncio.TaskGroup) -> list[asyncio.Task[None]]:
         route = self.route
         background = [
-            route.consumer.run(route.notifier),
+            route.consumer.run(),
             route.submitter.renew_claims(),
             keep_pruning(route.ledger, route.settings.retention_days),
             *([self._events.run()] if self._events else []),
@@ -60,18 +59,18 @@ class RouteRunner:
         route.intake.stop()
         route.submitter.cut_short(route.intake.timings.shutdown_posts)
         if route.consumer.tasks:
-            await asyncio.wait(route.consumer.tasks, timeout=deadline - time.monotonic())
+            await asyncio.wait(route.consumer.tasks, timeout=deadline - route.intake.clock())
 
     async def finish_events(self, deadline: float) -> None:
         if self._events:
-            await self._events.finish(deadline - time.monotonic())
+            await self._events.finish(deadline - self.route.intake.clock())
 
     def heartbeat(self) -> Heartbeat:
         settings, intake, error = self.route.settings, self.route.intake, self.route.bus.error
         spent = self._has_budget and self.route.budget.left <= 0
         at_ceiling = spent and self.route.consumer.backlog and intake.open and not settings.catch_up
-        if at_ceiling and time.monotonic() > self._ceiling_logged_at + _CEILING_LOG_SECONDS:
-            self._ceiling_logged_at = time.monotonic()
+        if at_ceiling and self.route.intake.clock() > self._ceiling_logged_at + _CEILING_LOG_SECONDS:
+            self._ceiling_logged_at = self.route.intake.clock()
             ceiling = {"messages": settings.max_messages, "every_seconds": settings.tick_seconds}
             fix = settings.advice(_RAISE_THE_CEILING)
             self.route.log_context.run(log.warning, "ceiling_reached", **ceiling, fix=fix)

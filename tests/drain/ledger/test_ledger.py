@@ -8,8 +8,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, select, text
 
-from bridge.drain.domain.gate import GateState, GateUpdate
-from bridge.drain.domain.gate_sync import SharedState
+from bridge.drain.domain.gate import GateState, SharedState
 from bridge.drain.domain.request import Request
 from bridge.drain.domain.timings import Timings
 from bridge.drain.domain.verdict import CONFLICT, IN_FLIGHT, WITHHELD, EarlierPosts, Outcome, Verdict
@@ -188,8 +187,7 @@ async def test_a_renewal_that_comes_after_the_verdict_changes_nothing(ledger):
 
 async def test_the_gate_and_the_pause_belong_to_one_scope(ledger, database_url, clock):
     await shared_state.set_paused(ledger, True)
-    await shared_state.write_gate_update(ledger, GateUpdate(GateState.SHUT, tuple(GateState), "HTTP 429"))
-    await shared_state.write_gate_update(ledger, GateUpdate(GateState.FAILING, (GateState.OPEN,), "HTTP 500"))
+    await shared_state.write_gate(ledger, GateState.SHUT, "HTTP 429")
     ours, other = await shared_state.read_shared_states(ledger, ["scope", "other"])
     assert ours == SharedState(GateState.SHUT, "HTTP 429", paused=True)
     assert other == SharedState()

@@ -15,13 +15,11 @@ from azure.servicebus.amqp import AmqpAnnotatedMessage
 
 from bridge.drain.bus import client
 from bridge.drain.bus.sdk_internals.link import AmqpLink
-from bridge.drain.ledger.claims import Claims
-from bridge.drain.pipeline import consumer, submitter
 from bridge.drain.settings import BusSettings
 from tests.support.bridge import message
 from tests.support.queue import RunningQueue
 from tests.support.target import Answer
-from tests.support.waiting import eventually, until
+from tests.support.waiting import until
 
 
 def test_a_dead_letter_does_not_wait_for_the_sdks_polling(bridge, bus, target, monkeypatch):
@@ -66,43 +64,6 @@ def test_a_message_that_the_sdk_cannot_decode_is_dead_lettered_and_harms_no_othe
             return await receiver.peek_messages()
 
     assert "too deep" in asyncio.run(peek())[0].dead_letter_error_description
-
-
-def test_a_twin_waits_in_no_slot_for_the_outcome_of_the_one_in_flight(bridge, bus, target):
-    answer = threading.Event()
-    target.script = lambda call: Answer(after=answer) if call.body["n"] == "twin" else None
-    bus.send(message(0), *[message("twin") for _ in range(5)], *map(message, range(1, 10)))
-    bridge.start(SERVICEBUS_DRAIN_CONCURRENCY=2)
-    until(lambda: bus.counts().completed == 10, bus.counts)
-    assert bus.counts().locked == 5
-    answer.set()
-    until(lambda: bus.counts().completed == 15, bus.counts)
-    assert target.posted().count("twin") == 1
-
-
-def test_only_what_can_start_is_received_and_its_lock_is_renewed(bridge, start_bus, target):
-    bus, answer = bridge.use(start_bus(lock_seconds=4)), threading.Event()
-    target.always(after=answer)
-    bus.send(*map(message, range(10)))
-    bridge.start(SERVICEBUS_DRAIN_CONCURRENCY=3)
-    until(lambda: len(target.calls) == 3)
-    first_expiry = time.time() + 4
-    until(lambda: time.time() > first_expiry)
-    assert (bus.counts().deliveries, bus.counts().locked) == (3, 3)
-    answer.set()
-    until(lambda: bus.counts().completed == 10, bus.counts)
-    assert (len(target.calls), bus.counts().deliveries) == (10, 10)
-
-
-def test_large_bodies_are_received_a_few_at_a_time(bridge, bus, target, monkeypatch):
-    monkeypatch.setattr(consumer, "MOST_BYTES", 1_000_000)
-    locked = []
-    target.script = lambda call: locked.append(bus.counts().locked)
-    bus.send(*map(message, range(20)), *(json.dumps({"n": n, "pad": "x" * 400_000}) for n in range(12)))
-    bridge.start()
-    until(lambda: bus.counts().completed == 32, bus.counts)
-    assert max(locked[-5:]) <= 4
-    assert bus.counts().abandoned == 0
 
 
 def test_a_cut_connection_is_reopened_and_causes_no_second_post(bridge, bus, target):
@@ -221,25 +182,3 @@ def test_with_entra_the_credential_signs_in(bus, monkeypatch):
 
     assert len(asyncio.run(peek())) == 1
     assert credential.scopes[0].startswith("https://servicebus.azure.net/") and credential.closed
-
-
-def test_few_messages_queue_for_the_ledger_though_many_are_posted_at_once(bridge, bus, target, monkeypatch):
-    monkeypatch.setattr(submitter, "_MOST_BEFORE_POSTS", 3)
-    claim, ledger_works, answered = Claims.claim, threading.Event(), threading.Event()
-
-    async def claim_when_it_works(*call, **options):
-        await eventually(ledger_works.is_set, "the ledger")
-        return await claim(*call, **options)
-
-    bus.send(*map(message, range(16)))
-    bridge.start(SERVICEBUS_DRAIN_CATCH_UP=True)
-    until(lambda: bus.counts().completed == 16, bus.counts)  # which opens the window to all 16 slots
-    monkeypatch.setattr(Claims, "claim", claim_when_it_works)
-    target.always(after=answered)
-    bus.send(*map(message, range(16, 32)))
-    until(lambda: bus.counts().locked == 3, bus.counts)
-    ledger_works.set()
-    until(lambda: len(target.calls) == 32, bus.counts)
-    answered.set()
-    until(lambda: bus.counts().completed == 32, bus.counts)
-    assert bus.counts().deliveries == 32

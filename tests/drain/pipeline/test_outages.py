@@ -1,7 +1,9 @@
-"""The gate's promises on real parts. With three deliveries allowed, one too many makes a dead letter."""
+"""Outages and retries over the wire. With three deliveries allowed, one too many makes a dead letter.
+
+`tests/drain/flow` has many more cases, in virtual time.
+"""
 
 import threading
-from dataclasses import replace
 
 import pytest
 
@@ -31,7 +33,7 @@ def assert_all_made(bus, target, count):
     assert (len(target.jobs), bus.dead()) == (count, [])
 
 
-@pytest.mark.parametrize("answer", [Answer(503), Answer(401), Answer(404), Answer(hang_up=True)], ids=str)
+@pytest.mark.parametrize("answer", [Answer(503), Answer(hang_up=True)], ids=str)
 def test_an_outage_costs_one_delivery_and_ends_unaided(bridge, bus, target, answer):
     bus.send(*map(message, range(20)))
     replica = bridge.start()
@@ -45,46 +47,6 @@ def test_an_outage_costs_one_delivery_and_ends_unaided(bridge, bus, target, answ
     assert max(waiting.delivery_count for waiting in bus.active()) == 1
     target.always(202)
     assert_all_made(bus, target, 120)
-
-
-def test_a_target_that_still_rejects_while_it_is_down_costs_good_messages_nothing_more(bridge, bus, target):
-    target.script = lambda call: Answer(422 if call.body["n"] < 0 else 503)
-    bus.send(*map(message, range(10)), *map(message, range(-4, 0)))
-    bridge.start()
-    until(lambda: set(target.posted()) >= set(range(-4, 0)), "a probe with each invalid message")
-    wait_for_probes(target, 30)
-    target.script = lambda call: Answer(422) if call.body["n"] < 0 else None
-    until(lambda: bus.counts().active == 0, bus.counts)
-    assert [dead.dead_letter_reason for dead in bus.dead()] == ["Rejected422"] * 4
-    assert max(map(target.posted().count, range(-4, 0))) <= 2
-
-
-@pytest.mark.parametrize("messages", [2, 40])
-def test_an_outage_dead_letters_nothing_though_the_broker_counts_releases(
-    bridge, start_bus, target, messages
-):
-    bus = bridge.use(start_bus(max_delivery_count=3, count_releases=True))
-    target.script = lambda call: Answer(422 if call.body["n"] < 0 else 503)
-    bus.send(*map(message, range(messages)))
-    bridge.start()
-    for n in range(1, 5):  # each rejection reopens the gate
-        bus.send(message(-n))
-        until(lambda n=n: -n in target.posted(), "a POST of the invalid message")
-        wait_for_probes(target, 5)
-    target.script = lambda call: Answer(422) if call.body["n"] < 0 else None
-    until(lambda: bus.counts().active == 0, bus.counts)
-    assert (len(target.jobs), {dead.dead_letter_reason for dead in bus.dead()}) == (messages, {"Rejected422"})
-
-
-def test_single_ticks_do_not_keep_probing_the_same_bad_message(bridge, bus, target):
-    bus.send(message("first"))
-    target.always(500)
-    assert bridge.tick().outage
-    target.script = lambda call: Answer(500) if call.body["n"] in ("first", "last") else None
-    bus.send(message("good"), message("last"))
-    for _ in range(2):
-        bridge.tick()
-    assert list(target.jobs.values()) == [{"n": "good"}]
 
 
 def test_restarts_during_an_outage_cost_nothing_more(bridge, bus, target):
@@ -141,42 +103,25 @@ def feed_until(bus, condition):
     return sent
 
 
-@pytest.mark.parametrize(("status", "reason"), [(500, "MaxDeliveryCountExceeded"), (404, "Rejected404")])
-def test_a_message_that_fails_among_successes_is_dead_lettered(bridge, bus, target, status, reason):
-    target.script = lambda call: Answer(status) if call.body["n"] == "bad" else None
+def test_a_message_that_fails_among_successes_is_dead_lettered(bridge, bus, target):
+    target.script = lambda call: Answer(500) if call.body["n"] == "bad" else None
     bus.send(message("bad"))
     bridge.start()
     sent = feed_until(bus, bus.dead)
-    assert [(dead.correlation_id, dead.dead_letter_reason) for dead in bus.dead()] == [("bad", reason)]
+    [dead] = bus.dead()
+    assert (dead.correlation_id, dead.dead_letter_reason) == ("bad", "MaxDeliveryCountExceeded")
     assert len(target.jobs) == sent
 
 
-def test_a_429_never_counts_against_its_message(bridge, bus, target):
-    bridge.timings = replace(bridge.timings, first_back_off=0.05, longest_throttled_back_off=0.1)
-    target.script = lambda call: Answer(429) if call.body["n"] == "throttled" else None
-    bus.send(message("throttled"))
+@pytest.mark.parametrize("partitions", [1, 4])
+def test_a_throttled_message_is_retried_until_it_is_accepted(bridge, start_bus, target, partitions):
+    bridge.scale(1 / 10, "first_back_off", "longest_throttled_back_off")
+    bus = bridge.use(start_bus(max_delivery_count=3, count_releases=partitions == 1, partitions=partitions))
+    target.script = lambda call: Answer(429) if call.body["n"] == 0 and target.posted().count(0) < 6 else None
+    bus.send(message(0))
     bridge.start()
-    feed_until(bus, lambda: target.posted().count("throttled") > 8)
-    assert ([waiting.delivery_count for waiting in bus.active()], bus.dead()) == ([1], [])
-
-
-def test_retry_after_outlasts_a_restart(bridge, bus, target):
-    target.always(429, headers={"Retry-After": "600"})
-    bus.send(*map(message, range(5)))
-    assert [bridge.tick().outage for _ in range(2)] == ["HTTP 429"] * 2
-    assert target.posted() == list(range(5))
-
-
-def test_bad_messages_left_alone_stay_queued_and_hide_no_good_one(bridge, start_bus, target):
-    bus = bridge.use(start_bus())
-    target.script = lambda call: Answer(500) if call.body["n"] != "good" else None
-    bus.send(*map(message, range(300)))
-    replica = bridge.start()
-    until(lambda: replica.route.intake.gate.shut_reason)
-    wait_for_probes(target)
-    bus.send(message("good"))
-    until(lambda: target.jobs, "the good message's job")
-    assert bus.dead() == []
+    sent = feed_until(bus, lambda: {"n": 0} in list(target.jobs.values()))
+    assert_all_made(bus, target, sent + 1)
 
 
 def test_the_gate_reopens_with_nothing_left_to_probe(bridge, bus, target, start_bus):

@@ -1,12 +1,9 @@
-import json
 import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from azure.servicebus import ServiceBusMessage
 from azure.servicebus.aio import ServiceBusSession
 
-from bridge.drain.pipeline import session_consumer
 from bridge.errors import BridgeError
 from tests.support.bridge import GATE_TIMINGS, PROBE_TIMINGS, message
 from tests.support.target import Answer
@@ -50,14 +47,6 @@ def test_sessions_drain_side_by_side_and_each_in_order(bridge, bus, target):
     assert len(target.calls) == 60
 
 
-def test_a_busy_session_makes_way(bridge, bus, target):
-    bridge.scale(1 / 50, "session_turn")
-    target.script = lambda call: bus.send(message(f"a{len(target.calls) + 1}", session_id="a"))
-    send(bus, "ab", 1)
-    bridge.start(SERVICEBUS_DRAIN_CONCURRENCY=1)
-    until(lambda: "b0" in target.posted(), "the other session's turn")
-
-
 def test_a_tick_keeps_to_its_budget(bridge, bus):
     send(bus, "abc", 5)
     assert bridge.drain(SERVICEBUS_DRAIN_MAX_MESSAGES=7) == {"received": 7, "submitted": 7, "completed": 7}
@@ -95,20 +84,6 @@ def test_an_outage_costs_one_delivery_and_probes_keep_the_order(bridge, bus, tar
     assert [in_order(target, name) for name in "abc"] == [[0, 1, 2, 3]] * 3
 
 
-def test_failing_sessions_ahead_do_not_stop_good_ones_and_are_dead_lettered(bridge, bus, target):
-    bridge.scale(1 / 10, "first_back_off")
-    target.script = lambda call: Answer(500) if call.body["n"].startswith("bad") else None
-    send(bus, [f"bad{n}-" for n in range(70)] + ["a", "b"], 1)
-    bridge.start()
-    until(lambda: len(target.jobs) == 2, "the good sessions")
-    sent = 1
-    while len(bus.dead()) < 70:
-        sent += 1
-        send(bus, "a", sent, sent - 1)
-        until(lambda sent=sent: bus.counts().completed > sent, bus.counts)
-    assert len(target.jobs) == sent + 1
-
-
 def test_a_throttled_session_is_retried_at_no_cost_and_in_order(bridge, bus, target):
     target.script = lambda call: Answer(429) if target.posted().count("a0") < 5 else None
     send(bus, "a", 3)
@@ -123,28 +98,7 @@ def test_a_session_needs_no_lock_time(bridge, bus, monkeypatch):
     assert bridge.drain()["completed"] == 2
 
 
-def test_large_bodies_are_received_a_few_at_a_time(bridge, bus, target, monkeypatch):
-    monkeypatch.setattr(session_consumer, "MOST_BYTES", 1_000_000)
-    answer, body = threading.Event(), json.dumps({"n": "large", "pad": "x" * 400_000})
-    target.always(after=answer)
-    bus.send(*(ServiceBusMessage(body, session_id=str(n)) for n in range(8)))
-    replica = bridge.start()
-    until(lambda: len(replica.route.consumer.tasks) == 8 and len(target.calls) >= 3)
-    assert bus.counts().locked == 3
-    answer.set()
-    until(lambda: bus.counts().completed == 8, bus.counts)
-
-
 @pytest.mark.parametrize(("entity", "setting"), [("requests", "false"), ("plain", "true")])
 def test_a_mismatch_names_the_setting(bridge, entity, setting):
     with pytest.raises(BridgeError, match="SERVICEBUS_SESSIONS"):
         bridge.tick(SERVICEBUS_REQUEST_QUEUE=entity, SERVICEBUS_SESSIONS=setting)
-
-
-def test_a_single_tick_looks_past_throttled_sessions(bridge, bus, target):
-    target.script = lambda call: None if call.body["n"] == "good0" else Answer(429)
-    send(bus, "ab", 1)
-    assert bridge.tick().outage and set(target.posted()) == {"a0", "b0"}
-    send(bus, ["good"], 1)
-    bridge.tick(SERVICEBUS_DRAIN_MAX_MESSAGES=5)
-    assert list(target.jobs.values()) == [{"n": "good0"}]

@@ -1,8 +1,6 @@
 import pytest
 
-from bridge.drain.domain.gate import Gate, GateState
-from bridge.drain.domain.timings import Timings
-from bridge.drain.domain.verdict import Outcome, Verdict
+from bridge.drain.domain.gate import GateState
 from tests.support.bridge import message
 from tests.support.target import Answer
 from tests.support.waiting import until
@@ -21,17 +19,3 @@ def test_no_second_has_more_posts_and_a_stop_costs_no_delivery(bridge, bus, targ
     assert min(later - first for first, later in zip(times, times[2:], strict=False)) >= 1
     assert {each.delivery_count or 0 for each in bus.active()} == {0}
     assert replica.route.intake.gate.state is GateState.OPEN
-
-
-def test_waiting_for_a_turn_is_neither_a_slow_post_nor_an_outage():
-    now = 0
-    gate = Gate(Timings(), lambda: now, lambda update: None)
-    gate.turn_wait = 1
-    gate.post_started("bad")
-    gate.post_ended("bad", Verdict(Outcome.FAILED), first_try=True)
-    now = 3.2
-    assert gate.may_yet_prove(0)
-    gate.post_queued("next")
-    now = 60
-    assert gate.may_yet_prove(0)
-    assert not gate.review()

@@ -2,8 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
@@ -36,38 +35,28 @@ class Prober:
         self._frontier = 1  # where the search for messages that were never tried goes on
         self._cursor = 1  # where the round of all messages goes on
         self._found = False  # whether anything needed a POST since the cursor was last at the head
-        self.must_wait = False  # the latest probe found only messages that must wait out a Retry-After
+        self.has_searched = False  # an entity without sessions has been searched for a probe
 
     async def during_outages(
-        self, probe: Callable[[], Coroutine[Any, Any, None]], begin: Callable[[], object] = lambda: None
+        self, probe: Callable[[], Awaitable[None]], begin: Callable[[], object] = lambda: None
     ) -> None:
         """Calls `probe` at growing intervals whenever the gate is shut, until it is cancelled."""
         intake, timings = self._intake, self._intake.timings
-
-        async def probe_as_a_retry(number: int) -> None:
-            self._slots.start(number)
-            try:
-                await probe()
-            finally:
-                self._slots.end(number)
-
-        numbers = itertools.count(-1, -1)  # that no message has
         async with asyncio.TaskGroup() as group:
             while True:
                 await self._notifier.until(lambda: intake.probing)
                 begin()
-                wait, interval = intake.until_all_shut * intake.gate.failing, timings.first_probe_wait
+                interval = timings.first_probe_wait
+                wait = interval if intake.gate.failing else 0
                 while not await self._notifier.until(lambda: not intake.probing, wait):
+                    next_at = intake.clock() + interval
                     # Probes that hang are retries too, and must leave slots for new messages.
-                    if self._submitter.full or (intake.receiving and not self._slots.free):
-                        wait = timings.first_probe_wait
-                        continue
-                    next_at = intake.gate.clock() + interval
-                    task = group.create_task(probe_as_a_retry(next(numbers)))
-                    # A POST that hangs is left running, so that it cannot hide the end of the outage.
-                    await asyncio.wait([task], timeout=timings.probe_patience)
+                    if not self._submitter.full and (self._slots.has_room() or not intake.receiving):
+                        task = group.create_task(self._in_a_retry_slot(probe))
+                        # A POST that hangs is left running, so that it cannot hide the end of the outage.
+                        await asyncio.wait([task], timeout=timings.longest_probe_wait)
                     # Even a slow probe is followed by a pause, in which `sbridge drain` can end cleanly.
-                    wait = max(next_at - intake.gate.clock(), timings.first_probe_wait)
+                    wait = max(next_at - intake.clock(), timings.first_probe_wait)
                     interval = min(2 * interval, timings.longest_probe_wait)
 
     def nothing_to_probe(self) -> None:
@@ -83,11 +72,18 @@ class Prober:
 
         await self.during_outages(lambda: self._probe(receiver.peek), begin)
 
+    async def _in_a_retry_slot(self, probe: Callable[[], Awaitable[None]]) -> None:
+        self._slots.start(key := object())
+        try:
+            await probe()
+        finally:
+            self._slots.end(key)
+
     async def _probe(self, peek: Peek) -> None:
-        self.must_wait = False
         try:
             if not await self._probe_untried(peek):
                 await self._probe_least_tried(peek)
+            self.has_searched = True
         except DatabaseUnavailable as error:
             self._intake.lose_ledger(str(error))
         except ConnectionError:
@@ -116,7 +112,6 @@ class Prober:
             if await self._submit_one_of(ranked := await self._ranked(stretch)):
                 return
             if self._found and not ranked:  # thousands may be waiting, and peeking at each one has a cost
-                self.must_wait = True
                 return
         if not self._found:
             self.nothing_to_probe()
