@@ -151,7 +151,7 @@ class Model:
 
     def report(self, job, news, retry_at=None):
         job.failures += news == "failed"
-        if news in ("crashed", "lapsed"):
+        if news == "lapsed" or (news == "crashed" and not job.cancelling):
             job.crashes += news == "crashed" and job.suspect
             job.lapsed += [job.attempt] * (news == "lapsed")
             job.suspect, job.interruptions = True, job.interruptions + 1
