@@ -26,8 +26,9 @@ class Ending:
 _failed = partial(Ending, EventStatus.FAILED)
 NOT_FOUND = _failed("JobNotFound", "the target does not know the job, which may have run")
 GONE = replace(NOT_FOUND, gone=True)
-TIMED_OUT = _failed(
-    "JobTimedOut", "the target gave no status for BRIDGE_JOB_MAX_AGE_SECONDS; the job may yet run"
+TIMED_OUT = _failed("JobTimedOut", "no ending was seen in time; the job may yet run")
+NO_STATUS_URL = _failed(
+    "NoStatusUrl", "the target gave no status_url or Location on its own origin; the job may have run"
 )
 
 

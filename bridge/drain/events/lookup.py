@@ -48,7 +48,7 @@ class JobLookup:
         """The path of the bulk call if that covers the job, or else the job's own."""
         if self.bulk_path and watch.path == f"{posixpath.dirname(self.bulk_path)}/{watch.job_id}":
             return self.bulk_path
-        return watch.path
+        return watch.path or ""
 
     async def one(self, path: str, fields: Mapping[str, str]) -> Answer:
         reply = await self._call("GET", path, fields)

@@ -11,7 +11,7 @@ import structlog
 from bridge.db.database import DatabaseUnavailable
 from bridge.drain.domain.request import unpack_fields
 from bridge.drain.events import watches
-from bridge.drain.events.endings import GONE, NOT_FOUND, TIMED_OUT, Ending
+from bridge.drain.events.endings import GONE, NO_STATUS_URL, NOT_FOUND, TIMED_OUT, Ending
 from bridge.drain.events.lookup import Answer, JobLookup, NoEnding
 from bridge.drain.events.recorder import EventRecorder
 from bridge.drain.events.timings import EventTimings
@@ -24,6 +24,7 @@ log = structlog.get_logger()
 _SINGLY_PER_ROUND = 100
 _FEWEST_CALLS_AT_ONCE = 8
 _MISSES_TO_GIVE_UP = 3
+_LONGEST_UNSEEN_SECONDS = 7 * 86400
 
 
 class Poller:
@@ -64,6 +65,8 @@ class Poller:
             return False
         try:
             due = await watches.take_due(self._ledger, most, older=older)
+            if not self._max_age and (pathless := [watch for watch in due if not watch.path]):
+                await watches.forget(self._ledger, pathless)  # they are from when an age limit was in force
         except DatabaseUnavailable:
             return False
         # Coalesced requests share a job, and watches share a call only if their headers agree.
@@ -96,6 +99,8 @@ class Poller:
             self._unanswered.difference_update(watch.key for watch in polled)
 
     async def _ask(self, path: str, polled: list[Watch]) -> list[Answer]:
+        if not path:
+            return [NoEnding.SILENT] * len(polled)
         fields = unpack_fields(polled[0].header_fields)
         if path == polled[0].path:
             answers = [await self._lookup.one(path, fields)] * len(polled)
@@ -110,23 +115,25 @@ class Poller:
         """The job's ending, or else its watch as it now stands. No single reading of a clock ends a job."""
         if isinstance(answer, Ending):
             return answer
-        if answer is NoEnding.UNDER_WAY:
-            return watch._replace(misses=0, unseen_since=0)
         now, missing = self._ledger.now(), answer is NoEnding.MISSING
         unseen_since = watch.unseen_since or now
-        overdue = now - unseen_since >= self._max_age
+        overdue = now - unseen_since >= _LONGEST_UNSEEN_SECONDS and answer is not NoEnding.UNDER_WAY
+        if self._max_age:
+            overdue = now - watch.accepted_at >= self._max_age
+        if answer is NoEnding.UNDER_WAY and not overdue:
+            return watch._replace(misses=0, unseen_since=0)
         # A 404 counts only if the target has been seen to work since the last poll.
         works = watch.polled_at < max(self._answered_at, self._recorder.accepted_at) <= now
         misses = watch.misses + (overdue or (missing and works))
         denied = missing and now - watch.accepted_at > self._timings.new_job_grace
         if misses >= _MISSES_TO_GIVE_UP and (overdue or denied):
-            return NOT_FOUND if missing else TIMED_OUT
+            return NOT_FOUND if missing else TIMED_OUT if watch.path else NO_STATUS_URL
         return watch._replace(misses=misses, unseen_since=unseen_since)
 
     async def _end(self, ended: list[tuple[Watch, Ending]]) -> None:
         self._ended += len(ended)
         await self._ledger.write_grouped(self._recorder.endings, ended)
         for watch, ending in ended:
-            if ending in (GONE, NOT_FOUND, TIMED_OUT):
+            if ending in (GONE, NOT_FOUND, TIMED_OUT, NO_STATUS_URL):
                 ids = {"correlation_id": watch.correlation, "job_id": watch.job_id}
                 log.warning("job_given_up", **ids, reason=ending.error_code)

@@ -51,7 +51,8 @@ class EventRecorder:
         accepted = [
             (event, path, pack_fields(request.header_fields))
             for event, (request, verdict) in zip(events, judged, strict=True)
-            if verdict.outcome is Outcome.ACCEPTED and self._max_age and (path := self._path_of(verdict))
+            if verdict.outcome is Outcome.ACCEPTED and self._max_age != 0
+            if (path := self._path_of(verdict)) or self._max_age
         ]
         if accepted:
             watches.begin(connection, self.ledger, accepted)
@@ -67,9 +68,7 @@ class EventRecorder:
         path = status_path(self._target, verdict.status_urls)
         if path is None and not self._warned:
             self._warned = True
-            log.warning(
-                "no_status_url", job_id=verdict.job_id, effect="`accepted` is the last event", fix=_FIX
-            )
+            log.warning("no_status_url", job_id=verdict.job_id, fix=_FIX)
         return path
 
     def _announce(self) -> None:

@@ -24,7 +24,7 @@ class Watch(NamedTuple):
     id: str
     correlation: str
     job_id: str | None
-    path: str
+    path: str | None  # None if the target gave no status URL
     header_fields: str | None  # packed
     accepted_at: float
     polled_at: float
@@ -37,7 +37,9 @@ def wait_at(age: float) -> float:
     return min(max(abs(age) / 4, SHORTEST_WAIT), _LONGEST_WAIT)  # a clock that was set back makes it negative
 
 
-def begin(connection: Connection, ledger: Ledger, accepted: Sequence[tuple[Event, str, str | None]]) -> None:
+def begin(
+    connection: Connection, ledger: Ledger, accepted: Sequence[tuple[Event, str | None, str | None]]
+) -> None:
     """Takes `accepted` events, each with the path at which to poll its job, and its packed header fields."""
     rows = [(e.key, e.id, e.correlation, e.job_id, path, fields) for e, path, fields in accepted]
     values = {"scope": ledger.scope, "now": ledger.now(), "due_at": ledger.now() + SHORTEST_WAIT}
@@ -53,11 +55,9 @@ async def take_due(ledger: Ledger, most: int, *, older: bool) -> list[Watch]:
         for query in (_new(now), _overdue(now), _due_too_late(now)) if older else (_new(now),):
             rows = fetch_rows(connection, query.where(watches.c.scope == ledger.scope).limit(most))
             taken |= {watch.key: watch for watch in map(Watch._make, rows)}
-        # An older version also kept a watch, for a week, on a job that had no status URL.
-        execute_with_rows(connection, _END, "key text", [(w.key,) for w in taken.values() if not w.path], {})
         due = [(watch.key, now + wait_at(now - watch.accepted_at)) for watch in taken.values()]
         execute_with_rows(connection, _POSTPONE, "key text, due_at float", due, {"now": now})
-        return [watch for watch in taken.values() if watch.path]
+        return list(taken.values())
 
     return await ledger.write(take)
 
@@ -91,6 +91,11 @@ def end(connection: Connection, ledger: Ledger, ended: Collection[tuple[Watch, E
         for subject in [(key, key, w.id, w.correlation, w.job_id)]
     ]
     outbox.add(connection, ledger, events)
+
+
+async def forget(ledger: Ledger, unwanted: Sequence[Watch]) -> None:
+    keys = [(watch.key,) for watch in unwanted]
+    await ledger.write(lambda connection: execute_with_rows(connection, _END, "key text", keys, {}))
 
 
 async def save_misses(ledger: Ledger, changed: Sequence[Watch]) -> None:

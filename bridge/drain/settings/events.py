@@ -29,8 +29,9 @@ class EventSettings(Settings):
         tuple(_FAILURE.split()), alias="BRIDGE_JOB_FAILURE_STATUSES"
     )
     """The statuses that mean failure. A status in neither list means that the job has not ended."""
-    job_max_age_seconds: float = Field(7 * 86400, alias="BRIDGE_JOB_MAX_AGE_SECONDS", ge=0)
-    """How long a job may give no status before it is given up. With 0, `accepted` is the last event."""
+    job_max_age_seconds: float | None = Field(None, alias="BRIDGE_JOB_MAX_AGE_SECONDS", ge=0)
+    """How long to wait for a job to end; by default, until it has given no status for a week. With 0,
+    `accepted` is the last event."""
 
     @property
     def response_entity(self) -> str | None:

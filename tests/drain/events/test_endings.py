@@ -6,15 +6,17 @@ from dataclasses import replace
 
 import httpx
 import pytest
+from sqlalchemy import select, update
 
 from bridge.drain.events import watches
 from bridge.drain.events.endings import Ending, ending_of
 from bridge.drain.events.event import EventStatus
 from bridge.drain.events.lookup import JobLookup, NoEnding
+from bridge.drain.ledger import schema
 from bridge.drain.settings import EventSettings
 from bridge.drain.target.client import TargetClient as Client
 from bridge.drain.target.status_path import status_path
-from tests.drain.events.conftest import on_route, submit_without_settling
+from tests.drain.events.conftest import on_ledger, on_route, submit_without_settling
 from tests.support.bridge import message
 from tests.support.queue import RunningQueue
 from tests.support.target import Answer, Target
@@ -161,7 +163,7 @@ def test_a_job_left_out_of_a_bulk_answer_is_not_found(bridge, bus, target, liste
     listener.hears(1, "accepted", "failed:JobNotFound")
 
 
-def test_only_a_job_that_gives_no_status_is_given_up(bridge, bus, target, jobs, listener):
+def test_jobs_without_an_ending_fail_at_an_age_limit_that_is_set(bridge, bus, target, jobs, listener):
     with closing(Target()) as elsewhere:
         jobs.refusals[1] = Answer(202, {"job_id": "1"})
         jobs.refusals[2] = Answer(202, {"job_id": "2", "status_url": elsewhere.url})
@@ -172,14 +174,27 @@ def test_only_a_job_that_gives_no_status_is_given_up(bridge, bus, target, jobs, 
         bus.send(*map(message, range(1, 8)))
         bridge.start(BRIDGE_JOB_MAX_AGE_SECONDS=0.1, BRIDGE_TARGET_TOKEN="secret")
 
-        for n, code in {3: "JobTimedOut", 4: "JobNotFound", 5: "JobTimedOut"}.items():
+        for n in range(1, 8):
+            code = {1: "NoStatusUrl", 2: "NoStatusUrl", 4: "JobNotFound"}.get(n, "JobTimedOut")
             listener.hears(n, "accepted", f"failed:{code}")
-        until(lambda: min(jobs.polls(6), jobs.polls(7)) > 5)
-        jobs.states[6] = jobs.states[7] = {"status": "done"}
-        for n in (6, 7):
-            listener.hears(n, "accepted", "succeeded")
-        assert (listener.story(1), listener.story(2), elsewhere.calls) == (["accepted"], ["accepted"], [])
+        assert elsewhere.calls == []
         assert {call.headers["Authorization"] for call in target.calls} == {"Bearer secret"}
+
+
+def test_by_default_only_a_job_that_has_given_no_status_for_a_week_is_given_up(bridge, bus, jobs, listener):
+    jobs.refusals[1] = Answer(202, {"job_id": "1"})
+    jobs.states[2] = Answer(503)
+    bus.send(*map(message, (1, 2, 3)))
+    submit_without_settling(bridge, bus)
+    long_ago = update(schema.watches).values(accepted_at=1, unseen_since=1, misses=2)
+    on_ledger(bridge, lambda ledger: ledger.write(lambda connection: connection.execute(long_ago)))
+    bridge.start()
+    listener.hears(2, "accepted", "failed:JobTimedOut")
+    states = select(schema.watches.c.correlation, schema.watches.c.misses)
+    until(
+        lambda: on_ledger(bridge, lambda ledger: ledger.read(lambda c: c.execute(states).all())) == [("3", 0)]
+    )
+    assert listener.story(1) == listener.story(3) == ["accepted"]
 
 
 def test_a_404_fails_a_job_only_while_the_target_works(bridge, bus, jobs, listener):
