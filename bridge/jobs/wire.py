@@ -150,7 +150,9 @@ class AcceptedJob(Submitted):
 
 class _Refusal(BaseModel):
     detail: str
-    job_id: str | None = Field(None, description="With `idempotency_key_reused`, the key's first job.")
+    job_id: str | None = Field(
+        None, description="With `idempotency_key_reused`, the first job of a key of 32 hexadecimal digits."
+    )
 
 
 class Problem(_Refusal):

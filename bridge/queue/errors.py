@@ -19,17 +19,19 @@ _GENERAL_CODES = {
 class ApiError(HttpError):
     """The queue's refusal. Its text names the field at fault and never repeats a value."""
 
-    def __init__(self, status: int, detail: str, code: ErrorCode | None = None, **ids: str) -> None:
+    def __init__(
+        self, status: int, detail: str, code: ErrorCode | None = None, job_id: str | None = None
+    ) -> None:
         super().__init__(status, detail)
-        self.error_code, self.ids = code, ids
+        self.error_code, self.job_id = code, job_id
 
     def inside(self, field: str) -> "ApiError":
         """The same refusal, of a request that holds the refused part in `field`."""
-        return ApiError(self.status, f"{field}.{self}", self.error_code, **self.ids)
+        return ApiError(self.status, f"{field}.{self}", self.error_code, self.job_id)
 
 
 def problem_of(error: HttpError) -> dict[str, str]:
     """The fields of a `wire.Problem`."""
-    code, ids = (error.error_code, error.ids) if isinstance(error, ApiError) else (None, {})
+    code, job_id = (error.error_code, error.job_id) if isinstance(error, ApiError) else (None, None)
     general = _GENERAL_CODES.get(error.status, ErrorCode.INVALID_REQUEST)
-    return {"detail": str(error), "code": code or general, **ids}
+    return {"detail": str(error), "code": code or general} | ({"job_id": job_id} if job_id else {})

@@ -74,7 +74,7 @@ def create(tx: Transaction, new: NewBatch) -> str:
     """Creates the batch with all its jobs, or raises. Returns the batch's id."""
     tx.lock(submit.names_to_lock(new.members))
     tx.receipts.load([new.key.receipt_id])
-    if receipt := idempotency.recall(tx, new.key, "batch_id"):
+    if receipt := idempotency.recall(tx, new.key):
         return receipt.subject
     idempotency.remember(tx, new.key, new.id, None, None)
     tx.batches.save(BatchRow(new.id, "open" if new.open else "running", tx.now, tx.now))

@@ -23,16 +23,17 @@ class RequestKey(NamedTuple):
     rounded: str = ""  # of the whole request, with its numbers rounded to floats
     exact: str = ""  # of its arguments, with every digit
     parent: int | None = None  # the `seq` of the job that submits it
+    unguessable: bool = False  # so a refusal may name its job, whose id lets a submit token read it
 
 
-def recall(tx: Transaction, key: RequestKey, id_field: str) -> Receipt | None:
-    """A refusal names the key's first job or batch in `id_field`."""
+def recall(tx: Transaction, key: RequestKey) -> Receipt | None:
     receipt = tx.receipts.get(key.receipt_id) if key.receipt_id else None
     if receipt is None:
         return None
     if receipt.fingerprint != key.rounded or receipt.exact_fingerprint not in (None, key.exact):
         detail = "idempotency_key: this Idempotency-Key was already used with another body"
-        raise ApiError(422, detail, ErrorCode.IDEMPOTENCY_KEY_REUSED, **{id_field: receipt.subject})
+        job_id = receipt.subject if key.unguessable else None
+        raise ApiError(422, detail, ErrorCode.IDEMPOTENCY_KEY_REUSED, job_id)
     return receipt
 
 

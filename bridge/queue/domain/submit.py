@@ -63,7 +63,7 @@ class _Intake:
 
     def take(self, call: PreparedCall) -> Answer:
         tx = self._tx
-        if receipt := idempotency.recall(tx, call.key, "job_id"):
+        if receipt := idempotency.recall(tx, call.key):
             job_id, known = receipt.subject, tx.jobs.get(seq_of(receipt.subject))
             status = known.status if known and known.id == job_id else self._statuses.get(job_id)
             return Answer(job_id, str(status or receipt.status), str(receipt.outcome), repeated=True)

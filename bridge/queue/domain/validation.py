@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ Grouped = TypeVar("Grouped", Concurrency, RateLimit)
 LIMITS = ("concurrency", "rate_limit")
 
 _NO_KEY = RequestKey()
+_BRIDGES_KEY = re.compile(r"[0-9a-f]{32}")
 _NOT_FINGERPRINTED = {
     *("args", "idempotency_key", "parent_id", "job_order", "correlation_id", "traceparent", "tracestate")
 }
@@ -111,7 +113,8 @@ def _request_key(sent: JobRequest, key: str) -> RequestKey:
     if sent.match_key_only:
         # These keys are kept apart, or guessing another caller's key would give that caller's job.
         return RequestKey(digest("key only", key), parent=parent)
-    return RequestKey(digest("job", key), fingerprint(sent), payloads.exact_digest(sent.args), parent)
+    fingerprints = fingerprint(sent), payloads.exact_digest(sent.args)
+    return RequestKey(digest("job", key), *fingerprints, parent, bool(_BRIDGES_KEY.fullmatch(key)))
 
 
 def assemble(request: JobRequest, args: str, trace: TraceContext = NO_TRACE) -> PreparedCall:

@@ -48,12 +48,18 @@ def test_refusals_by_the_declaration_and_the_access_rules_have_codes(start):
 
 
 def test_a_reused_key_names_its_first_job(queue):
-    first, other = queue.add(idempotency_key="k"), {"idempotency_key": "k", "args": {"n": 1}}
+    key = "0123456789abcdef" * 2
+    first, other = queue.add(idempotency_key=key), {"idempotency_key": key, "args": {"n": 1}}
     alone = queue.submit(code=422, **other)
     assert alone == {"detail": alone["detail"], "code": "idempotency_key_reused", "job_id": first}
     assert queue.bulk([other]) == [{**alone, "code": 422, "error_code": "idempotency_key_reused"}]
     in_batch = queue.expect(422, "POST", "/v1/batches", {"jobs": [{"kind": "task", **other}]})
     assert in_batch == {**alone, "detail": f"jobs.0.{alone['detail']}"}
+
+
+def test_a_key_that_could_be_guessed_does_not_give_its_job_away(queue):
+    queue.add(idempotency_key="order-7")
+    assert queue.submit(code=422, idempotency_key="order-7", args={"n": 1}).keys() == {"detail", "code"}
 
 
 def test_a_job_says_that_it_is_being_cancelled(queue):
