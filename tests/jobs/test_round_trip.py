@@ -41,6 +41,7 @@ from bridge.jobs.encoding import encode
 DAY = date(2030, 1, 2)
 BERLIN = ZoneInfo("Europe/Berlin")
 Cents = Annotated[int, AfterValidator(lambda euros: euros * 100)]
+InUtc = Annotated[datetime, AfterValidator(lambda at: at.astimezone(UTC))]
 
 
 class Colour(enum.Enum):
@@ -166,6 +167,18 @@ class Basket:
         self.twice = 2 * self.count
 
 
+@dataclasses.dataclass
+class Salted:
+    salt: dataclasses.InitVar[int] = 0
+
+    def __post_init__(self, salt):
+        self.secret, self.lock = salt, threading.Lock()
+
+    @cached_property
+    def shown(self):
+        return str(self.secret)
+
+
 def changed(value, **attributes):
     for name, each in attributes.items():
         setattr(value, name, each)
@@ -236,6 +249,9 @@ def set_fields(value):
         (Any, defaultdict(list, a=[OrderedDict(b=1)])),
         (float | str, 1),
         (str, Size.SMALL),
+        (dict[str, str | int], {"size": Size.SMALL}),
+        (Salted, changed(Salted(), shown="cached")),
+        (InUtc, datetime(2030, 7, 1, tzinfo=BERLIN)),
         (Rounded, Rounded(weight=1.5)),
         (Price, Price(cents=0)),
         (datetime, datetime(2030, 7, 1, tzinfo=BERLIN)),
@@ -258,6 +274,10 @@ def test_an_ordinary_value_arrives_equal_with_its_unset_fields(annotation, value
         (date | int, "2030-01-02", DAY),
         (Cat | Dog, {"pet": "dog"}, Dog()),
         (Sequence[date], (DAY,), [DAY]),
+        (Sequence[Loose] | None, (Loose(),), [Loose()]),
+        (list[int | str], (1, "a"), [1, "a"]),
+        (Line, {"price": "1.10", "size": Size.SMALL}, Line(Decimal("1.10"))),
+        (Pair, (DAY, Patch()), Pair(DAY, Patch())),
         (list[date], iter([DAY]), [DAY]),
         (Line, {"price": Decimal(1)}, Line(Decimal(1))),
     ],
@@ -295,6 +315,9 @@ def test_only_unset_fields_that_must_be_written_are_listed():
         (Hidden, Hidden(parent=1), r"\.parent: .*excluded"),
         (Hidden, its_own_parent(), r"\.parent: .*excluded"),
         (Hidden, changed(Hidden(), _note="x"), ": .*private attributes"),
+        (Salted, Salted(7), ": .*private attributes"),
+        (Basket, changed(Basket(2), owner="ada"), ": .*private attributes"),
+        (list[Any], [(1, 2)], r"\.0: .*list in place of tuple"),
         (Login, Login(password="hunter2"), r"\.password: .*a secret"),
         (str, SecretStr("hunter2"), ": .*a secret"),
         (Cat, Kitten(), ": .*base class"),

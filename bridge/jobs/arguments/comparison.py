@@ -3,12 +3,14 @@
 import dataclasses
 import math
 from collections import deque
-from collections.abc import Iterator, KeysView, Mapping, Set, ValuesView
+from collections.abc import Iterator, KeysView, Mapping, ValuesView
 from datetime import datetime, time
 from decimal import Decimal
 from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+
+from bridge.jobs.arguments.core_schemas import Types
 
 _COLLECTIONS = (list, tuple, set, frozenset, deque, range, KeysView, ValuesView, Iterator)
 _MISSING = object()
@@ -19,11 +21,12 @@ class Difference(Exception):
 
 
 class Comparison:
-    """For one argument. `types` are those of the nodes in its parameter's core schema."""
+    """For one argument, whose parameter has `types`."""
 
-    def __init__(self, types: Set[str]) -> None:
-        self._has_union = "union" in types
-        self._is_open = bool(types & {"any", "union", "function-plain"})
+    def __init__(self, types: Types) -> None:
+        self._has_union, self._has_enum = "union" in types.all, "enum" in types.all
+        self._is_open = bool(types.all & {"any", "union", "function-plain"})
+        self._is_collection = types.outermost in ("list", "tuple", "set", "frozenset")
         self._seen: dict[tuple[int, int], object] = {}  # since a part can refer back to its whole
 
     def check(self, given: Any, arrived: Any, place: str, in_object: bool = False) -> None:
@@ -51,13 +54,13 @@ class Comparison:
         if _class_of(given) is not _class_of(arrived):
             raise self._another_type(given, arrived, place)
         self._check_fields(given, arrived, fields, place)
+        try:
+            self.check(_private_attributes(given), _private_attributes(arrived), place, True)
+        except Difference:
+            raise Difference(f"{place}: JSON does not carry its private attributes; use fields") from None
         if not isinstance(given, BaseModel):
             return
         self.check(given.model_extra, arrived.model_extra, place, True)
-        try:
-            self.check(given.__pydantic_private__, arrived.__pydantic_private__, place, True)
-        except Difference:
-            raise Difference(f"{place}: JSON does not carry its private attributes; use fields") from None
         if changed := given.model_fields_set ^ arrived.model_fields_set:
             raise Difference(f"{place}.{min(changed)}: the job could not tell whether this field was set")
 
@@ -74,7 +77,8 @@ class Comparison:
     def _check_mapping(self, given: Mapping[Any, Any], arrived: Any, place: str, in_object: bool) -> None:
         if not (in_object or self._has_union) and (fields := fields_of(arrived)) is not None:
             for name in given.keys() & fields.keys():  # a dictionary that the annotation makes a model of
-                self.check(given[name], fields[name], f"{place}.{name}")
+                if not is_plain(given[name]):
+                    self.check(given[name], fields[name], f"{place}.{name}")
             return
         if not isinstance(arrived, Mapping):
             raise self._another_type(given, arrived, place)
@@ -84,7 +88,9 @@ class Comparison:
 
     def _check_collection(self, given: Any, arrived: Any, place: str, in_object: bool) -> None:
         # A parameter may ask for any kind of collection, as `Sequence[int]` does, and get a list.
-        fits = isinstance(given, type(arrived)) or not (in_object or self._is_open)
+        is_whole_argument = place.count(".") == 1
+        is_asked_for = (is_whole_argument and self._is_collection) or not (in_object or self._is_open)
+        fits = is_asked_for or isinstance(given, type(arrived))
         if not (isinstance(arrived, Iterator) or (fits and isinstance(arrived, _COLLECTIONS))):
             raise self._another_type(given, arrived, place)
         if isinstance(given, set | frozenset) or isinstance(arrived, set | frozenset):
@@ -109,8 +115,9 @@ class Comparison:
             self.check(each, equals[each], place, in_object)
 
     def _may_change_type(self, given: Any, arrived: Any) -> bool:
-        """As 1 does for a `float`, or a `StrEnum` for a `str`. In a union, the type is part of the value."""
-        return (type(given) is int or not self._has_union) and _equal(given, arrived)
+        """As 1 does for a `float`, or a `StrEnum` for a `str`, unless a union may name the given type too."""
+        is_subclass = isinstance(given, type(arrived)) and not self._has_enum
+        return (type(given) is int or is_subclass or not self._has_union) and _equal(given, arrived)
 
     def _another_type(self, given: Any, arrived: Any, place: str) -> Difference:
         if isinstance(given, Secret | SecretStr | SecretBytes):
@@ -132,7 +139,7 @@ def is_same(value: Any, other: Any) -> bool:
     if value is other:
         return True
     try:
-        Comparison({"union"}).check(value, other, "", in_object=True)
+        Comparison(Types("union", {"union", "enum"})).check(value, other, "", in_object=True)
     except Difference:
         return False
     return True
@@ -147,6 +154,27 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     return None
 
 
+def is_plain(value: Any) -> bool:
+    """Whether it is JSON data, which loses nothing on the way."""
+    if type(value) is dict:
+        return all(type(key) is str and is_plain(each) for key, each in value.items())
+    if type(value) is list:
+        return all(map(is_plain, value))
+    return value is None or type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value))
+
+
+def _private_attributes(value: Any) -> dict[str, Any] | None:
+    """For a dataclass these are what is not a field, a cached property or Python's own."""
+    if isinstance(value, BaseModel):
+        return value.__pydantic_private__
+    cls, fields = type(value), fields_of(value) or {}
+    return {
+        name: each
+        for name, each in getattr(value, "__dict__", {}).items()
+        if not (name in fields or name.startswith("__") or hasattr(getattr(cls, name, None), "__get__"))
+    }
+
+
 def _another_value(given: Any, place: str) -> Difference:
     if isinstance(given, Secret | SecretStr | SecretBytes):
         return Difference(f"{place}: the queue would store a secret as plain text; pass its name")
@@ -157,9 +185,9 @@ def _another_value(given: Any, place: str) -> Difference:
 
 
 def _equal(given: Any, arrived: Any) -> bool:
-    if isinstance(given, datetime | time) and isinstance(arrived, datetime | time):
-        return given.isoformat() == arrived.isoformat()  # `==` is false in the hour that a zone repeats
     equal = given == arrived
+    if isinstance(given, datetime | time) and isinstance(arrived, datetime | time):
+        return equal or given.isoformat() == arrived.isoformat()  # `==` fails in the hour that a zone repeats
     return bool(equal.all() if hasattr(equal, "all") else equal)  # an array compares item by item
 
 

@@ -1,13 +1,20 @@
 """Reads and adjusts pydantic's core schema of a job's arguments."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import core_schema
 
 Node = Mapping[str, Any]
 
 _INNER = ("schema", "choices", "fields", "steps", "definitions")  # how the keys of inner schemas end
+
+
+class Types(NamedTuple):
+    """The types of the nodes in one parameter's schema."""
+
+    outermost: str  # inside any default, `| None` or validator
+    all: set[str]
 
 
 def nodes(schema: Any, by_ref: Mapping[str, Node] = {}) -> Iterator[Node]:
@@ -25,12 +32,15 @@ def nodes(schema: Any, by_ref: Mapping[str, Node] = {}) -> Iterator[Node]:
             waiting += each.values() if isinstance(each, dict) else each
 
 
-def types_by_parameter(schema: Node) -> dict[str | None, set[str]]:
-    """The types of the nodes in each parameter's schema. `None` stands for `**keywords`."""
+def types_by_parameter(schema: Node) -> dict[str | None, Types]:
+    """`None` stands for `**keywords`."""
     by_ref = {each["ref"]: each for each in nodes(schema) if "ref" in each}
     shape = next(each for each in nodes(schema.get("schema", schema), by_ref) if "fields" in each)
     fields = shape["fields"] | {None: shape.get("extras_schema", core_schema.any_schema())}
-    return {name: {each["type"] for each in nodes(field, by_ref)} for name, field in fields.items()}
+    return {
+        name: Types(_unwrapped(field)["type"], {each["type"] for each in nodes(field, by_ref)})
+        for name, field in fields.items()
+    }
 
 
 def field_names(schema: Node) -> set[str]:
@@ -69,6 +79,11 @@ def adjusted(schema: Any) -> Any:
     if copy["type"] == "union" and copy.get("mode") != "left_to_right":
         _put_decimal_first(copy["choices"])
     return copy
+
+
+def _unwrapped(schema: Node) -> Node:
+    inner = schema.get("json_schema") or schema.get("schema")
+    return _unwrapped(inner) if inner else schema
 
 
 def _takes_null(schema: Node) -> bool:

@@ -1,7 +1,6 @@
 """Writes the arguments of `.call(...)` as JSON, and refuses those that would not arrive equal."""
 
 import json
-import math
 from collections.abc import Collection, Iterator, KeysView, Mapping, Sequence, ValuesView
 from typing import Any
 
@@ -10,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from bridge import exact_json
 from bridge.jobs.arguments import core_schemas, unset_fields
-from bridge.jobs.arguments.comparison import Comparison, Difference, fields_of
+from bridge.jobs.arguments.comparison import Comparison, Difference, fields_of, is_plain
 from bridge.jobs.arguments.conversion import Arguments, InvalidJob, Values
 from bridge.jobs.arguments.unset_fields import LeavesOut
 from bridge.jobs.encoding import encode
@@ -83,14 +82,14 @@ class ArgsWriter:
         return written[name]
 
     def _is_as_given(self, name: str, value: Any, written: Values) -> bool:
-        """Plain data loses nothing on the way, and its annotation converts it once, as in any submit.
+        """Plain data needs no check: its annotation converts it once, as in any submit.
 
-        But if its own type is a member of a union, that could read it as another member.
+        The exception is a union that names its type, since that may still read it as another member.
         """
         if name == self._arguments.parameters.rest:
             value = list(value)
-        is_member = {"union", type(value).__name__} <= self._types_of(name)
-        return _is_plain(value) and written[name] == value and not is_member
+        is_member = {"union", type(value).__name__} <= self._types_of(name).all
+        return is_plain(value) and written[name] == value and not is_member
 
     def _check_trip(self, given: Values, args: Values) -> None:
         """Reads `args` as a worker would, and compares."""
@@ -109,7 +108,7 @@ class ArgsWriter:
             except Exception as error:  # `==` and a lazy `Iterable` run the user's code
                 raise InvalidJob(f"args.{name}: checking it raised {type(error).__name__}") from None
 
-    def _types_of(self, name: str) -> set[str]:
+    def _types_of(self, name: str) -> core_schemas.Types:
         return self._types.get(name) or self._types[None]
 
 
@@ -158,14 +157,6 @@ def _sparse(args: Values, full: Values) -> SparseArgs:
     sparse = SparseArgs(args)
     sparse.full_values = {name: each for name, each in full.items() if each != args[name]}
     return sparse
-
-
-def _is_plain(value: Any) -> bool:
-    if type(value) is dict:
-        return all(type(key) is str and _is_plain(each) for key, each in value.items())
-    if type(value) is list:
-        return all(map(_is_plain, value))
-    return value is None or type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value))
 
 
 def _as_builtin(value: Any) -> Any:
