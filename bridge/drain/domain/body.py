@@ -20,7 +20,7 @@ UNREADABLE = (ValueError, DecimalException, RecursionError, TypeError)
 
 _GZIP = b"\x1f\x8b"
 _TOO_DEEP = f"the body is nested more than {MAX_DEPTH} levels deep"
-_JSON_TYPES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
+_JSON_TYPES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 
 
 class Malformed(Exception):

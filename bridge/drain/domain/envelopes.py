@@ -117,7 +117,7 @@ class Envelope:
 
     def _field_if_readable(self, name: str) -> Any:
         try:
-            return field_at(self.message.json().value, name)
+            return find(self.message.json().value, name, "body")
         except Malformed:
             return ABSENT
 
@@ -142,7 +142,9 @@ class _Event(Envelope):
         return [self._required(self.type_name, self._attribute(self.type_name))]
 
     def subject(self) -> str:
-        return as_id(self._attribute("subject"))
+        if not (subject := as_id(self._attribute("subject"))):
+            self.types()  # raises if this is no event, which differs from an event without a subject
+        return subject
 
 
 class CloudEvents(_Event):

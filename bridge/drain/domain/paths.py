@@ -24,20 +24,27 @@ def spelling_of(name: str, names: Iterable[str]) -> str:
 
 
 def find(value: Any, path: str, name: str) -> Any:
-    """Returns what is at the dotted path in the value called `name`, or ABSENT. A number picks an item."""
+    """Returns what is at the dotted path in the value called `name`, or ABSENT.
+
+    The step `[0]` picks an item of an array. So does `0`, which may also be the name of a field.
+    """
     if (found := field_at(value, path)) is not ABSENT:
         return found
     step, _, rest = path.partition(".")
-    if isinstance(value, dict):
+    needs_array = step.startswith("[")
+    if isinstance(value, dict) and not needs_array:
         if rest and (whole := spelling_of(path, value)) in value:  # a name may have dots of its own
             return value[whole]
         found = value.get(step if step in value else spelling_of(step, value), ABSENT)
     elif not isinstance(value, list):
-        raise Unreachable(f"{name!r} is {json_type_of(value)}, not a JSON object")
-    elif step.isdecimal():
-        found = value[int(step)] if int(step) < len(value) else ABSENT
+        raise Unreachable(
+            f"{name!r} is {json_type_of(value)}, not a JSON {'array' if needs_array else 'object'}"
+        )
+    elif (number := step.strip("[]")).isdecimal():
+        found = value[int(number)] if int(number) < len(value) else ABSENT
     else:
-        raise Unreachable(f"{name!r} is an array; name one of its items, as in '{name}[0].{path}'")
+        raise Unreachable(f"{name!r} is an array; name one of its items, as in '{name}[0].{step}'")
     if not rest:
         return found
-    return ABSENT if found is ABSENT or found is None else find(found, rest, f"{name}.{step}")
+    inner = name + step if needs_array else f"{name}.{step}"
+    return ABSENT if found is ABSENT or found is None else find(found, rest, inner)

@@ -1,5 +1,6 @@
 """Gives application properties their JSON values. Times and durations become ISO 8601 text."""
 
+import math
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -37,6 +38,8 @@ def json_value(value: Any) -> Any:
             return _time(value)
         case int() if descriptor == TIMESPAN:
             return _duration(value)
+        case float() if not math.isfinite(value):
+            raise Malformed("the property holds NaN or infinity, which JSON lacks")
         case int() | float():
             return plain_number(value)
         case Decimal():

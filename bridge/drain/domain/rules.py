@@ -32,9 +32,12 @@ class Condition:
         return split_field(self.field)[0] in ("payload", "body", "text", "base64")
 
     def holds(self, envelope: Envelope) -> bool:
+        """Raises Malformed if the field cannot be read, or holds many values where one is expected."""
         if any(matches(each, text) for text in self._texts(envelope) for each in self.patterns):
             return True
-        value = value_of(self.field, envelope) if self.numbers else None
+        value = value_of(self.field, envelope) if self.reads_body or self.numbers else None
+        if isinstance(value, list | dict) and not any(p.startswith(("*", "[", "{")) for p in self.patterns):
+            raise Malformed(f"it is {bodies.json_type_of(value)}; name one of its parts")
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
         return is_number and Decimal(value.text if isinstance(value, Number) else str(value)) in self.numbers
 
@@ -93,8 +96,8 @@ def matches(pattern: str, text: str) -> bool:
 
 
 def first_match(rules: Sequence[Rule], envelope: Envelope) -> int:
-    """Returns the rule's index. After a rule that could not look, one may make a job, but none may ignore."""
-    doubt = None
+    """Returns the rule's index. No rule may ignore a message that an earlier one might have made a job of."""
+    doubts: list[tuple[Rule, str]] = []  # the rules that could not look, and why
     for index, rule in enumerate(rules):
         try:
             if not rule.matches(envelope):
@@ -102,15 +105,15 @@ def first_match(rules: Sequence[Rule], envelope: Envelope) -> int:
         except Ambiguous:
             raise
         except Malformed as error:
-            doubt = doubt or str(error)
+            doubts.append((rule, str(error)))
             continue
-        if doubt and rule.job is None:
+        if rule.job is None and (doubt := next((why for each, why in doubts if each.job is not None), None)):
             raise Malformed(
                 f"{doubt}; an earlier rule needs it, so rule {index + 1} may not ignore the message"
             )
         return index
-    if doubt:
-        raise Malformed(doubt)
+    if doubts:
+        raise Malformed(doubts[0][1])
     types = shown(", ".join(envelope.types()))
     if near_miss := _near_miss(rules, envelope):
         of_type = f" of the type {types!r}" if types else ""

@@ -53,14 +53,14 @@ def escape(text: str) -> str:
 
 @cache
 def split_field(field: str) -> tuple[str, str]:
-    """Returns its source and its name. In a path, `items[0]` is another way to write `items.0`."""
-    source, _, name = (field if field.startswith("property.") else _ITEM.sub(r".\1", field)).partition(".")
+    """Returns its source and its name. In a path, the `[0]` of `items[0]` becomes a step of its own."""
+    source, _, name = (field if field.startswith("property.") else _ITEM.sub(r".[\1]", field)).partition(".")
     return source, name
 
 
 def check_field(field: str) -> str:
     source, name = split_field(field)
-    if source != "property" and "[" in source + name:
+    if source != "property" and "[" in _ITEM.sub("", field):
         raise ValueError(f"in the field {field!r}, give the number of an item, as in payload.items[0].sku")
     if field in _PLAIN_FIELDS or (name and source in _FIELDS_WITH_A_NAME):
         return field

@@ -113,6 +113,12 @@ def test_a_copied_header_does_not_hide_the_envelope(name, header):
     check(read(message_of(sample), **route_for(sample)), sample)
 
 
+def test_a_copied_header_does_not_hide_an_envelope_in_pascal_case():
+    body = '{"MessageType": ["urn:message:Placed"], "Message": {"n": 1}}'
+    message = ServiceBusMessage(body, application_properties={"MT-MessageType": "urn:message:Placed"})
+    assert read(message, envelope="masstransit").content == b'{"n":1}'
+
+
 def test_mass_transits_correlation_id_keeps_its_dashes():
     sample, own = SAMPLES["masstransit"], uuid.UUID(int=2**100)
     message = message_of(sample, sample.body | {"correlationId": str(own)})

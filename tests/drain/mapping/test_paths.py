@@ -19,6 +19,8 @@ PAID = {"when": {"type": "Order", "payload.order.status": "paid"}, "kind": "k"}
         ('[{"order": {"status": "paid"}}]', "'payload' is an array; name one of its items"),
         ('{"order": [{"status": "paid"}]}', "'payload.order[0].status'"),
         ('{"order": "secret"}', "'payload.order' is a string"),
+        ('{"order": {"status": ["paid", "secret"]}}', "it is an array; name one of its parts"),
+        ('{"order": {"status": {"value": "secret"}}}', "it is an object"),
         ('"secret"', "a string"),
         ("7", "a number"),
         ("null", "null"),
@@ -30,6 +32,29 @@ def test_a_when_that_cannot_look_leads_to_no_ignore(body, words, ignore):
     request = read(order(body), rules=[PAID, ignore])
     assert not request.ignored and words in request.problem and "secret" not in request.problem
     assert read(order(body), rules=[ignore, PAID]).ignored
+
+
+def test_a_rule_that_would_only_have_ignored_the_message_raises_no_doubt():
+    assert read(order("[]"), rules=[IGNORE | {"when": {"payload.test": True}}, IGNORE]).ignored
+
+
+def test_an_object_where_an_array_is_expected_is_not_ignored():
+    rules = [{"when": {"payload[0].status": "paid"}, "kind": "k"}, IGNORE]
+    assert (
+        "'payload' is an object, not a JSON array" in read(order('{"status": "paid"}'), rules=rules).problem
+    )
+
+
+@pytest.mark.parametrize("when", [{"payload.tags": '*"vip"*'}, {"payload.tags": "[]"}, {"payload.404": 1}])
+def test_a_when_that_suits_the_body_may_fail_to_match(when):
+    assert read(order('{"tags": ["new"]}'), rules=[{"when": when, "kind": "k"}, IGNORE]).ignored
+
+
+@pytest.mark.parametrize(("envelope", "type_name"), [("eventgrid", "eventType"), ("cloudevents", "type")])
+def test_only_an_event_is_ignored_for_lack_of_a_subject(envelope, type_name):
+    route = {"envelope": envelope, "rules": [{"when": {"subject": "/*"}, "kind": "k"}, IGNORE]}
+    assert read(json.dumps({type_name: "Order"}), **route).ignored
+    assert f"no {type_name!r}" in read('{"event": {"subject": "/7"}}', **route).problem
 
 
 def test_an_event_without_its_payload_is_not_ignored():

@@ -38,7 +38,7 @@ READABLE = {
     "Ł": b"\x73" + ord("Ł").to_bytes(4),
     str(uuid.UUID(int=7)): b"\x98" + (7).to_bytes(16),
 }
-UNREADABLE = [b"\x73\xff\xff\xff\xff", b"\x45", long(2**62, b"\x83")]
+UNREADABLE = [b"\x73\xff\xff\xff\xff", b"\x45", long(2**62, b"\x83"), b"\x72\x7f\xc0\x00\x00"]
 
 
 def send_with(bus, values, message_id="m"):
@@ -71,6 +71,7 @@ def test_an_unreadable_property_stops_only_a_message_whose_rule_needs_it(cli, br
     for n, value in enumerate([*UNREADABLE, b"\xa1\x01x"]):
         send_with(bus, [value], f"m{n}")
     rules = [{"when": {"property.p0": "x"}, "kind": "k"}, {"ignore": True}]
-    bridge.drain(rules=rules, SERVICEBUS_DRAIN_MAX_MESSAGES=4)
+    bridge.drain(rules=rules, SERVICEBUS_DRAIN_MAX_MESSAGES=len(UNREADABLE) + 1)
     assert len(target.calls) == 1
-    assert cli("dlq", "list", "--matching", "'property.p0' cannot be read", "--json").json["selected"] == 3
+    unread = cli("dlq", "list", "--matching", "'property.p0' cannot be read", "--json").json
+    assert unread["selected"] == len(UNREADABLE)
