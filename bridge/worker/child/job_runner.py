@@ -66,31 +66,17 @@ class Runner:
             return tracebacks.of_stack([frame for frame, _ in traceback.walk_stack(innermost)][::-1])
         return None
 
-    def _as_task(
-        self, coroutine: Coroutine[Any, Any, T], ticket: Ticket | None, on_end: Callable[[T], None]
-    ) -> Coroutine[Any, Any, None]:
-        if integrations.uses_django():
-            return self._with_django(coroutine, ticket, on_end)
-        return self._to_its_end(coroutine, ticket, on_end)
-
-    async def _to_its_end(
+    async def _as_task(
         self, coroutine: Coroutine[Any, Any, T], ticket: Ticket | None, on_end: Callable[[T], None]
     ) -> None:
-        outcome = await coroutine
-        if ticket:
-            await self.loop.finish(ticket)
-        on_end(outcome)
-
-    async def _with_django(
-        self, coroutine: Coroutine[Any, Any, T], ticket: Ticket | None, on_end: Callable[[T], None]
-    ) -> None:
-        """The connections are closed after `finish`, when no cancel can interrupt that."""
-        outcome: list[T] = []
+        """Django's connections are closed after `finish`, when no cancel can interrupt that."""
         try:
             async with integrations.own_django_thread():
-                await self._to_its_end(coroutine, ticket, outcome.append)
+                outcome = await coroutine
+                if ticket:
+                    await self.loop.finish(ticket)
         finally:
-            on_end(*outcome)
+            on_end(outcome)
 
     async def _run_async(self, job: JobToRun, start_by: float | None) -> Report:
         if start_by is not None and self._late_starts.refuses(start_by, time.monotonic()):

@@ -28,9 +28,13 @@ def close_django_connections() -> None:
             cache.close_caches()
 
 
-@contextlib.asynccontextmanager
-async def own_django_thread() -> AsyncIterator[None]:
+def own_django_thread() -> contextlib.AbstractAsyncContextManager[None]:
     """Django runs all async queries in one thread, where closing the connection would hurt other jobs."""
+    return _new_django_thread() if uses_django() else _NO_SCOPE
+
+
+@contextlib.asynccontextmanager
+async def _new_django_thread() -> AsyncIterator[None]:
     from asgiref.sync import ThreadSensitiveContext, sync_to_async
 
     async with ThreadSensitiveContext():

@@ -1,7 +1,6 @@
 """Calls the `@on_startup` and `@on_shutdown` hooks: plain ones in this thread, async ones on the loop."""
 
 import asyncio
-import contextlib
 import contextvars
 import inspect
 import logging
@@ -53,5 +52,5 @@ class ProcessHooks:
 
 
 async def _with_own_connections(hook: Coroutine[Any, Any, object]) -> None:
-    async with integrations.own_django_thread() if integrations.uses_django() else contextlib.nullcontext():
+    async with integrations.own_django_thread():
         await hook
