@@ -57,13 +57,13 @@ class CorrelationRow:
         return self.job_order == request.order or (self.digest is not None and self.digest == request.digest)
 
     def matches(self, request: Request) -> bool:
-        """Older rows lack the digest of the properties or its part after a `+`, and match any."""
+        """Whether the request asks for the same as the row's. An older row compares what it has stored."""
         digests = (None, request.properties_digest, request.properties_digest.partition("+")[0])
         alike = self.fingerprint == request.fingerprint and self.subject in digests
         return alike or self.is_of(request)
 
     def is_of_same_message(self, request: Request) -> bool:
-        """The request is from the row's own message, or from a copy that was sent with its message id."""
+        """For a row under another id, where equal content is not enough: a copy must keep its message id."""
         if self.job_order == request.order:
             return True
         message_id = self.correlation if self.message_id is None else self.message_id

@@ -26,8 +26,8 @@ class EnvelopeName(StrEnum):
 class Envelope:
     """A message with no envelope, and the base of the others. Whatever reads the body may raise Malformed.
 
-    A name that is missing matches one in another case. Ids and keys must never change, though, so in a
-    message that spells its type's name exactly, they are made only from names that are spelt exactly.
+    A name that is missing matches one in another case, except for ids and keys, which are stored and must
+    never change. If even `type_name` is in another case, none can have been stored, so they match it too.
     """
 
     type_name: str | None = None  # of the attribute without which the message is not in this envelope

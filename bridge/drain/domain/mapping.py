@@ -156,8 +156,8 @@ class Mapper:
     def _properties_digest(self, envelope: Envelope) -> str:
         """A digest of the types, and of the fields in use that the fingerprint does not cover.
 
-        If a field has no exact value, a `+` follows, and a digest of what rules find in its place.
-        Stored digests may lack that part, so what comes before it must never change.
+        The first part covers what `exact_value_of` finds. It is stored, so it must never change. A second
+        part, after a `+`, covers what only `value_of` finds, such as a name in another case.
         """
         exact, inexact = envelope.types(), {}
         for field in self._compared_fields:

@@ -29,7 +29,7 @@ class Request:
     header_fields: dict[str, str] = field(default_factory=dict, repr=False)  # for the headers' templates
     dedupe_id: str | None = None  # made safe by `shown`; None if `correlation` is the whole of it
     digest: str | None = None  # of the message as it was sent
-    other_ids: tuple[str, ...] = ()  # its `id` by each default source of the dedupe id, if that is another
+    other_ids: tuple[str, ...] = ()  # its `id` if the correlation id or the message id were the dedupe id
     rule: int | None = None  # the index of the rule that matches
     ignored: bool = False
     unmatched: bool = False  # the problem is that no rule matches

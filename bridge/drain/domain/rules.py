@@ -126,7 +126,7 @@ def _near_miss(rules: Sequence[Rule], envelope: Envelope) -> str | None:
     """Of the rules for the message's type, in any case, describes the one with the fewest differences."""
     misses = []
     for number, rule in enumerate(rules, 1):
-        with suppress(Malformed, *UNREADABLE):
+        with suppress(Malformed, *UNREADABLE):  # `first_match` may have ruled it out by an earlier field
             if all(each.holds_in_any_case(envelope) for each in rule.when if each.field == "type"):
                 differences = [each.difference(envelope) for each in rule.when if not each.holds(envelope)]
                 misses.append((len(differences), -len(rule.when), number, differences))

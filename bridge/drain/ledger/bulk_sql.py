@@ -12,26 +12,25 @@ from sqlalchemy import Connection, CursorResult, Double, Select, TextClause, fun
 
 from bridge import exact_json
 
+Rows = Sequence[Sequence[Any]]
+
 
 def execute_with_rows(
-    connection: Connection,
-    statement: str,
-    columns: str,
-    rows: Sequence[Sequence[Any]],
-    values: Mapping[str, Any],
+    connection: Connection, statement: str, columns: str, rows: Rows, values: Mapping[str, Any]
 ) -> int:
-    """`{given}` in the statement is a table of `rows` with `columns` ("name type, ..."). Returns a count."""
-    return _execute(connection, statement, columns, rows, values).rowcount if rows else 0
+    """As `query_with_rows`, for a statement that writes. Returns how many rows it changed."""
+    return query_with_rows(connection, statement, columns, rows, values).rowcount if rows else 0
 
 
-def select_with_rows(
-    connection: Connection, query: str, columns: str, rows: Sequence[Sequence[Any]], values: Mapping[str, Any]
-) -> Sequence[Sequence[Any]]:
-    """As `execute_with_rows`, but returns the query's rows."""
-    return _execute(connection, query, columns, rows, values).all()
+def query_with_rows(
+    connection: Connection, statement: str, columns: str, rows: Rows, values: Mapping[str, Any]
+) -> CursorResult[Any]:
+    """`{given}` in the statement is a table of `rows` with `columns` ("name type, ...")."""
+    compiled = _with_given(statement, columns, connection.dialect.name)
+    return connection.execute(compiled, {"rows": exact_json.dumps(rows).decode(), **values})
 
 
-def fetch_rows(connection: Connection, query: Select[Any]) -> Sequence[Sequence[Any]]:
+def fetch_rows(connection: Connection, query: Select[Any]) -> Rows:
     """The query's rows, in no promised order. SQLite's driver would give up the GIL for each one."""
     if connection.dialect.name == "postgresql":
         return connection.execute(query).all()
@@ -40,17 +39,6 @@ def fetch_rows(connection: Connection, query: Select[Any]) -> Sequence[Sequence[
     found = connection.execute(select(func.json_group_array(func.json_array(*fields)))).scalar_one()
     rows: list[list[Any]] = exact_json.loads(found)
     return rows
-
-
-def _execute(
-    connection: Connection,
-    statement: str,
-    columns: str,
-    rows: Sequence[Sequence[Any]],
-    values: Mapping[str, Any],
-) -> CursorResult[Any]:
-    compiled = _with_given(statement, columns, connection.dialect.name)
-    return connection.execute(compiled, {"rows": exact_json.dumps(rows).decode(), **values})
 
 
 @cache

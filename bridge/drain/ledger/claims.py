@@ -18,7 +18,7 @@ from bridge.drain.domain.correlation import (
 )
 from bridge.drain.domain.request import Request, pack_fields
 from bridge.drain.domain.verdict import DENIALS, IN_FLIGHT, EarlierPosts, Outcome, Verdict
-from bridge.drain.ledger.bulk_sql import execute_with_rows, select_with_rows
+from bridge.drain.ledger.bulk_sql import Rows, execute_with_rows, query_with_rows
 from bridge.drain.ledger.schema import correlations, history
 from bridge.drain.ledger.store import Ledger
 
@@ -159,8 +159,8 @@ def _as_known_before(
 ) -> list[CorrelationClaim]:
     """An edit of the route can change a message's dedupe id, which must not give it a second job."""
     requests = [claim.request for claim in wanted]
-    given = [(n, r.id, r.order, *(*r.other_ids, None, None)[:2]) for n, r in enumerate(requests)]
-    found = select_with_rows(connection, _OTHER_ROWS, _OTHER_ROWS_COLUMNS, given, {"scope": scope})
+    given = [(n, r.id, r.order, *r.other_ids) for n, r in enumerate(requests)]  # a short row ends in nulls
+    found: Rows = query_with_rows(connection, _OTHER_ROWS, _OTHER_ROWS_COLUMNS, given, {"scope": scope}).all()
     if not found:
         return wanted
     rows, known = read_rows(connection, {other for _, other, _ in found}, lock=False), list(wanted)
@@ -225,6 +225,7 @@ def _state_after(claim: CorrelationClaim, verdict: Verdict) -> CorrelationState:
 
 
 _OTHER_ROWS_COLUMNS = "place integer, id text, job_order text, other_id text, third_id text"
+# Finds rows under another id: by the default ids, by the message's order, and where it was a duplicate.
 # SQLite keeps the order of a CROSS JOIN, so each given row costs a few look-ups in an index.
 _OTHER_ROWS = f"""
     WITH wanted AS MATERIALIZED (SELECT * FROM {{given}})

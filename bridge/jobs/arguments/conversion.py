@@ -77,7 +77,7 @@ class Arguments:
         return ["args", *map(self._label, location)]
 
     def _label(self, part: int | str) -> int | str:
-        if isinstance(part, int):  # a position, unless a validator has made a dictionary's keys numbers
+        if isinstance(part, int):  # a position in a list, or else a key that was converted to a number
             return "*" if self._has_number_keys else part
         name = part.partition("[")[0] or part  # a union calls one of its members `list[int]`
         return name if name in self._labels else "*"
