@@ -67,12 +67,12 @@ class ManagedReceiver:
         self._bus, self._credit, self._admit, self._timings = bus, credit, admit, bus.timings
         self._link: AmqpLink | None = None
         self._connection = 0
-        self._interrupt: Callable[[], None] = lambda: None
+        self._credit_changed = asyncio.Event()
         self._locks: dict[Message, _Lock] = {}
         self._calls: deque[_QueuedCall] = deque()
         self._has_calls = asyncio.Event()
         self._call_overdue = False  # stops deliveries, which would make a lost answer look merely slow
-        self._heard_at = self._reviewed_at = self._peeked_at = 0.0
+        self._heard_at = self._peeked_at = 0.0
         self._waiting_since: float | None = None  # since when the broker has had credit and sent nothing
         self._answered_peek_at = 0.0  # when the latest answered peek was sent
         self._stalled_seconds: float = _STALLED_SECONDS  # longer on a bus that was slow to open
@@ -93,16 +93,14 @@ class ManagedReceiver:
 
     def wake(self) -> None:
         """Call it when `credit` has changed."""
-        self._interrupt()
+        self._credit_changed.set()
 
     async def settle(self, message: Message, how: Settlement) -> bool:
         """False if the lock was lost, in which case the message comes again."""
         lock = self._locks.pop(message, None)
         own_link = self._link if lock and lock.connection == self._connection else None
-        if own_link and how.action is not Action.RELEASE:
-            self.wake()
-            if await own_link.settle(message, how):
-                return True
+        if own_link and how.action is not Action.RELEASE and await own_link.settle(message, how):
+            return True
 
         async def make(receiver: ServiceBusReceiver, link: AmqpLink) -> bool:
             if how.action is not Action.RELEASE:
@@ -150,7 +148,7 @@ class ManagedReceiver:
                 self._bus.record_failure(cause)
             finally:
                 if self._link:
-                    self._link.close()
+                    self._link.give_up(sent_before=math.inf)
                 self._link = self._waiting_since = None
                 await close_quietly(receiver)
             await asyncio.sleep(1)
@@ -161,8 +159,13 @@ class ManagedReceiver:
         self._peeked_at = time.monotonic() - self._timings.peek_interval / 2
         self._bus.record_success()
         wire = OwnConnection(receiver)
-        self._interrupt = wire.interrupt
-        duties = self._exchange(link, wire), self._keep_calling(receiver, link)
+        duties = (
+            wire.read(),
+            wire.writer.run(),
+            self._keep_granting(link),
+            self._keep_reviewing(link, wire),
+            self._keep_calling(receiver, link),
+        )
         tasks = [asyncio.create_task(duty) for duty in duties]
         try:
             ended, _ = await asyncio.wait(tasks, return_when="FIRST_EXCEPTION")
@@ -170,19 +173,24 @@ class ManagedReceiver:
             failed.result()
         finally:
             await cancel_all(tasks)
-            wire.hand_back()
 
-    async def _exchange(self, link: AmqpLink, wire: OwnConnection) -> None:
-        """Never waits for a call, so that credit and settlements keep flowing."""
+    async def _keep_granting(self, link: AmqpLink) -> None:
         while link.is_open:  # a call that fails can close it, and then raises the cause
+            self._credit_changed.clear()
             credit = 0 if self._call_overdue else self._credit()
-            await link.set_credit(credit)  # neither of these yields, so no `wake` is missed
-            await link.send_settlements()
+            await link.set_credit(credit)
             self._waiting_since = (self._waiting_since or time.monotonic()) if credit else None
-            await wire.exchange(_REVIEW_SECONDS)
-            if time.monotonic() >= self._reviewed_at + _REVIEW_SECONDS:
-                link.give_up(sent_before=time.monotonic() - self._stalled_seconds)
-                self._review()
+            await self._credit_changed.wait()
+
+    async def _keep_reviewing(self, link: AmqpLink, wire: OwnConnection) -> None:
+        while link.is_open:
+            now = time.monotonic()
+            link.give_up(sent_before=now - self._stalled_seconds)
+            self._renew_due_locks(now)
+            self._peek_if_due(now)
+            await wire.writer.add_heartbeat_if_due()
+            self.wake()  # `_call_overdue` may have changed
+            await asyncio.sleep(_REVIEW_SECONDS)
 
     async def _keep_calling(self, receiver: ServiceBusReceiver, link: AmqpLink) -> None:
         """Makes the queued calls, and refreshes the token between them. The SDK cannot do both at once."""
@@ -208,9 +216,7 @@ class ManagedReceiver:
         self._locks[message] = _Lock(self._connection, self._heard_at, duration)
         return True
 
-    def _review(self) -> None:
-        self._reviewed_at = now = time.monotonic()
-        self._renew_due_locks(now)
+    def _peek_if_due(self, now: float) -> None:
         peek_due = now > max(self._peeked_at + self._timings.peek_interval, self._heard_at + 0.4)
         since = self._waiting_since
         gone_quiet = since and self._peeked_at <= since + self._timings.bus_silence < now

@@ -72,7 +72,7 @@ class SessionAcceptor:
             async with asyncio.timeout(OPEN_SECONDS):
                 await connection.open()
             signing_in = self._keep_signed_in(connection, tried)
-            duties = connection.read(), connection.write(), signing_in, self._watch(connection)
+            duties = connection.read(), connection.writer.run(), signing_in, self._watch(connection)
             tasks += map(asyncio.create_task, duties)
             await asyncio.gather(*tasks)
         except OSError as error:
@@ -98,6 +98,6 @@ class SessionAcceptor:
         while silent_checks < _CHECKS_PER_SILENCE:
             since = connection.unanswered_since
             await asyncio.sleep(self._check_interval)
-            await connection.send_heartbeat_if_due()
+            await connection.writer.add_heartbeat_if_due()
             silent_checks = silent_checks + 1 if since and since == connection.unanswered_since else 0
         raise TimeoutError

@@ -54,7 +54,7 @@ def test_a_bug_is_logged_once_and_fails_health(bridge, bus, monkeypatch, place):
     ("sessions", "owner", "name"),
     [
         (False, AmqpLink, "_client"),
-        (False, OwnConnection, "_unsent"),
+        (False, OwnConnection, "_heard"),
         (False, management_link, "_WORKING"),  # inside a call of the SDK's, which wraps the error
         (True, SessionLink, "_arrived"),
         (True, SharedConnection, "_token"),

@@ -5,9 +5,7 @@ sees, and it polls the socket. Here credit is set exactly, and a message is hand
 """
 
 import asyncio
-import math
 import time
-from collections import deque
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -18,7 +16,7 @@ from azure.servicebus._common.constants import (
     RECEIVER_LINK_DEAD_LETTER_REASON,
 )
 from azure.servicebus._pyamqp.constants import Role
-from azure.servicebus._pyamqp.error import AMQPError, MessageException
+from azure.servicebus._pyamqp.error import AMQPError, AMQPException, MessageException
 from azure.servicebus._pyamqp.outcomes import Accepted, Modified, Rejected
 from azure.servicebus._pyamqp.receiver import check_disposition_outcome, outcome_name
 from azure.servicebus.aio import ServiceBusReceiver
@@ -38,17 +36,20 @@ class AmqpLink:
         self._receiver: Any = receiver
         self._client = cast(Any, receiver._handler)
         self._admit = admit
-        self._unsent: deque[tuple[ServiceBusReceivedMessage, Any, asyncio.Future[bool]]] = deque()
         self._unconfirmed: dict[int, tuple[float, str, asyncio.Future[bool]]] = {}
         link, channel = self._client._link, self._client._session
         self._link_on_disposition = link._incoming_disposition
         self._channel_on_disposition = channel._incoming_disposition
         link._on_transfer, channel._incoming_disposition = self._on_transfer, self._on_disposition
-        stop_keep_alive(receiver)  # reading sends the heartbeats instead
+        stop_keep_alive(receiver)
 
     @property
     def is_open(self) -> bool:
         return self._receiver._handler is self._client and not self._client._shutdown
+
+    @property
+    def _can_send(self) -> bool:
+        return self.is_open and not self._client._link._is_closed
 
     async def check(self) -> None:
         """Refreshes the token when that is due, and raises if the link has gone."""
@@ -70,30 +71,25 @@ class AmqpLink:
         """Returns when something has been read, or the time is up."""
         await self._client._connection.listen(wait=seconds)
 
-    def settle(self, message: ServiceBusReceivedMessage, how: Settlement) -> asyncio.Future[bool]:
-        """Queues a completion, dead letter or abandon. The result is False unless the broker confirms it."""
-        confirmed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._unsent.append((message, _outcome_for(how), confirmed))
-        return confirmed
-
-    async def send_settlements(self) -> None:
-        while self._unsent:
-            message, outcome, confirmed = self._unsent.popleft()
-            number, tag = cast(int, message._delivery_id), message._delivery_tag
-            self._unconfirmed[number] = (time.monotonic(), outcome_name(outcome), confirmed)
+    async def settle(self, message: ServiceBusReceivedMessage, how: Settlement) -> bool:
+        """Completes, dead-letters or abandons. Returns False unless the broker confirms it."""
+        if not self._can_send:
+            return False
+        number, tag, outcome = cast(int, message._delivery_id), message._delivery_tag, _outcome_for(how)
+        try:
             await self._client._link.send_disposition(
                 first_delivery_id=number, delivery_tag=tag, settled=False, delivery_state=outcome
             )
+        except AMQPException:  # the connection has failed, which its reader reports
+            return False
+        confirmed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._unconfirmed[number] = (time.monotonic(), outcome_name(outcome), confirmed)
+        return await confirmed
 
     def give_up(self, sent_before: float) -> None:
         """Reports as failed the settlements that were sent before that time and are still unconfirmed."""
         for number in [number for number, (sent, *_) in self._unconfirmed.items() if sent < sent_before]:
             _answer(self._unconfirmed.pop(number)[2], False)
-
-    def close(self) -> None:
-        self.give_up(math.inf)
-        while self._unsent:
-            _answer(self._unsent.popleft()[2], False)
 
     async def renew(self, messages: list[ServiceBusReceivedMessage]) -> None:
         """Renews many locks in one call, which the protocol allows and the SDK does not offer."""
@@ -101,7 +97,7 @@ class AmqpLink:
 
     async def release(self, message: ServiceBusReceivedMessage) -> None:
         """Hands a message back without counting the delivery, as the SDK does with its buffer."""
-        if not self.is_open or self._client._link._is_closed:
+        if not self._can_send:
             raise MessageLockLostError()
         await self._client.settle_messages_async(message._delivery_id, message._delivery_tag, "released")
 
@@ -112,7 +108,7 @@ class AmqpLink:
         except Exception as error:  # the SDK would swallow it
             report_bug(error)
             return
-        if not admitted and self.is_open:
+        if not admitted and self._can_send:
             await self.release(message)
 
     async def _on_disposition(self, frame: Any) -> None:

@@ -13,14 +13,14 @@ from azure.servicebus._pyamqp.error import AMQPConnectionError, ErrorCondition
 from azure.servicebus.aio import ServiceBusReceiver
 from azure.servicebus.aio._async_utils import create_authentication
 
+from bridge.drain.bus.sdk_internals.frame_writer import FrameWriter
 from bridge.drain.bus.sdk_internals.management_link import mend_management_link
-from bridge.drain.bus.sdk_internals.unsent_frames import UnsentFrames
 
 
 class SharedConnection:
     """The connection, token and management link of a receiver that never attaches, for others to use.
 
-    `read` and `write` must run while it is open. No other task touches the socket, so no SDK call is
+    `read` and `writer.run` must run while it is open. No other task touches the socket, so no SDK call is
     suspended halfway through sending.
     """
 
@@ -29,8 +29,6 @@ class SharedConnection:
         self.unanswered_since: float | None = None  # since when an answer is due and nothing has arrived
         self._receiver: Any = receiver
         self._connection: Any = None
-        self._has_unsent = asyncio.Event()
-        self._unsent = UnsentFrames(self._write, self._has_unsent.set)
 
     async def open(self) -> None:
         self._receiver._create_handler(await cast(Any, create_authentication)(self._receiver))
@@ -40,7 +38,7 @@ class SharedConnection:
             await client.open_async()
         finally:
             self._connection = client._connection
-        self._connection._transport.write = self._unsent.add
+        self.writer = FrameWriter(self._connection)
         self._token, client._cbs_authenticator = client._cbs_authenticator, None  # only `sign_in` sends it
         self._share(client)
 
@@ -55,12 +53,6 @@ class SharedConnection:
                 channel._connection.wake()
         raise connection._error or connection_error("the broker closed the connection")
 
-    async def write(self) -> None:
-        while True:
-            await self._has_unsent.wait()
-            self._has_unsent.clear()
-            await self._unsent.flush()
-
     async def sign_in(self) -> None:
         """Sends a token if one is due, and waits until the broker has taken it."""
         while not await self._token.handle_token():
@@ -68,9 +60,6 @@ class SharedConnection:
 
     def expect_answer(self) -> None:
         self.unanswered_since = self.unanswered_since or time.monotonic()
-
-    async def send_heartbeat_if_due(self) -> None:
-        await self._connection._get_remote_timeout(time.time())
 
     async def begin(self, client: Any) -> None:
         """Gives an SDK client a channel of its own, because Azure allows only 255 links on one."""
@@ -92,16 +81,12 @@ class SharedConnection:
         """Frees the sessions that are still locked, if the broker can be reached."""
         self._receiver._handler = None
         if self._connection:
-            self._connection._transport.write = self._unsent.flush
             await self._connection.close()
 
     def _share(self, client: Any) -> None:
         listener = _ChannelListener(self, self._connection, client._session)
         client._connection = client._session._connection = listener
         client._external_connection = True
-
-    async def _write(self, frames: bytes) -> None:
-        await self._connection._transport._write(frames)  # its `write` would wait for `read` to return
 
     async def _call_management(self, *request: Any, **options: Any) -> Any:
         await mend_management_link(self._receiver)  # the calling session has no such link of its own
