@@ -14,5 +14,8 @@ def test_the_image_pins_every_dependency_at_a_version_that_the_project_allows(py
         version = pins.get(canonicalize_name(needed.name))
         return version is not None and version in needed.specifier
 
-    unmet = [text for text in project["dependencies"] if not is_met(Requirement(text))]
+    extras = [
+        text for name, some in project["optional-dependencies"].items() if name != "all" for text in some
+    ]
+    unmet = [text for text in (*project["dependencies"], *extras) if not is_met(Requirement(text))]
     assert not unmet, "run the command at the top of infra/requirements.txt"

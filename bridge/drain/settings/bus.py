@@ -10,6 +10,7 @@ from azure.servicebus import parse_connection_string
 from pydantic import Field, model_validator
 
 from bridge.drain.settings import types
+from bridge.extras import require_extra
 from bridge.settings import Settings
 
 # While `sbridge up` runs, other commands in its folder find its settings here.
@@ -74,6 +75,12 @@ class BusSettings(Settings):
         if self.entity_path and self.entity_path.lower() != self.queue_or_topic.lower():
             name = "SERVICEBUS_TOPIC" if self.topic else "SERVICEBUS_REQUEST_QUEUE"
             raise ValueError(f"{name} differs from the EntityPath in SERVICEBUS_CONNECTION_STRING")
+        return self
+
+    @model_validator(mode="after")
+    def _can_sign_in(self) -> Self:
+        if self.namespace_fqdn:
+            require_extra("entra", "azure.identity", "SERVICEBUS_NAMESPACE_FQDN")
         return self
 
     @property
