@@ -83,6 +83,14 @@ class BridgeState:
         return None
 
 
+@dataclass(frozen=True)
+class PauseChange:
+    entity: str
+    paused: bool
+    live_replicas: int
+    warning: str | None
+
+
 def ledger_file(settings: BridgeSettings) -> Path | None:
     url = parse_url(settings.database_url)
     return Path(str(url.database)) if url.drivername == "sqlite" else None
@@ -115,7 +123,7 @@ async def read_bridge_state(ledger: Ledger | None) -> BridgeState:
     return await ledger.read(lambda c: _read(c, ledger.scope, ledger.now())) if ledger else BridgeState()
 
 
-async def change_pause(settings: BridgeSettings, *, paused: bool) -> BridgeState:
+async def change_pause(settings: BridgeSettings, *, paused: bool) -> PauseChange:
     """Pausing creates the ledger if there is none, so that the bridge's first start is paused too."""
     async with AsyncExitStack() as stack:
         ledger = await stack.enter_async_context(existing_ledger(settings))
@@ -123,7 +131,9 @@ async def change_pause(settings: BridgeSettings, *, paused: bool) -> BridgeState
             ledger = stack.enter_context(closing(Ledger(settings.database_url, settings.scope)))
         if ledger:
             await set_paused(ledger, paused)
-        return await read_bridge_state(ledger)
+        state = await read_bridge_state(ledger)
+    warning = None if state.known else unused_ledger_warning(settings)
+    return PauseChange(settings.scope, paused, len(state.live), warning)
 
 
 def _read(connection: Connection, scope: str, now: float) -> BridgeState:

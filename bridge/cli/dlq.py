@@ -1,5 +1,6 @@
 """`sbridge dlq`."""
 
+import asyncio
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -184,6 +185,7 @@ def purge(
 ) -> None:
     """Write dead letters to a backup file, and then remove them."""
     from bridge.admin.dead_letters import purge as purging
+    from bridge.admin.dead_letters.sweep import Removal
 
     settings = only_route(chosen_routes(routes_file, route))
     selection = _filter(reasons, ids, older_than, newer_than, matching, group, sequence_number)
@@ -192,13 +194,17 @@ def purge(
     places, path = _select(settings, selection), _backup_path(backup)
     if places:
         output.confirm(f"Purge {len(places)} dead letter(s), after a backup to {path}?", yes=yes)
+
+    async def run(stop: asyncio.Event) -> tuple[Removal, Path | None]:
+        removal = Removal(advance, stop)
+        return removal, await purging.purge(settings, places, path, removal)
+
     with output.progress("Backing up, then purging", 2 * len(places)) as advance:
-        work = partial(purging.purge, settings, places, path, advance=advance)
-        result = run_until_stopped(lambda stop: work(stop=stop))
-    fields = {"selected": result.selected, "removed": result.removed, "backup": result.backup}
+        removal, saved = run_until_stopped(run)
+    fields = {"selected": len(places), "removed": removal.removed, "backup": saved}
     (output.print_json if as_json else output.print_fields)(fields)
-    if left := result.selected - result.removed:
-        raise BridgeError(f"{left} of {result.selected} were not purged: {result.stopped or _OUT_OF_REACH}")
+    if left := len(places) - removal.removed:
+        raise BridgeError(f"{left} of {len(places)} were not purged: {removal.stopped or _OUT_OF_REACH}")
     return None
 
 
@@ -221,7 +227,7 @@ async def _read_index(settings: "BridgeSettings", advance: "Advance") -> "DeadLe
     from bridge.admin.dead_letters.index import DeadLetterIndex
 
     index = DeadLetterIndex(settings)
-    await index.read(advance=advance)
+    await index.read(advance)
     return index
 
 
@@ -286,11 +292,12 @@ def _replay(
     settings: "BridgeSettings", places: list["Place"], body: bytes | None, backup: Path | None, as_new: bool
 ) -> "Replayed":
     from bridge.admin.dead_letters import replay as replaying
+    from bridge.admin.dead_letters.sweep import Removal
 
     if warning := run_quietly(replaying.replay_warning(settings)):
         output.print_note(f"warning: {warning}")
     with output.progress("Replaying", len(places)) as advance:
-        work = partial(replaying.replay, settings, places, advance=advance)
+        work = partial(replaying.replay, settings, places)
         if body is not None:
             work = partial(replaying.replay_edited, settings, _only_one(places), body, _backup_path(backup))
-        return run_until_stopped(lambda stop: work(as_new=as_new, stop=stop))
+        return run_until_stopped(lambda stop: work(Removal(advance, stop), as_new=as_new))

@@ -1,7 +1,6 @@
 """`sbridge status`, `pause` and `resume`."""
 
 import time
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import typer
@@ -15,10 +14,12 @@ from bridge.cli.route_options import (
     on_each_route,
     report,
 )
+from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
+    from bridge.admin.bridge_state import PauseChange
     from bridge.admin.status import BridgeStatus
-    from bridge.drain.settings import BridgeSettings, Routes
+    from bridge.drain.settings import Routes
 
 commands = typer.Typer()
 
@@ -98,29 +99,18 @@ def resume(routes_file: RoutesFile = None, route: RouteName = None, as_json: AsJ
     _change_pause(chosen_routes(routes_file, route), paused=False, as_json=as_json)
 
 
-@dataclass(frozen=True)
-class _PauseChange:
-    entity: str
-    paused: bool
-    live_replicas: int
-    warning: str | None
-
-
 def _change_pause(routes: "Routes", *, paused: bool, as_json: bool) -> None:
-    from bridge.admin.bridge_state import change_pause, unused_ledger_warning
-
-    async def change(settings: "BridgeSettings") -> _PauseChange:
-        state = await change_pause(settings, paused=paused)
-        warning = None if state.known else unused_ledger_warning(settings)
-        if warning:
-            print_note(f"warning: {warning}")
-        return _PauseChange(settings.scope, paused, len(state.live), warning)
+    from bridge.admin.bridge_state import change_pause
 
     # One at a time, because the first may create the ledger.
-    report(on_each_route(routes, change, at_once=1), _print_pause, as_json=as_json)
+    results = on_each_route(routes, lambda settings: change_pause(settings, paused=paused), at_once=1)
+    for change in results.values():
+        if not isinstance(change, BridgeError) and change.warning:
+            print_note(f"warning: {change.warning}")
+    report(results, _print_pause, as_json=as_json)
 
 
-def _print_pause(change: _PauseChange) -> None:
+def _print_pause(change: "PauseChange") -> None:
     word = "paused" if change.paused else "resumed"
     if live := change.live_replicas:
         print_line(f"{change.entity} is {word}: {live} live replica(s) will follow within 2 s.")

@@ -11,7 +11,6 @@ import httpx
 import pytest
 
 from bridge import BridgeError
-from bridge.admin.dead_letters.index import DeadLetterIndex
 from bridge.drain.bus.peeking import Peeker
 from bridge.web.service.server import listen_for_page
 from bridge.web.service.settings import WebSettings, queue_connection
@@ -121,13 +120,16 @@ def test_tabs_share_their_reads_of_the_bus_and_spend_no_delivery(web, bus, peeks
 
 def test_reading_ends_with_the_last_tab_and_goes_on_with_the_next(web, bus, monkeypatch):
     bury(bus, "Broken", *numbered(range(5)))
-    read = DeadLetterIndex.read
+    messages = Peeker.messages
 
-    async def a_slow_step(index, _):
+    async def hanging_after_three(peeker, start):
+        monkeypatch.setattr(Peeker, "messages", messages)
+        for message in [each async for each in messages(peeker, start)][:3]:
+            yield message
         web.clock.now += 60
-        return await read(index, 3)
+        await asyncio.Event().wait()
 
-    monkeypatch.setattr(DeadLetterIndex, "read", a_slow_step)
+    monkeypatch.setattr(Peeker, "messages", hanging_after_three)
     [first], [second] = (web.read("dead-letters")["routes"] for _ in range(2))
     assert (first["total"], first["complete"], first["reading_for"]) == (3, False, None)
     assert (second["total"], second["complete"]) == (5, True)
@@ -190,12 +192,11 @@ def test_on_sigterm_the_posts_under_way_finish_and_no_others_begin(sbridge, brid
 
 
 def test_a_shutdown_releases_what_a_hanging_target_holds_and_a_rerun_doubles_nothing(
-    bridge, start_page, bus, target, monkeypatch
+    bridge, start_page, bus, target
 ):
-    monkeypatch.setattr("bridge.web.service.operations._FINISH_SECONDS", 0)
     bury(bus, "Broken", *numbered(range(3)))
     target.always(after=threading.Event())
-    with closing(RunningPage(bridge.load_routes())) as first:
+    with closing(RunningPage(bridge.load_routes(), finish=0)) as first:
         start_replay(first.http)
         until(lambda: len(target.calls) == 3)
     until(lambda: dead_counts(bus).locked == 0)

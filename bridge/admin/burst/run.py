@@ -10,8 +10,8 @@ from bridge.admin.bridge_state import BridgeState, existing_ledger, read_bridge_
 from bridge.admin.burst.plan import BurstPlan
 from bridge.admin.burst.report import BurstReport
 from bridge.admin.burst.tracker import LEFT_BUS, BurstTracker
-from bridge.admin.dead_letters.sweep import Sweep
-from bridge.admin.progress import Advance, no_progress
+from bridge.admin.dead_letters.sweep import Removal, Sweep
+from bridge.admin.progress import Advance
 from bridge.admin.send import send
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus, Forwarded
@@ -89,12 +89,10 @@ class Burst:
                     raise
                 sending.cancel()
                 errors.append(str(error))
-            sweep = Sweep(bus, (m.place for m in tracker.dead_letters.values()), no_progress)
-            try:
-                await sweep.run()
-            except BridgeError as error:
-                errors.append(str(error))
-        return BurstReport(tracker, self._ceiling_seconds, sweep.removed, errors)
+            removal = Removal()
+            await Sweep(bus, (each.place for each in tracker.dead_letters.values()), removal).run()
+        errors += filter(None, [removal.failure])
+        return BurstReport(tracker, self._ceiling_seconds, removal.removed, errors)
 
     async def _wait(
         self, tracker: BurstTracker, sending: asyncio.Task[None], timeout: float | None, advance: Advance

@@ -1,9 +1,8 @@
-"""An index of a route's dead letters, without their bodies. It is filled by peeking, a step at a time."""
+"""An index of a route's dead letters, without their bodies. It is filled by peeking."""
 
 import heapq
 import time
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from operator import attrgetter
@@ -63,35 +62,34 @@ class DeadLetterIndex:
         known = self._letters.get(place.sequence_number)
         return known is not None and known[1].place == place
 
-    async def read(self, most: int | None = None, advance: Advance = no_progress) -> bool:
-        """Goes on with the pass for up to `most` dead letters. Returns True if it has reached the end.
+    async def read(self, advance: Advance = no_progress) -> None:
+        """Adds new dead letters, and drops those that have gone. It first ends a pass that was cut short.
 
-        The next call then begins a new pass, which adds new dead letters and drops those that have gone.
-        It begins at the head, because a new dead letter can have a lower number than an old one.
+        A pass begins at the head, because a new dead letter can have a lower number than an old one.
         """
-        count = 0
+        if self._cursor > 1:
+            await self._finish_pass(advance)
+        await self._finish_pass(advance)
+
+    async def _finish_pass(self, advance: Advance) -> None:
         async with Bus(self._settings) as bus, Peeker(bus, dead_letters=True) as peeker:
             async for message in peeker.messages(self._cursor):
-                if count == most:
-                    return False
                 number = number_of(message)
                 if Place.of(message) not in self and number not in self._forgotten:
                     letter = MessageSummary.of(message, self._settings)
                     self._letters[number] = (group_of(letter), letter)
                 self._unseen.discard(number)
                 self._cursor, self.partitioned = max(self._cursor, number + 1), peeker.partitioned
-                count += 1
                 advance(1)
-        self.forget(self._unseen)
+        for number in self._unseen:
+            self.forget(number)
         self._forgotten.clear()
         self._cursor, self._unseen, self.complete = 1, set(self._letters), True
-        return True
 
-    def forget(self, sequence_numbers: Iterable[int]) -> None:
-        """Drops dead letters that are known to be gone, without waiting for the next pass."""
-        for number in sequence_numbers:
-            self._letters.pop(number, None)
-            self._forgotten.add(number)
+    def forget(self, sequence_number: int) -> None:
+        """Drops a dead letter that is known to be gone, without waiting for the next pass."""
+        self._letters.pop(sequence_number, None)
+        self._forgotten.add(sequence_number)
 
     def select(self, selection: DeadLetterFilter = EVERY_DEAD_LETTER) -> list[MessageSummary]:
         return [letter for _, letter in self._matching(selection)]

@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -17,10 +18,10 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused_ledger_warning
 from bridge.admin.dead_letters.backup import back_up
 from bridge.admin.dead_letters.editing import edited_request, with_body
-from bridge.admin.dead_letters.sweep import STOPPED, OnRemoved, Sweep
+from bridge.admin.dead_letters.sweep import Removal, Sweep
 from bridge.admin.message_summary import text_property
 from bridge.admin.place import Place, dead_letters_at
-from bridge.admin.progress import Advance, no_progress
+from bridge.admin.progress import no_progress
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import read_request
@@ -53,37 +54,27 @@ class Replayed:
 async def replay(
     settings: BridgeSettings,
     places: Collection[Place],
+    removal: Removal | None = None,
     *,
     as_new: bool = False,
-    advance: Advance = no_progress,
-    on_removed: OnRemoved = no_progress,
-    stop: asyncio.Event | None = None,
 ) -> Replayed:
-    """Once `stop` is set, the POSTs under way finish and are recorded, and the other dead letters stay."""
+    """After a stop, the POSTs under way finish and are recorded, and the other dead letters stay."""
     async with open_route(settings) as route:
-        replaying = _Replay(route, places, as_new, advance=advance, on_removed=on_removed)
-        return await replaying.run(stop or asyncio.Event())
+        return await _Replay(route, places, removal or Removal(), as_new).run()
 
 
 async def replay_edited(
-    settings: BridgeSettings,
-    place: Place,
-    body: bytes,
-    backup: Path,
-    *,
-    as_new: bool = False,
-    stop: asyncio.Event | None = None,
+    settings: BridgeSettings, place: Place, body: bytes, backup: Path, removal: Removal, *, as_new: bool
 ) -> Replayed:
     """Saves the original, and replays it with `body`. It raises, and changes nothing, if that is unusable."""
-    stop = stop or asyncio.Event()
     async with Bus(settings) as bus:
         async for message in dead_letters_at(bus, [place]):
             if problem := edited_request(message, body, settings).problem:
                 raise BridgeError(f"the new body cannot be replayed: {problem}")
-    if not await back_up(settings, [place], backup, no_progress, stop):
-        return Replayed(1, stopped=STOPPED if stop.is_set() else "it is no longer in the dead-letter queue")
+    if not await back_up(settings, [place], backup, no_progress, removal.stop):
+        return Replayed(1, stopped=removal.stopped or "it is no longer in the dead-letter queue")
     async with open_route(settings) as route:
-        return replace(await _Replay(route, [place], as_new, body=body).run(stop), backup=backup)
+        return replace(await _Replay(route, [place], removal, as_new, body).run(), backup=backup)
 
 
 async def replay_warning(settings: BridgeSettings) -> str | None:
@@ -102,45 +93,37 @@ class _Replay:
         self,
         route: Route,
         places: Collection[Place],
+        removal: Removal,
         as_new: bool,
-        *,
         body: bytes | None = None,
-        advance: Advance = no_progress,
-        on_removed: OnRemoved = no_progress,
     ) -> None:
-        self._route, self._as_new, self._body = route, as_new, body
-        self._result, self._ending = Replayed(len(places)), asyncio.Event()
-        self._sweep = Sweep(
-            route.bus, places, advance, self._decide, on_removed=on_removed, stop=self._ending
-        )
+        self._route, self._removal, self._as_new, self._body = route, removal, as_new, body
+        self._result = Replayed(len(places))
+        self._sweep = Sweep(route.bus, places, removal, self._decide)
         self._slots = asyncio.Semaphore(route.settings.concurrency)
         self._turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._failures, self._answered_at = 0, time.monotonic()
         self._ledger_known = False
 
-    async def run(self, stop: asyncio.Event) -> Replayed:
+    async def run(self) -> Replayed:
         self._ledger_known = (await read_bridge_state(self._route.ledger)).known
         self._route.intake.sync(SharedState())  # an operator's replay is not held by a pause
         try:
             async with asyncio.TaskGroup() as group:
-                background = (self._route.submitter.renew_claims(), self._watch_ledger(), self._obey(stop))
+                background = (self._route.submitter.renew_claims(), self._watch_ledger())
                 beside = [group.create_task(work) for work in background]
                 await self._sweep.run()
                 for task in beside:
                     task.cancel()
         except* BridgeError as errors:
-            self._stop(str(errors.exceptions[0]))
-        self._result.removed = self._sweep.removed
+            self._removal.fail(str(errors.exceptions[0]))
+        self._result.removed, self._result.stopped = self._removal.removed, self._removal.stopped
         return self._result
 
     async def _watch_ledger(self) -> None:
         """Ends the replay if the ledger is lost. A submit would otherwise wait for as long as that lasts."""
         await self._route.notifier.until(lambda: self._route.intake.ledger_error)
         raise BridgeError(f"BRIDGE_DATABASE_URL: {self._route.intake.ledger_error}")
-
-    async def _obey(self, stop: asyncio.Event) -> None:
-        await stop.wait()
-        self._stop(STOPPED)
 
     async def _decide(self, message: Message) -> bool:
         turn = self._turns.setdefault(message.session_id or message.sequence_number, asyncio.Lock())
@@ -190,7 +173,7 @@ class _Replay:
 
     async def _submit(self, request: Request) -> Verdict:
         submitter = self._route.submitter
-        while not self._result.stopped:
+        while not self._removal.stopped:
             verdict = await submitter.submit(request, probe=True)
             if verdict.outcome is Outcome.IN_FLIGHT:
                 await submitter.wait_for(request)
@@ -203,8 +186,9 @@ class _Replay:
 
     async def _wait_out(self, seconds: float) -> None:
         if time.monotonic() + seconds > self._answered_at + _PATIENCE_SECONDS:
-            self._stop(f"the target takes no more requests for {format_duration(seconds)} at least")
-        await self._route.notifier.until(lambda: self._result.stopped, seconds)
+            self._removal.fail(f"the target takes no more requests for {format_duration(seconds)} at least")
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._removal.stop.wait(), seconds)
 
     def _count_failures(self, verdict: Verdict) -> None:
         if verdict.from_target:
@@ -213,9 +197,4 @@ class _Replay:
             self._failures += 1
             if self._failures >= _FAILURES_TO_STOP or verdict.throttled:
                 check = self._route.settings.advice("`sbridge doctor` checks it")
-                self._stop(f"the target seems to be down ({verdict.reason}); {check}")
-
-    def _stop(self, why: str) -> None:
-        self._result.stopped = self._result.stopped or why
-        self._ending.set()
-        self._route.notifier.fire()
+                self._removal.fail(f"the target seems to be down ({verdict.reason}); {check}")

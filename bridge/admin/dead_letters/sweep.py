@@ -8,6 +8,7 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
@@ -18,10 +19,7 @@ from bridge.drain.bus.in_flight import InFlight, Work
 from bridge.drain.bus.message import number_of
 from bridge.drain.bus.sdk_internals.locks import keep_only_lock
 from bridge.drain.domain.settlement import Action, Settlement
-
-OnRemoved = Callable[[int], object]  # called with the sequence number of each that is removed
-
-STOPPED = "it was stopped"
+from bridge.errors import BridgeError
 
 _WINDOW_MESSAGES = 200
 _WINDOW_BYTES = 64 * 1024 * 1024
@@ -31,25 +29,37 @@ _BUS_FAILURES = 10
 _HAND_BACK_SECONDS = 60
 
 
-class Sweep:
-    """`decide` is asked once for each chosen message, and says whether to remove it.
+@dataclass
+class Removal:
+    """How far a replay or a purge has come. Once `stop` is set, only the messages under way are handled."""
 
-    Setting `stop` ends the receiving. Messages that have already arrived are still handled.
-    """
+    advance: Advance = no_progress
+    stop: asyncio.Event = field(default_factory=asyncio.Event)
+    on_removed: Callable[[int], object] = no_progress  # called with each one's sequence number
+    removed: int = 0
+    failure: str | None = None
+
+    @property
+    def stopped(self) -> str | None:
+        """Why it ends early, if it does."""
+        return self.failure or ("it was stopped" if self.stop.is_set() else None)
+
+    def fail(self, why: str) -> None:
+        self.failure = self.failure or why
+        self.stop.set()
+
+
+class Sweep:
+    """`decide` is asked once for each chosen message, and says whether to remove it."""
 
     def __init__(
         self,
         bus: Bus,
         places: Iterable[Place],
-        advance: Advance,
+        removal: Removal,
         decide: Callable[[Message], Awaitable[bool]] | None = None,
-        *,
-        on_removed: OnRemoved = no_progress,
-        stop: asyncio.Event | None = None,
     ) -> None:
-        self.removed = 0
-        self._bus, self._advance, self._decide = bus, advance, decide
-        self._on_removed, self._stop = on_removed, stop or asyncio.Event()
+        self._bus, self._removal, self._decide = bus, removal, decide
         self._in_flight = InFlight(bus, self._room, self._take, _WINDOW_BYTES)
         self._receiver, self._tasks = self._in_flight.receiver, self._in_flight.tasks
         self._places = set(places)
@@ -62,20 +72,22 @@ class Sweep:
         self._progress_at = 0.0
 
     @property
-    def _stopped(self) -> bool:
-        return self._stop.is_set()
+    def _wants_more(self) -> bool:
+        return bool(self._wanted) and not self._removal.stopped
 
     async def run(self) -> None:
-        """Ends even if a chosen message never arrives. Raises if the bus stays unreachable."""
+        """Ends even if a chosen message never arrives. The removal fails if the bus stays unreachable."""
         receiving = asyncio.create_task(self._in_flight.run(asyncio.create_task, dead_letters=True))
         try:
             for attempt in range(_ROUNDS):
-                if self._wanted and not self._stopped:
+                if self._wants_more:
                     # Two sweeps may each have held what the other wants.
                     await asyncio.sleep(
                         random.uniform(0, 2 * self._bus.timings.bus_silence) if attempt else 0
                     )
                     await self._round(receiving)
+        except BridgeError as error:
+            self._removal.fail(str(error))
         finally:
             await cancel_all([receiving])
 
@@ -83,7 +95,7 @@ class Sweep:
         self._receiving, self._progress_at = True, time.monotonic()
         self._receiver.wake()
         try:
-            while self._working or (self._wanted and not self._stopped and not self._exhausted()):
+            while self._working or (self._wants_more and not self._exhausted()):
                 await asyncio.sleep(0.02)
                 for task in (receiving, *self._tasks):
                     if task.done():
@@ -99,9 +111,7 @@ class Sweep:
         return time.monotonic() > self._progress_at + patience
 
     def _room(self) -> int:
-        if self._stopped or not (self._receiving and self._wanted):
-            return 0
-        return self._window - len(self._working)
+        return self._window - len(self._working) if self._receiving and self._wants_more else 0
 
     def _take(self, message: Message) -> Work | None:
         number = number_of(message)
@@ -125,16 +135,16 @@ class Sweep:
             await self._remove(number)
         else:
             keep_only_lock(self._held[number])
-            self._advance(1)
+            self._removal.advance(1)
         self._working.remove(number)
         self._progress_at = time.monotonic()
 
     async def _remove(self, number: int) -> None:
         while message := self._held.pop(number, None):  # it may come again while an old lock is tried
             if await self._receiver.settle(message, Settlement(Action.COMPLETE)):
-                self.removed += 1
-                self._on_removed(number)
-                self._advance(1)
+                self._removal.removed += 1
+                self._removal.on_removed(number)
+                self._removal.advance(1)
                 return
         self._decided.add(number)
         self._wanted.add(number)

@@ -105,7 +105,7 @@ async def start_operation(state: State, operation_id: str, as_new: Flag = False)
 @router.post("/operations/{operation_id}/stop")
 async def stop_operation(state: State, operation_id: str) -> Response:
     operation = state.operations.find(operation_id)
-    operation.stop.set()
+    operation.removal.stop.set()
     return reply(operation.view())
 
 

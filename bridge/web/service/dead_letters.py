@@ -1,6 +1,7 @@
 """A route's dead letters. They are indexed by peeking, for as long as a tab shows them."""
 
 import json
+import math
 from dataclasses import asdict
 from functools import partial
 
@@ -15,30 +16,28 @@ _MOST_BODY_BYTES = 256 * 1024  # that are shown, which is all of any message on 
 _PAGE_SIZE = 50
 _MOST_GROUPS = 100
 _MOST_OPENED = 50  # dead letters that are kept with their bodies
-_STEP = 2000  # dead letters that are read before looking whether a tab is still open
 
 
 class DeadLetterReader:
     def __init__(self, settings: BridgeSettings, readers: Readers) -> None:
         self.index = DeadLetterIndex(settings)
         self._settings, self._readers, self._pace = settings, readers, readers.pace
-        self._passes = Reading(readers, self._read_index)
+        self._passes = Reading(readers, self._read_index, self._rest_between_passes)
         self._opened: dict[int, Reading[list[DeadLetter]]] = {}
-        self._watched_at, self._interrupted = 0.0, False
 
     def read_again(self) -> None:
         if not self._passes.under_way:
             self._passes.expire()
 
     def forget(self, sequence_number: int) -> None:
-        self.index.forget([sequence_number])
+        self.index.forget(sequence_number)
         if reading := self._opened.get(sequence_number):
             reading.value = []
             reading.expire()  # in case a peek from before the removal is under way
 
     async def listing(self, selection: DeadLetterFilter, offset: int | None) -> View:
         """With no `offset` it has only the groups."""
-        await self._watch()
+        await self._passes.refresh()
         found = self.index.listing(selection, limit=0 if offset is None else _PAGE_SIZE, offset=offset or 0)
         next_offset = (offset or 0) + _PAGE_SIZE
         return self._passes.freshness() | {
@@ -56,30 +55,20 @@ class DeadLetterReader:
     async def detail(self, number: int) -> View:
         """A dead letter never changes, so it is peeked once. The index notices when it has gone."""
         reading = self._opened.pop(number, None) or Reading(
-            self._readers, partial(read_dead_letters, self._settings, [number])
+            self._readers, partial(read_dead_letters, self._settings, [number]), lambda: math.inf
         )
         self._opened = dict([*self._opened.items(), (number, reading)][-_MOST_OPENED:])
         await reading.refresh()
-        await self._watch()
+        await self._passes.refresh()
         letter = _detail(reading.value[0]) if reading.value else None
         error = reading.error or self._passes.error
         return {"letter": letter, "gone": reading.value == [], "error": error}
-
-    async def _watch(self) -> None:
-        self._watched_at = self._pace.clock()
-        self._passes.lasts = min(self._passes.lasts, self._rest_between_passes())  # it may have shrunk
-        await self._passes.refresh()
 
     def _rest_between_passes(self) -> float:
         return max(self._pace.bus, len(self.index) * self._pace.per_dead_letter)
 
     async def _read_index(self) -> None:
-        while not await self.index.read(_STEP):
-            if self._pace.clock() > self._watched_at + self._pace.watched:
-                self._passes.lasts, self._interrupted = 0, True  # the next tab goes on from here
-                return
-        # The start of an interrupted pass may be hours old, so another follows at once.
-        self._passes.lasts, self._interrupted = 0 if self._interrupted else self._rest_between_passes(), False
+        await self.index.read()
         for reading in self._opened.values():
             if reading.value and reading.value[0].summary.place not in self.index:
                 reading.expire()

@@ -11,8 +11,9 @@ from typing import Literal
 import structlog
 
 from bridge.admin.dead_letters.backup import default_backup
-from bridge.admin.dead_letters.purge import Purged, purge
+from bridge.admin.dead_letters.purge import purge
 from bridge.admin.dead_letters.replay import Replayed, replay, replay_edited
+from bridge.admin.dead_letters.sweep import Removal
 from bridge.admin.place import Place
 from bridge.drain.settings import BridgeSettings
 from bridge.serving.errors import HttpError
@@ -22,7 +23,6 @@ Verb = Literal["replay", "purge"]
 
 _MOST_PLANNED = 20  # dialogs that can be open at once
 _MOST_ENDED = 20
-_FINISH_SECONDS = 15  # for the messages under way at shutdown, which leaves time to hand back the rest
 
 log = structlog.get_logger()
 
@@ -40,75 +40,75 @@ class DeadLetterOperation:
     on_ended: Callable[["DeadLetterOperation"], object]
     body: bytes | None = field(default=None, repr=False)  # replaces that of the one dead letter
     id: str = field(default_factory=lambda: secrets.token_hex(8))
-    stop: asyncio.Event = field(default_factory=asyncio.Event)
     steps: int = 0  # a purge takes two for each dead letter: one to save it, and one to remove it
-    removed: int = 0
     started_at: float | None = None
     ended_at: float | None = None
-    backup: Path | None = None
-    result: Replayed | Purged | None = None
+    backup: Path | None = None  # where a purge or an edit saves the originals
+    saved: Path | None = None  # that file, once it has ended and kept one
+    replayed: Replayed = field(default_factory=lambda: Replayed(0))
     error: str | None = None
+
+    def __post_init__(self) -> None:
+        self.removal = Removal(self._advance, on_removed=self.on_removed)
 
     async def run(self, as_new: bool) -> None:
         names = {"verb": self.verb, "entity": self.settings.scope, "selected": len(self.places)}
         log.info("dead_letter_operation_started", **names)
         try:
-            self.result = await self._act(as_new)
+            await self._act(as_new)
         except Exception as error:
             self.error = explain_failure(error)
         finally:
             self.ended_at = time.time()
             self.on_ended(self)
-            log.info("dead_letter_operation_ended", **names, removed=self.removed, backup=self._saved())
+            log.info(
+                "dead_letter_operation_ended",
+                **names,
+                removed=self.removal.removed,
+                backup=self._backup_name(),
+            )
 
     def view(self) -> View:
-        shown = ("id", "verb", "route", "subject", "steps", "removed", "started_at", "ended_at", "error")
-        replayed = self.result if isinstance(self.result, Replayed) else None
+        shown = ("id", "verb", "route", "subject", "steps", "started_at", "ended_at", "error")
+        removal, replayed = self.removal, self.replayed
         return {name: getattr(self, name) for name in shown} | {
             "count": len(self.places),
+            "removed": removal.removed,
             "only": str(self.places[0].sequence_number) if len(self.places) == 1 else None,
             "edited": self.body is not None,
-            "stopping": self.stop.is_set(),
-            "stopped": self.result and self.result.stopped,
-            "backup": self._saved(),
-            "duplicates": replayed and replayed.duplicates,
-            "ignored": replayed and replayed.ignored,
-            "kept": [(why, n, replayed.examples[why]) for why, n in replayed.kept.items()]
-            if replayed
-            else [],
+            "stopping": removal.stop.is_set() and not removal.failure,
+            "stopped": removal.stopped or replayed.stopped,
+            "backup": self._backup_name(),
+            "duplicates": replayed.duplicates,
+            "ignored": replayed.ignored,
+            "kept": [(why, count, replayed.examples[why]) for why, count in replayed.kept.items()],
         }
 
-    def _saved(self) -> str | None:
-        return self.result.backup.name if self.result and self.result.backup else None
+    def _backup_name(self) -> str | None:
+        return self.saved.name if self.saved else None
 
-    async def _act(self, as_new: bool) -> Replayed | Purged:
-        settings, places, stop = self.settings, self.places, self.stop
-        if self.verb == "replay" and self.body is None:
-            return await replay(
-                settings, places, as_new=as_new, advance=self._advance, on_removed=self._remove, stop=stop
-            )
+    async def _act(self, as_new: bool) -> None:
+        settings, places, removal = self.settings, self.places, self.removal
         self.backup = default_backup()
-        if self.body is None:
-            return await purge(
-                settings, places, self.backup, advance=self._advance, on_removed=self._remove, stop=stop
+        if self.verb == "purge":
+            self.saved = await purge(settings, places, self.backup, removal)
+        elif self.body is None:
+            self.replayed = await replay(settings, places, removal, as_new=as_new)
+        else:
+            self.replayed = await replay_edited(
+                settings, places[0], self.body, self.backup, removal, as_new=as_new
             )
-        result = await replay_edited(settings, places[0], self.body, self.backup, as_new=as_new, stop=stop)
-        if result.removed:
-            self._remove(places[0].sequence_number)
-        return result
+            self.saved = self.replayed.backup
 
     def _advance(self, steps: int) -> None:
         self.steps += steps
-
-    def _remove(self, number: int) -> None:
-        self.removed += 1
-        self.on_removed(number)
 
 
 class DeadLetterOperations:
     """One runs on a route at a time, because each locks the dead letters that are ahead of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, finish_seconds: float) -> None:
+        self._finish_seconds = finish_seconds
         self._planned: dict[str, DeadLetterOperation] = {}
         self._started: dict[str, DeadLetterOperation] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -146,9 +146,9 @@ class DeadLetterOperations:
         """Stops them all. One that waits too long for the target is cancelled, and releases its messages."""
         self._closing = True
         for operation in self.running:
-            operation.stop.set()
+            operation.removal.stop.set()
         if self._tasks:
-            await asyncio.wait(self._tasks, timeout=_FINISH_SECONDS)
+            await asyncio.wait(self._tasks, timeout=self._finish_seconds)
         for task in self._tasks:
             task.cancel()  # only once, since a second time would cut the release short
         await asyncio.gather(*self._tasks, return_exceptions=True)

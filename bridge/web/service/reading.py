@@ -1,7 +1,6 @@
 """Values that are read in the background when a tab asks for them, and are shared by all tabs."""
 
 import asyncio
-import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
@@ -28,6 +27,7 @@ class Pace:
     retry: float = 3  # after a failed read
     watched: float = 5  # after a tab's call, for how long it counts as open
     patience: float = 0.8  # for how long after a read has begun a call waits for it
+    finish: float = 15  # for the messages under way at shutdown, which leaves time to hand back the rest
     clock: Callable[[], float] = time.monotonic
 
 
@@ -52,15 +52,19 @@ class Readers:
 
 
 class Reading(Generic[T]):
-    """One read runs at a time, and only `refresh` starts one. A failed read keeps the value before it."""
+    """One read runs at a time. Only `refresh` starts one, and it is ended once no tab calls that any more.
 
-    def __init__(self, readers: Readers, read: Callable[[], Awaitable[T]], lasts: float = math.inf) -> None:
+    `lasts` gives the seconds from the end of a read until the next is due. A failure keeps the old value.
+    """
+
+    def __init__(
+        self, readers: Readers, read: Callable[[], Awaitable[T]], lasts: Callable[[], float]
+    ) -> None:
         self.value: T | None = None
         self.error: str | None = None
-        self.lasts = lasts  # the seconds from the end of a read until the next is due
-        self._readers, self._pace, self._read = readers, readers.pace, read
+        self._readers, self._pace, self._read, self._lasts = readers, readers.pace, read, lasts
         self._task: asyncio.Task[None] | None = None
-        self._began_at = self._ended_at = 0.0
+        self._asked_at = self._began_at = self._ended_at = 0.0
         self._read_at: float | None = None
         self._expired = True
 
@@ -68,14 +72,18 @@ class Reading(Generic[T]):
     def under_way(self) -> bool:
         return self._task is not None
 
+    @property
+    def is_watched(self) -> bool:
+        return self._pace.clock() < self._asked_at + self._pace.watched
+
     def expire(self) -> None:
         """Makes a read due. One that is under way is repeated, as it may have missed the change."""
         self._expired = True
 
     async def refresh(self) -> None:
         """Starts a read if one is due. It waits only briefly, so that a part that hangs holds up no other."""
-        now = self._pace.clock()
-        due = self._expired or now >= self._ended_at + (self._pace.retry if self.error else self.lasts)
+        now = self._asked_at = self._pace.clock()
+        due = self._expired or now >= self._ended_at + (self._pace.retry if self.error else self._lasts())
         if due and not self._task:
             self._began_at, self._task = now, self._readers.start(self._run())
         if self._task and (left := self._began_at + self._pace.patience - now) > 0:
@@ -91,6 +99,17 @@ class Reading(Generic[T]):
         }
 
     async def _run(self) -> None:
+        reading = asyncio.create_task(self._read_until_current())
+        try:
+            while self.is_watched and not reading.done():
+                await asyncio.wait([reading], timeout=self._pace.watched / 5)
+        finally:
+            if not reading.done():
+                await cancel_all([reading])
+                self._expired = True
+            self._task, self._ended_at = None, self._pace.clock()
+
+    async def _read_until_current(self) -> None:
         try:
             while True:
                 self._expired = False
@@ -100,8 +119,6 @@ class Reading(Generic[T]):
             self.value, self.error, self._read_at = value, None, self._pace.clock()
         except Exception as error:
             self.error = explain_failure(error)
-        finally:
-            self._task, self._ended_at = None, self._pace.clock()
 
 
 def explain_failure(error: Exception) -> str:

@@ -1,10 +1,11 @@
 """A route's status. The bus and the ledger are read apart, so that either can be down or slow."""
 
 import asyncio
+from dataclasses import asdict
 
 import structlog
 
-from bridge.admin.bridge_state import change_pause, unused_ledger_warning
+from bridge.admin.bridge_state import change_pause
 from bridge.admin.status import BridgeStatus, add_bus_status, add_ledger_status
 from bridge.drain.settings import BridgeSettings
 from bridge.web.service.reading import Readers, Reading, View
@@ -17,19 +18,18 @@ class RouteStatusReader:
 
     def __init__(self, settings: BridgeSettings, readers: Readers, ledger_turns: asyncio.Semaphore) -> None:
         self._settings, self._ledger_turns = settings, ledger_turns
-        self.bus = Reading(readers, self._read_bus, readers.pace.bus)
-        self._ledger = Reading(readers, self._read_ledger, readers.pace.ledger)
+        self.bus = Reading(readers, self._read_bus, lambda: readers.pace.bus)
+        self._ledger = Reading(readers, self._read_ledger, lambda: readers.pace.ledger)
 
     async def view(self) -> View:
         await asyncio.gather(self.bus.refresh(), self._ledger.refresh())
         return {"bus": _part(self.bus), "ledger": _part(self._ledger)}
 
     async def set_paused(self, paused: bool) -> View:
-        state = await change_pause(self._settings, paused=paused)
+        change = await change_pause(self._settings, paused=paused)
         self._ledger.expire()
         log.info("route_paused" if paused else "route_resumed", entity=self._settings.scope)
-        warning = None if state.known else unused_ledger_warning(self._settings)
-        return {"paused": paused, "live_replicas": len(state.live), "warning": warning}
+        return asdict(change)
 
     async def _read_bus(self) -> BridgeStatus:
         return await add_bus_status(BridgeStatus(self._settings.scope), self._settings)

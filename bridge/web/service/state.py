@@ -23,7 +23,7 @@ class WatchedRoute:
     def note_end_of(self, operation: DeadLetterOperation) -> None:
         self.status.bus.expire()
         self.searches.repeat()
-        if operation.removed < len(operation.places):  # someone else may have removed the others
+        if operation.removal.removed < len(operation.places):  # someone else may have removed the others
             self.dead_letters.read_again()
 
 
@@ -31,7 +31,7 @@ class PageState:
     def __init__(self, routes: Routes, pace: Pace) -> None:
         self._readers, turns = Readers(pace), asyncio.Semaphore(_LEDGER_READS_AT_ONCE)
         self.routes = {name: WatchedRoute(each, self._readers, turns) for name, each in routes.items()}
-        self.operations = DeadLetterOperations()
+        self.operations = DeadLetterOperations(pace.finish)
 
     def route(self, name: str) -> WatchedRoute:
         if name not in self.routes:

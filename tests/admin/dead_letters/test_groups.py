@@ -8,6 +8,7 @@ from bridge.admin.dead_letters.masking import masked
 from bridge.admin.dead_letters.purge import purge
 from bridge.admin.dead_letters.replay import replay
 from bridge.admin.dead_letters.selection import DeadLetterFilter
+from bridge.admin.dead_letters.sweep import Removal
 from tests.admin.helpers import bury, dead_counts, dead_ids, numbered, places
 
 
@@ -59,30 +60,33 @@ def test_the_index_fills_step_by_step_and_follows_the_queue(bridge, bus, tmp_pat
         listing = index.listing(**options)
         return listing.selected, listing.exact, [each.sequence_number for each in listing.messages]
 
-    assert not asyncio.run(index.read(20))
+    def cut_short(_):
+        if len(index) == 20:
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        asyncio.run(index.read(cut_short))
     assert page(limit=2) == (20, False, [20, 19])
-    assert asyncio.run(index.read(20))
+    met = []
+    asyncio.run(index.read(met.append))
+    assert len(met) == 10 + 30  # the rest, and then a whole pass, as the start may be old
     assert page(limit=2, offset=2) == (30, True, [28, 27])
     assert dead_counts(bus).deliveries == 0
 
-    asyncio.run(
-        purge(settings, places(bus, [1]), tmp_path / "a", on_removed=lambda number: index.forget([number]))
-    )
-    asyncio.run(purge(settings, places(bus, [30]), tmp_path / "b"))
+    asyncio.run(purge(settings, places(bus, [1]), tmp_path / "a", Removal(on_removed=index.forget)))
+    asyncio.run(purge(settings, places(bus, [30]), tmp_path / "b", Removal()))
     bury(bus, "Other", *numbered([31]))
     assert page(limit=1) == (29, True, [30])
-    assert asyncio.run(index.read())
+    asyncio.run(index.read())
     assert page(limit=2) == (29, True, [31, 29])
     group = index.listing(limit=0).groups[1].id
     assert [each.message_id for each in index.select(DeadLetterFilter(group=group))] == ["m31"]
 
 
-def stopped_after(steps, work):
-    async def run():
-        stop, done = asyncio.Event(), []
-        return await work(stop=stop, advance=lambda n: done.append(n) or (len(done) >= steps and stop.set()))
-
-    return asyncio.run(run())
+def stopped_after(steps):
+    done = []
+    removal = Removal(lambda n: done.append(n) or (len(done) >= steps and removal.stop.set()))
+    return removal
 
 
 @pytest.mark.bus(partitions=1)
@@ -90,15 +94,15 @@ def test_a_stop_loses_and_doubles_nothing(bridge, bus, target, tmp_path):
     bury(bus, "Any", *numbered(range(1, 501)))
     settings, numbers, backup = bridge.load(), range(1, 501), tmp_path / "backup"
 
-    early = stopped_after(5, lambda **hooks: purge(settings, places(bus), backup, **hooks))
-    assert (early.removed, early.backup, early.stopped, backup.exists()) == (0, None, "it was stopped", False)
+    assert asyncio.run(purge(settings, places(bus), backup, early := stopped_after(5))) is None
+    assert (early.removed, early.stopped, backup.exists()) == (0, "it was stopped", False)
 
-    replayed = stopped_after(5, lambda **hooks: replay(settings, places(bus), **hooks))
+    replayed = asyncio.run(replay(settings, places(bus), stopped_after(5)))
     left = [each.sequence_number for each in bus.dead()]
     assert replayed.stopped and 5 <= replayed.removed < 250
     assert sorted(target.posted() + left) == list(numbers)
 
-    purged = stopped_after(len(left) + 1, lambda **hooks: purge(settings, places(bus), backup, **hooks))
+    asyncio.run(purge(settings, places(bus), backup, purged := stopped_after(len(left) + 1)))
     assert purged.stopped and len(bus.dead()) == len(left) - purged.removed > 0
     assert (len(backup.read_text().splitlines()), dead_counts(bus).locked) == (len(left), 0)
 

@@ -110,9 +110,9 @@ def run_sweep(bridge, numbers, decide=None):
         async with Bus(bridge.load(), bridge.timings) as bus:
             there = {m.sequence_number: Place.of(m) async for m in peek_dead_letters(bus, numbers)}
             places = [there.get(number, Place(number, None)) for number in numbers]
-            sweeping = sweep.Sweep(bus, places, lambda _: None, decide)
-            await sweeping.run()
-            return sweeping.removed
+            await sweep.Sweep(bus, places, removal := sweep.Removal(), decide).run()
+            assert removal.failure is None
+            return removal.removed
 
     return asyncio.run(run())
 
