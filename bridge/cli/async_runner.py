@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 import structlog
@@ -28,11 +28,11 @@ def run_quietly(work: Coroutine[Any, Any, T]) -> T:
         structlog.configure(wrapper_class=usual)
 
 
-def run_until_stopped(work: Callable[[asyncio.Event], Coroutine[Any, Any, T]]) -> T:
-    """The first Ctrl-C or SIGTERM sets the event that `work` is given. The second cancels it."""
+def run_until_stopped(work: Coroutine[Any, Any, T], stop: asyncio.Event) -> T:
+    """The first Ctrl-C or SIGTERM sets `stop`. The second cancels `work`."""
 
     async def run() -> T:
-        stop, loop, cancel = asyncio.Event(), asyncio.get_running_loop(), signal.getsignal(signal.SIGINT)
+        loop, cancel = asyncio.get_running_loop(), signal.getsignal(signal.SIGINT)
 
         def wind_down() -> None:
             print_note("Stopping once the messages under way are done. Ctrl-C again stops at once.")
@@ -44,7 +44,7 @@ def run_until_stopped(work: Callable[[asyncio.Event], Coroutine[Any, Any, T]]) -
 
         signal.signal(signal.SIGINT, interrupted)
         try:
-            return await work(stop)
+            return await work
         finally:
             signal.signal(signal.SIGINT, cancel)
 

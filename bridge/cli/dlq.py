@@ -1,7 +1,5 @@
 """`sbridge dlq`."""
 
-import asyncio
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -194,13 +192,9 @@ def purge(
     places, path = _select(settings, selection), _backup_path(backup)
     if places:
         output.confirm(f"Purge {len(places)} dead letter(s), after a backup to {path}?", yes=yes)
-
-    async def run(stop: asyncio.Event) -> tuple[Removal, Path | None]:
-        removal = Removal(advance, stop)
-        return removal, await purging.purge(settings, places, path, removal)
-
     with output.progress("Backing up, then purging", 2 * len(places)) as advance:
-        removal, saved = run_until_stopped(run)
+        removal = Removal(advance)
+        saved = run_until_stopped(purging.purge(settings, places, path, removal), removal.stop)
     fields = {"selected": len(places), "removed": removal.removed, "backup": saved}
     (output.print_json if as_json else output.print_fields)(fields)
     if left := len(places) - removal.removed:
@@ -297,7 +291,10 @@ def _replay(
     if warning := run_quietly(replaying.replay_warning(settings)):
         output.print_note(f"warning: {warning}")
     with output.progress("Replaying", len(places)) as advance:
-        work = partial(replaying.replay, settings, places)
-        if body is not None:
-            work = partial(replaying.replay_edited, settings, _only_one(places), body, _backup_path(backup))
-        return run_until_stopped(lambda stop: work(Removal(advance, stop), as_new=as_new))
+        removal = Removal(advance)
+        if body is None:
+            work = replaying.replay(settings, places, removal, as_new=as_new)
+        else:
+            place, path = _only_one(places), _backup_path(backup)
+            work = replaying.replay_edited(settings, place, body, path, removal, as_new=as_new)
+        return run_until_stopped(work, removal.stop)

@@ -6,14 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bridge.cli.output import AsJson, print_table
-from bridge.cli.route_options import (
-    RouteName,
-    RoutesFile,
-    chosen_routes,
-    on_each_route,
-    only_route,
-    report,
-)
+from bridge.cli.route_options import RouteName, RoutesFile, chosen_routes, on_each_route, only_route, report
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:

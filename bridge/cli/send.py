@@ -14,12 +14,7 @@ import typer
 
 from bridge.cli.async_runner import run_quietly
 from bridge.cli.output import AsJson, Yes, confirm, print_json, print_line, print_note, progress
-from bridge.cli.route_options import (
-    RouteName,
-    RoutesFile,
-    chosen_routes,
-    only_route,
-)
+from bridge.cli.route_options import RouteName, RoutesFile, chosen_routes, only_route
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:

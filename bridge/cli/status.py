@@ -7,13 +7,7 @@ import typer
 
 from bridge.admin.time_formats import format_duration
 from bridge.cli.output import AsJson, format_counts, print_fields, print_line, print_note
-from bridge.cli.route_options import (
-    RouteName,
-    RoutesFile,
-    chosen_routes,
-    on_each_route,
-    report,
-)
+from bridge.cli.route_options import RouteName, RoutesFile, chosen_routes, on_each_route, report
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:

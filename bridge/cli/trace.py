@@ -7,14 +7,7 @@ import typer
 
 from bridge.admin.time_formats import format_duration
 from bridge.cli.output import AsJson, print_fields, print_line, print_note, print_table
-from bridge.cli.route_options import (
-    RouteName,
-    RoutesFile,
-    chosen_routes,
-    on_each_route,
-    report,
-    route_prefix,
-)
+from bridge.cli.route_options import RouteName, RoutesFile, chosen_routes, on_each_route, report, route_prefix
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:

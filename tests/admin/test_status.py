@@ -34,7 +34,7 @@ def test_it_tells_outcomes_and_why_the_gate_is_shut(cli, bridge, bus, target, da
     target.script = lambda call: answers.get(call.body["n"])
     bus.send(message(1), message(2))
     replica = start_replica(bridge)
-    until(lambda: bus.counts().active == 0)
+    until(lambda: (bus.counts().completed, bus.counts().dead_lettered) == (1, 1))
     bus.send(message(3))
     until(lambda: replica.route.intake.gate.shut_reason and not replica.route.intake.unwritten)
     status = cli("status", "--json").json

@@ -25,9 +25,10 @@ def test_any_id_finds_the_request_and_its_job(cli, bridge, bus, target, database
 
     target.script = script
     replica = start_replica(bridge)
-    for each in (message(1, "a", message_id="m1"), message(1, "a", message_id="m2"), message(2, "m1")):
+    sent = message(1, "a", message_id="m1"), message(1, "a", message_id="m2"), message(2, "m1")
+    for count, each in enumerate(sent, 1):
         bus.send(each)
-        until(lambda: bus.counts().active == 0)
+        until(lambda count=count: bus.counts().completed == count)
     replica.stop()
 
     for wanted in ("a", " a ", "m2", "job/1"):

@@ -2,7 +2,6 @@
 
 from bridge.jobs.declaring.definition import JobDefinition
 from bridge.queue.storage import page_queries
-from bridge.web.queue import overview
 from tests.support.queue import Clock, RunningQueue, ids
 
 
@@ -19,7 +18,7 @@ def causes(queue, job_id):
     return queue.read(f"/page/jobs/{job_id}")["waiting"]
 
 
-def test_overview_counts_and_finds_the_oldest_waiting_job(queue, monkeypatch):
+def test_overview_counts_and_finds_the_oldest_waiting_job(queue):
     assert queue.read("/page/overview")["oldest"] is None
     start = queue.clock.now
     queue.add(queue="a", delay=999)
@@ -39,9 +38,11 @@ def test_overview_counts_and_finds_the_oldest_waiting_job(queue, monkeypatch):
         ("c", True, None),
     ]
 
-    monkeypatch.setattr(overview, "_MOST_ROWS", 2)
+    more = [f"d{number:02}" for number in range(98)]
+    for name in more:
+        queue.post(f"/v1/queues/{name}/pause")
     data = queue.read("/page/overview")
-    assert ([q["name"] for q in data["queues"]], data["queue_count"]) == (["a", "c"], 3)
+    assert ([q["name"] for q in data["queues"]], data["queue_count"]) == (["a", "c", *more], 101)
 
 
 def test_a_wait_is_counted_from_when_the_job_fell_due(queue):

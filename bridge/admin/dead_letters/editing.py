@@ -1,37 +1,20 @@
 """Gives a dead letter another body, and keeps the ids by which it is known."""
 
 from dataclasses import replace
-from typing import Any, cast
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
-from azure.servicebus.amqp import AmqpMessageBodyType
 
-from bridge.drain.bus.message import read_request
+from bridge.drain.bus.message import as_plain_values
 from bridge.drain.domain.request import Request, idempotency_key
 from bridge.drain.settings import BridgeSettings
 
 
-class _EditedMessage:
-    """The original in all but its body, which the SDK lets nobody change."""
-
-    body_type = AmqpMessageBodyType.DATA
-
-    def __init__(self, original: Message, body: bytes) -> None:
-        self._original, self.body = original, [body]
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._original, name)
-
-
-def with_body(message: Message, body: bytes) -> Message:
-    return cast("Message", _EditedMessage(message, body))
-
-
 def edited_request(message: Message, body: bytes, settings: BridgeSettings) -> Request:
     """It has the original's correlation and dedupe id, even if the edit changes the field that gave them."""
+    plain = as_plain_values(message)
     original, edited, bodiless = (
-        read_request(each, settings.scope, settings)
-        for each in (message, with_body(message, body), with_body(message, b""))
+        settings.mapper.request(replace(plain, content=each), settings.scope)
+        for each in (plain.content, body, b"")
     )
     # If only the new body has the id, it deduplicates too, or the producer's resend would make a second job.
     known_as = edited if original.id == bodiless.id else original

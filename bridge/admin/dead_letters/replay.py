@@ -17,14 +17,14 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused_ledger_warning
 from bridge.admin.dead_letters.backup import back_up
-from bridge.admin.dead_letters.editing import edited_request, with_body
+from bridge.admin.dead_letters.editing import edited_request
 from bridge.admin.dead_letters.sweep import Removal, Sweep
 from bridge.admin.message_summary import text_property
 from bridge.admin.place import Place, dead_letters_at
 from bridge.admin.progress import no_progress
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus
-from bridge.drain.bus.message import read_request
+from bridge.drain.bus.message import as_plain_values
 from bridge.drain.domain.gate import SharedState
 from bridge.drain.domain.request import Request, key_of
 from bridge.drain.domain.verdict import CONFLICT, WITHHELD, Outcome, Verdict
@@ -143,7 +143,6 @@ class _Replay:
             request = await self._route.submitter.read(message)
         else:
             request = edited_request(message, self._body, self._route.settings)
-            message = with_body(message, self._body)
         conflicted = text_property(message, "DeadLetterReason") == CONFLICT.reason
         # A ledger other than the bridge's would see no conflict, and let a second job through.
         presumed = conflicted and (self._as_new or not self._ledger_known)
@@ -168,8 +167,10 @@ class _Replay:
         return self._renamed(message, old, key_of(request.key, properties))
 
     def _renamed(self, message: Message, correlation: str, digest: str) -> Request:
-        settings = self._route.settings
-        return read_request(message, settings.scope, settings, f"{correlation[:400]}~{digest[:16]}")
+        settings, plain = self._route.settings, as_plain_values(message)
+        if self._body is not None:
+            plain = replace(plain, content=self._body)
+        return settings.mapper.request(plain, settings.scope, f"{correlation[:400]}~{digest[:16]}")
 
     async def _submit(self, request: Request) -> Verdict:
         submitter = self._route.submitter

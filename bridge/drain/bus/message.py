@@ -68,10 +68,10 @@ def deliverable(message: Message) -> bool:
 def read_request(
     message: Message, scope: str, settings: RequestSettings, dedupe_as: str | None = None
 ) -> Request:
-    return settings.mapper.request(_as_plain_values(message), scope, dedupe_as)
+    return settings.mapper.request(as_plain_values(message), scope, dedupe_as)
 
 
-def _as_plain_values(message: Message) -> plain.Message:
+def as_plain_values(message: Message) -> plain.Message:
     content: bytes | Malformed
     try:
         content = _bytes_of(message)

@@ -2,15 +2,13 @@
 
 import json
 import math
-from dataclasses import asdict
 from functools import partial
 
 from bridge.admin.dead_letters.detail import DeadLetter, read_dead_letters
 from bridge.admin.dead_letters.index import DeadLetterIndex
 from bridge.admin.dead_letters.selection import DeadLetterFilter
-from bridge.admin.message_summary import MessageSummary
 from bridge.drain.settings import BridgeSettings
-from bridge.web.service.reading import Readers, Reading, View
+from bridge.web.service.reading import Readers, Reading, View, view_of
 
 _MOST_BODY_BYTES = 256 * 1024  # that are shown, which is all of any message on a Standard namespace
 _PAGE_SIZE = 50
@@ -48,7 +46,7 @@ class DeadLetterReader:
             "reasons": found.reasons[:_MOST_GROUPS],
             "groups": found.groups[:_MOST_GROUPS],
             "group_count": len(found.groups),
-            "messages": None if offset is None else list(map(_summary, found.messages)),
+            "messages": None if offset is None else found.messages,
             "next_cursor": next_offset if offset is not None and next_offset < found.selected else None,
         }
 
@@ -74,13 +72,8 @@ class DeadLetterReader:
                 reading.expire()
 
 
-def _summary(letter: MessageSummary) -> View:
-    """On a partitioned entity, a sequence number has more digits than JavaScript's numbers keep."""
-    return asdict(letter) | {"sequence_number": str(letter.sequence_number)}
-
-
 def _detail(letter: DeadLetter) -> View:
-    return _summary(letter.summary) | {
+    return view_of(letter.summary) | {
         "group": letter.group,
         "body": letter.view(_MOST_BODY_BYTES),
         "properties": _as_text(letter.properties),

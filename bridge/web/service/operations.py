@@ -61,12 +61,8 @@ class DeadLetterOperation:
         finally:
             self.ended_at = time.time()
             self.on_ended(self)
-            log.info(
-                "dead_letter_operation_ended",
-                **names,
-                removed=self.removal.removed,
-                backup=self._backup_name(),
-            )
+            ending = {name: self.view()[name] for name in ("removed", "backup")}
+            log.info("dead_letter_operation_ended", **names, **ending)
 
     def view(self) -> View:
         shown = ("id", "verb", "route", "subject", "steps", "started_at", "ended_at", "error")
@@ -78,14 +74,11 @@ class DeadLetterOperation:
             "edited": self.body is not None,
             "stopping": removal.stop.is_set() and not removal.failure,
             "stopped": removal.stopped or replayed.stopped,
-            "backup": self._backup_name(),
+            "backup": self.saved and self.saved.name,
             "duplicates": replayed.duplicates,
             "ignored": replayed.ignored,
             "kept": [(why, count, replayed.examples[why]) for why, count in replayed.kept.items()],
         }
-
-    def _backup_name(self) -> str | None:
-        return self.saved.name if self.saved else None
 
     async def _act(self, as_new: bool) -> None:
         settings, places, removal = self.settings, self.places, self.removal

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Generic, TypeVar
 
 import structlog
@@ -119,6 +119,12 @@ class Reading(Generic[T]):
             self.value, self.error, self._read_at = value, None, self._pace.clock()
         except Exception as error:
             self.error = explain_failure(error)
+
+
+def view_of(record: Any) -> View:
+    """A dataclass's fields. A sequence number is text, as it can have more digits than JavaScript keeps."""
+    view = {field.name: getattr(record, field.name) for field in fields(record)}
+    return view | {"sequence_number": str(number)} if (number := view.get("sequence_number")) else view
 
 
 def explain_failure(error: Exception) -> str:

@@ -1,6 +1,5 @@
 """What the page's calls have in common: the shared state, and replies in JSON."""
 
-import dataclasses
 import json
 import time
 from datetime import datetime
@@ -9,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Request, Response
 
 from bridge.web.files import HEADERS
-from bridge.web.service.reading import View
+from bridge.web.service.reading import View, view_of
 from bridge.web.service.state import PageState
 
 
@@ -28,6 +27,4 @@ def reply(content: View, code: int = 200, headers: dict[str, str] | None = None)
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return value.timestamp()
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value.timestamp() if isinstance(value, datetime) else view_of(value)

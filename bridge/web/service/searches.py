@@ -1,10 +1,8 @@
 """Searches for a message on one route. The bus is searched again only when the ledger has news of it."""
 
 import math
-from dataclasses import asdict
 from functools import partial
 
-from bridge.admin.timeline import TimelineEntry
 from bridge.admin.trace import Trace, trace, trace_in_ledger
 from bridge.drain.settings import BridgeSettings
 from bridge.web.service.reading import Readers, Reading, View
@@ -48,14 +46,10 @@ class _Search:
         await self.whole.refresh()
         found = (not self.whole.under_way and self.whole.value) or self.ledger.value or Trace(self._text)
         return self.whole.freshness() | {
-            "timeline": list(map(_entry, found.timeline)),
+            "timeline": found.timeline,
             "notes": found.notes,
             "errors": [*found.errors, *filter(None, [self.whole.error or self.ledger.error])],
         }
 
     def _whole_lasts(self) -> float:
         return self._pace.bus if self.whole.value and self.whole.value.errors else math.inf
-
-
-def _entry(entry: TimelineEntry) -> View:
-    return asdict(entry) | {"sequence_number": entry.sequence_number and str(entry.sequence_number)}
