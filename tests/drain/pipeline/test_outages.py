@@ -55,7 +55,11 @@ def test_restarts_during_an_outage_cost_nothing_more(bridge, bus, target):
     assert [bridge.tick().outage for _ in range(4)] == ["HTTP 503"] * 4
     assert [waiting.delivery_count for waiting in bus.active()] == [1, 1, 1]
     target.always(202)
-    assert bridge.drain() == {"received": 3, "submitted": 3, "duplicates": 1, "completed": 3}
+    counts = bridge.drain()
+    # Each message that a probe got accepted is a duplicate when it is received, and a slow target gets more probes.
+    assert counts.pop("duplicates") >= 1
+    assert counts == {"received": 3, "submitted": 3, "completed": 3}
+    assert len(target.jobs) == 3
 
 
 def test_replicas_on_postgresql_share_the_work_and_the_gate(bridge, bus, target, postgres):
