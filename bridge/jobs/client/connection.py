@@ -85,9 +85,11 @@ class QueueConnection(Settings):
             "verify": url.scheme == "https" and new_tls_context(),  # plain HTTP loads no certificates
         }
 
-    def unreachable(self, error: Exception) -> QueueError:
+    def unreachable(self, error: Exception, cause: str | None = None) -> QueueError:
+        """Without a `cause` it names the error's type, because its text may quote a secret."""
         advice = certificate_problem(error) or "start `sbridge queue` or correct QUEUE_URL"
-        return QueueError(f"cannot reach the queue at {self.address} ({type(error).__name__}); {advice}")
+        cause = cause or type(error).__name__
+        return QueueError(f"cannot reach the queue at {self.address} ({cause}); {advice}")
 
     def read(
         self, status: int, headers: Mapping[str, str], content: bytes, parse: Callable[[bytes], Reply]

@@ -137,7 +137,7 @@ class WorkApi:
             if response.error:
                 raise NoResponse(response.error)
         except NoResponse as error:
-            raise self._connection.unreachable(error) from error
+            raise self._connection.unreachable(error, str(error)) from error
         return self._connection.read(
             response.status, response.headers, response.content, _REPLY_DECODER.decode
         )

@@ -1,10 +1,9 @@
-import asyncio
 import json
 
 import pytest
 
 from bridge.drain.events.timings import EventTimings
-from bridge.drain.runtime.route import open_route
+from tests.support.deliveries import on_route
 from tests.support.target import Answer
 from tests.support.waiting import PATIENCE, until
 
@@ -54,14 +53,6 @@ class Jobs:
         return sum(call.path == f"/jobs/{n}" for call in list(self._target.calls))
 
 
-def on_route(bridge, work):
-    async def run():
-        async with open_route(bridge.load(), bridge.timings) as route:
-            return await work(route)
-
-    return asyncio.run(run())
-
-
 def on_ledger(bridge, work):
     return on_route(bridge, lambda route: work(route.ledger))
 
@@ -70,7 +61,6 @@ def submit_without_settling(bridge, bus, **options):
     """As a delivery of each message whose lock is then lost, or with `peeked`, as a probe."""
 
     async def submit(route):
-        route.intake.synced = True
         for each in bus.active():
             await route.submitter.submit(await route.submitter.read(each), **options)
 

@@ -16,8 +16,9 @@ from bridge.drain.ledger import schema
 from bridge.drain.settings import EventSettings
 from bridge.drain.target.client import TargetClient as Client
 from bridge.drain.target.status_path import status_path
-from tests.drain.events.conftest import on_ledger, on_route, submit_without_settling
+from tests.drain.events.conftest import on_ledger, submit_without_settling
 from tests.support.bridge import message
+from tests.support.deliveries import on_route
 from tests.support.queue import RunningQueue
 from tests.support.target import Answer, Target
 from tests.support.waiting import until

@@ -15,7 +15,8 @@ from bridge.drain.events.lookup import JobLookup
 from bridge.drain.events.poller import Poller
 from bridge.drain.events.publisher import Publisher
 from bridge.drain.events.timings import EventTimings
-from tests.drain.events.conftest import on_ledger, on_route
+from tests.drain.events.conftest import on_ledger
+from tests.support.deliveries import on_route
 from tests.support.waiting import PATIENCE, eventually
 
 pytestmark = pytest.mark.bus(throttle_every=0, partitions=1)

@@ -20,8 +20,9 @@ from bridge.drain.ledger.schema import publishers, watches
 from bridge.localbus.entities.namespace import Namespace
 from bridge.localbus.errors import NotAllowed
 from bridge.settings import SettingsError
-from tests.drain.events.conftest import Listener, on_ledger, on_route, submit_without_settling
+from tests.drain.events.conftest import Listener, on_ledger, submit_without_settling
 from tests.support.bridge import message
+from tests.support.deliveries import on_route
 from tests.support.waiting import PATIENCE, eventually, until
 
 

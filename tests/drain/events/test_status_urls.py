@@ -8,8 +8,8 @@ from sqlalchemy import select
 
 from bridge.admin.trace import trace
 from bridge.drain.ledger.schema import correlations, watches
-from tests.drain.events.conftest import on_route
 from tests.support.bridge import message
+from tests.support.deliveries import on_route
 from tests.support.target import Answer
 
 

@@ -14,8 +14,9 @@ from bridge.admin.trace import trace
 from bridge.drain.domain.verdict import Outcome, Verdict
 from bridge.drain.ledger.claims import Claims
 from tests.admin.helpers import places, start_replica
-from tests.drain.events.conftest import on_route, submit_without_settling
+from tests.drain.events.conftest import submit_without_settling
 from tests.drain.mapping.samples import SAMPLES, route_for
+from tests.support.deliveries import on_route
 from tests.support.queue import RunningQueue
 from tests.support.target import Answer
 from tests.support.waiting import until

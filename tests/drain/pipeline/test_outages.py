@@ -56,7 +56,7 @@ def test_restarts_during_an_outage_cost_nothing_more(bridge, bus, target):
     assert [waiting.delivery_count for waiting in bus.active()] == [1, 1, 1]
     target.always(202)
     counts = bridge.drain()
-    # Each message that a probe got accepted is a duplicate when it is received, and a slow target gets more probes.
+    # What a probe got accepted is a duplicate when it is received, and a slow target gets more probes.
     assert counts.pop("duplicates") >= 1
     assert counts == {"received": 3, "submitted": 3, "completed": 3}
     assert len(target.jobs) == 3
