@@ -38,3 +38,8 @@ def test_the_cure_is_one_line(sbridge, bridge, command, settings, extra):
     assert started.code == 1
     [line] = started.stderr.splitlines()
     assert line.startswith("error: ") and line.endswith(f"run: pip install '.[{extra}]'")
+
+
+def test_checking_routes_needs_no_extra(sbridge):
+    (sbridge.folder / "routes.toml").write_text('[routes.orders]\nrequest_queue = "orders"\n')
+    assert sbridge.spawn(sys.executable, "-c", PLAIN_SBRIDGE, "routes", "check", "routes.toml").code == 0

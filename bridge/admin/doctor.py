@@ -14,7 +14,7 @@ from bridge.admin.target_queries import JobAddress, call_target
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus, Forwarded, SessionMismatch
 from bridge.drain.bus.entity_properties import EntityProperties, PropertiesUnavailable, read_entity_properties
-from bridge.drain.bus.peeking import Peeker
+from bridge.drain.bus.peeker import Peeker
 from bridge.drain.domain.verdict import Reply
 from bridge.drain.settings import BridgeSettings
 from bridge.drain.target.words import own_words

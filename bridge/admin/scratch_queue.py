@@ -16,7 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from bridge.admin.send import send
 from bridge.drain.bus.client import Bus, Forwarded, close_quietly, open_link
-from bridge.drain.bus.peeking import Peeker
+from bridge.drain.bus.peeker import Peeker
 from bridge.drain.bus.sdk_internals.link import AmqpLink
 from bridge.drain.bus.sdk_internals.locks import take_expiry
 from bridge.drain.bus.throttling import repeat_if_throttled

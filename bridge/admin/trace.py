@@ -13,7 +13,7 @@ from bridge.admin.request_history import RequestHistory, find_requests
 from bridge.admin.target_queries import JobAddress, job_address, read_job
 from bridge.admin.timeline import TimelineEntry, timeline_of
 from bridge.drain.bus.client import Bus, Forwarded
-from bridge.drain.bus.peeking import PARTITIONS_HIDE, SESSIONS_HIDE, Peeker
+from bridge.drain.bus.peeker import PARTITIONS_HIDE, SESSIONS_HIDE, Peeker
 from bridge.drain.domain.request import ledger_id
 from bridge.drain.ledger.store import Ledger
 from bridge.drain.settings import BridgeSettings

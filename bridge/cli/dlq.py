@@ -253,7 +253,7 @@ def _search(settings: "BridgeSettings", selection: "DeadLetterFilter") -> "DeadL
 
 
 def _warn_of_partitions(prefix: str = "") -> None:
-    from bridge.drain.bus.peeking import PARTITIONS_HIDE
+    from bridge.drain.bus.peeker import PARTITIONS_HIDE
 
     fix = "run the command again to look for more"
     output.print_note(f"warning: {prefix}the selection may be partial, as {PARTITIONS_HIDE}; {fix}")

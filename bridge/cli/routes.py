@@ -18,7 +18,8 @@ commands = typer.Typer()
 group = typer.Typer(help="Check the routes file.", no_args_is_help=True)
 commands.add_typer(group, name="routes")
 
-_NO_NAMESPACE = "namespace.invalid"  # stands in where none is set; the check connects to nothing
+# It stands in where no namespace is set. The check connects to nothing.
+_NO_NAMESPACE = "Endpoint=sb://namespace.invalid/;SharedAccessKeyName=none;SharedAccessKey=none"
 
 
 @group.command()
@@ -42,7 +43,7 @@ def check(
     environment = route_environment(routes_file)
     if not environment.get("BRIDGE_ROUTES_FILE"):
         raise BridgeError("there is no routes file: pass --routes FILE or set BRIDGE_ROUTES_FILE")
-    stand_in = {} if names_a_namespace(environment) else {"SERVICEBUS_NAMESPACE_FQDN": _NO_NAMESPACE}
+    stand_in = {} if names_a_namespace(environment) else {"SERVICEBUS_CONNECTION_STRING": _NO_NAMESPACE}
     routes = chosen_routes(routes_file, route, mask_args=True, **stand_in)
     if sample is None and not (subject or properties):
         return _list_routes(routes, as_json)

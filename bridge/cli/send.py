@@ -38,7 +38,10 @@ def send(
         str, typer.Argument(metavar="[JSON|FILE]", help="JSON or JSON Lines, a file of it, or - for stdin.")
     ] = "-",
     correlation_id: Annotated[
-        str | None, typer.Option(help="For one message only. Resending it then makes no second job.")
+        str | None, typer.Option(help="For one message only. A route without rules dedupes by it.")
+    ] = None,
+    message_id: Annotated[
+        str | None, typer.Option(help="For one message only. A route with rules dedupes by it.")
     ] = None,
     session_id: Annotated[str | None, typer.Option(help="For an entity with sessions.")] = None,
     subject: Subject = None,
@@ -58,7 +61,7 @@ def send(
     from bridge.drain.settings import BusSettings, route_environment
 
     if from_backup:
-        if source != "-" or correlation_id or session_id or subject or properties:
+        if source != "-" or correlation_id or message_id or session_id or subject or properties:
             raise BridgeError(
                 "--from-backup sends messages as they were: give no body, id, Subject or property"
             )
@@ -68,14 +71,17 @@ def send(
     routed = route or route_environment(routes_file).get("BRIDGE_ROUTES_FILE")
     settings = only_route(chosen_routes(routes_file, route)) if routed else BusSettings.load()
     bodies = split_objects(read_input(source))
-    if correlation_id and len(bodies) > 1:
-        raise BridgeError("--correlation-id is for one message: different bodies under one id are a conflict")
+    if (correlation_id or message_id) and len(bodies) > 1:
+        option = "--correlation-id" if correlation_id else "--message-id"
+        raise BridgeError(f"{option} is for one message: different bodies under one id are a conflict")
     if settings.sessions and not session_id:
         raise BridgeError("SERVICEBUS_SESSIONS is on, so a message needs --session-id")
-    if len(session_id or "") > 128:
-        raise BridgeError("--session-id takes 128 characters at most")
+    for option, value in {"--session-id": session_id, "--message-id": message_id}.items():
+        if len(value or "") > 128:
+            raise BridgeError(f"{option} takes 128 characters at most")
     envelope = {
         "correlation_id": correlation_id,
+        "message_id": message_id,
         "session_id": session_id,
         "content_type": "application/json",
         "subject": subject,

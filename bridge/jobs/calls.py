@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, 
 from pydantic import ValidationError
 
 from bridge.errors import BridgeError, explain
+from bridge.jobs.arguments.comparison import SECRETS, is_plain
 from bridge.jobs.arguments.conversion import InvalidJob
-from bridge.jobs.arguments.writing import SparseArgs
+from bridge.jobs.arguments.writing import SparseArgs, objects_in
 from bridge.jobs.policies import Coalesce, Concurrency, RateLimit
 from bridge.jobs.wire import JobRequest
 
@@ -72,7 +73,7 @@ class JobFunction(_JobAttributes[P], Protocol[P, Result]):  # type: ignore[misc]
 def call(kind: Kind, args: Mapping[str, Any] | None = None, **options: Unpack[SubmitOptions]) -> JobRequest:
     """Describes a job. `kind` is a name, a `@job` function, or another call to which options are added."""
     if not isinstance(kind, JobRequest):
-        fields = {"kind": kind_of(kind), "args": args or {}}
+        fields = {"kind": kind_of(kind), "args": _written(kind, args or {})}
     elif args is None:
         fields = given_fields(kind)
     else:
@@ -84,6 +85,25 @@ def call(kind: Kind, args: Mapping[str, Any] | None = None, **options: Unpack[Su
     if isinstance(written := fields.get("args"), SparseArgs):  # validation has made a plain copy
         return request.model_copy(update={"args": written})
     return request
+
+
+def _written(kind: str | Callable[..., Any], args: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A model is written as by `.call` if the function is known, and with every field otherwise."""
+    if isinstance(args, SparseArgs) or not (objects := _objects_in(args)):
+        return args
+    if callable(kind):
+        written: Mapping[str, Any] = getattr(kind, MARK).writer.write_named(args)
+        return written
+    if any(isinstance(each, SECRETS) for each in objects):
+        raise InvalidJob("args: the queue would store a secret as plain text; pass its name")
+    return args
+
+
+def _objects_in(args: Mapping[str, Any]) -> list[Any]:
+    try:
+        return [] if is_plain(args) else list(objects_in(args))
+    except RecursionError:
+        raise InvalidJob("args: not JSON, since it is too deep or holds itself") from None
 
 
 def given_fields(request: JobRequest) -> dict[str, Any]:

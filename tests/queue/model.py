@@ -94,7 +94,7 @@ class Model:
                 if replaces:
                     holder.args, holder.request = (
                         job.args,
-                        holder.request | {"job_order": request["job_order"]},
+                        holder.request | {"job_order": request["job_order"] or holder.request["job_order"]},
                     )
                 self._take_call(holder, request)
                 if other_keys and replaces:

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from bridge import BridgeError
-from bridge.drain.bus.peeking import Peeker
+from bridge.drain.bus.peeker import Peeker
 from bridge.web.service.server import listen_for_page
 from bridge.web.service.settings import WebSettings, queue_connection
 from tests.admin.helpers import bury, dead_counts, dead_ids, numbered

@@ -43,7 +43,8 @@ class BurstReport:
         expected = plan.foreseen.dead_letter_reason if plan.foreseen.problem else "Rejected"
         if wrong := [each for each in dead if plan.expect_accepted or not each.reason.startswith(expected)]:
             reason, description = wrong[0].reason, (wrong[0].description or "")[:200]
-            fix = "use a --body that the target takes" if reason.startswith("Rejected") else "see the runbook"
+            rejected = reason.startswith("Rejected")
+            fix = "use a --body that the target takes" if rejected else "`sbridge dlq list` shows them"
             yield f"{len(wrong)} were dead-lettered, as in {reason} ({description}): {fix}"
         if self.completed and not (plan.expect_accepted or plan.foreseen.ignored):
             fix = "pass a --body that the target rejects, or --expect accepted"

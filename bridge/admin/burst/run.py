@@ -16,7 +16,7 @@ from bridge.admin.send import send
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus, Forwarded
 from bridge.drain.bus.message_counts import count_backlog
-from bridge.drain.bus.peeking import SESSIONS_HIDE, Peeker
+from bridge.drain.bus.peeker import SESSIONS_HIDE, Peeker
 from bridge.drain.ledger.shared_state import Heartbeat
 from bridge.drain.settings import TickSettings
 from bridge.errors import BridgeError

@@ -13,7 +13,7 @@ from bridge.admin.burst.plan import INDEX_PROPERTY, BurstPlan
 from bridge.admin.message_summary import BURST_PROPERTY, MessageSummary, text_property
 from bridge.db.database import DatabaseUnavailable
 from bridge.drain.bus.message import number_of, property_of
-from bridge.drain.bus.peeking import Peeker
+from bridge.drain.bus.peeker import Peeker
 from bridge.drain.domain.correlation import CorrelationState
 from bridge.drain.domain.request import ledger_id
 from bridge.drain.domain.verdict import Outcome

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused_ledger_warning
 from bridge.admin.request_history import find_requests
 from bridge.drain.bus.client import Bus
-from bridge.drain.bus.peeking import PARTITIONS_HIDE, SESSIONS_HIDE, Peeker
+from bridge.drain.bus.peeker import PARTITIONS_HIDE, SESSIONS_HIDE, Peeker
 from bridge.drain.domain.message import as_id
 from bridge.drain.domain.request import shown
 from bridge.drain.domain.verdict import Outcome

@@ -14,7 +14,7 @@ from bridge.admin.dead_letters.selection import group_of
 from bridge.admin.message_summary import MessageSummary
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import application_properties_of
-from bridge.drain.bus.peeking import peek_dead_letters
+from bridge.drain.bus.peeker import peek_dead_letters
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain.message import as_id
 from bridge.drain.domain.properties import json_value

@@ -13,7 +13,7 @@ from bridge.admin.place import Place
 from bridge.admin.progress import Advance, no_progress
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import number_of
-from bridge.drain.bus.peeking import Peeker
+from bridge.drain.bus.peeker import Peeker
 from bridge.drain.settings import BridgeSettings
 
 _AGE = attrgetter("enqueued_at", "sequence_number")

@@ -9,7 +9,7 @@ from azure.servicebus import ServiceBusMessageState
 from bridge.drain.bus.client import Bus, Forwarded
 from bridge.drain.bus.entity_properties import PropertiesUnavailable, read_entity_properties
 from bridge.drain.bus.message import size_of
-from bridge.drain.bus.peeking import PARTITIONS_HIDE, SESSIONS_HIDE, Peeker
+from bridge.drain.bus.peeker import PARTITIONS_HIDE, SESSIONS_HIDE, Peeker
 from bridge.errors import BridgeError
 
 # A Standard namespace allows 1,000 operations a second, and each peeked message is one.

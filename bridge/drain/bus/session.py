@@ -13,7 +13,7 @@ from azure.servicebus.exceptions import SessionLockLostError
 from bridge.drain.bus.bugs import is_bug, report_bug
 from bridge.drain.bus.client import close_quietly, settle
 from bridge.drain.bus.message import deliverable, number_of
-from bridge.drain.bus.peek import peek_pages, peek_with
+from bridge.drain.bus.peek_pages import peek_pages, peek_with
 from bridge.drain.bus.sdk_internals.locks import take_expiry
 from bridge.drain.bus.sdk_internals.session_link import SessionLink
 from bridge.drain.bus.throttling import repeat_if_throttled

@@ -105,7 +105,7 @@ class Holds:
 
     def _start_retries(self) -> None:
         now = self._intake.clock()
-        while self._budget.allows_retry(self.slots.awaited):
+        while self._budget.allows_retry():
             heaps = [
                 heap
                 for hanging, heap in self._backing_off.items()

@@ -23,17 +23,14 @@ class Budget:
         self._retries_left = max(0, self._retries_left) % 1 + messages * _RETRY_SHARE
         self._on_change()
 
-    def allows_retry(self, awaited: int) -> bool:
-        """Retries have their share, and also whatever new messages have left unused so far in the tick.
-
-        The `awaited` retries have had their turn, and have yet to spend their part.
-        """
+    def allows_retry(self) -> bool:
+        """Retries have their share, and also whatever new messages have left unused so far in the tick."""
         now = self._clock()
         if now < self._refill_until:
             return True
         to_come = max(0, 1 - (now - self._granted_at) / self._lasts) if self._lasts else 0
         kept = 0 if self._retries_left >= 1 else self._size * (1 - _RETRY_SHARE) * to_come
-        return self.left - awaited >= kept + 1
+        return self.left >= kept + 1
 
     def count_retry(self) -> None:
         self._retries_left -= 1

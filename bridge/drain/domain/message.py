@@ -39,10 +39,13 @@ class Message:
 
     def property_named(self, name: str) -> Any:
         """Returns the application property as a JSON value, or ABSENT. A missing name may differ in case."""
+        value = self.decoded_property(name)
+        return value if value is ABSENT else json_value(value)
+
+    def decoded_property(self, name: str) -> Any:
         if name.encode() not in self.properties:
             name = spelling_of(name, self.property_names())
-        value = self.exact_property(name)
-        return value if value is ABSENT else json_value(value)
+        return self.exact_property(name)
 
     def exact_property(self, name: str) -> Any:
         """Returns the application property of exactly this name as it was decoded, or ABSENT."""

@@ -38,6 +38,10 @@ class Condition:
         value = value_of(self.field, envelope) if self.reads_body or self.numbers else None
         if isinstance(value, list | dict) and not any(p.startswith(("*", "[", "{")) for p in self.patterns):
             raise Malformed(f"it is {bodies.json_type_of(value)}; name one of its parts")
+        source, name = split_field(self.field)
+        if self.numbers and source == "property" and isinstance(value, str):  # as which a decimal is given
+            decoded = envelope.message.decoded_property(name)
+            return isinstance(decoded, Decimal) and decoded.is_finite() and decoded in self.numbers
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
         return is_number and Decimal(value.text if isinstance(value, Number) else str(value)) in self.numbers
 

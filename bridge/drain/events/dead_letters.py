@@ -21,7 +21,7 @@ from sqlalchemy import Connection, select, text
 from bridge.db.database import DatabaseUnavailable
 from bridge.drain.bus.client import Bus, Forwarded, close_quietly
 from bridge.drain.bus.message import RequestReader, number_of, partition_in, size_of
-from bridge.drain.bus.peek import Peek, lowest_first, peek_pages, peek_with
+from bridge.drain.bus.peek_pages import Peek, lowest_first, peek_pages, peek_with
 from bridge.drain.domain.correlation import CorrelationRow, known_verdict
 from bridge.drain.domain.request import Request, shown
 from bridge.drain.domain.verdict import Outcome, Verdict

@@ -8,7 +8,7 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.db.database import DatabaseUnavailable
 from bridge.drain.bus.message import deliverable, number_of, unpacked_size_of
-from bridge.drain.bus.peek import Peek, peek_pages
+from bridge.drain.bus.peek_pages import Peek, peek_pages
 from bridge.drain.bus.receiver import ManagedReceiver
 from bridge.drain.domain.correlation import needs_a_post
 from bridge.drain.domain.intake import Intake
@@ -46,8 +46,7 @@ class Prober:
             while True:
                 await self._notifier.until(lambda: intake.probing)
                 begin()
-                interval = timings.first_probe_wait
-                wait = interval if intake.gate.failing else 0
+                wait = interval = timings.first_probe_wait
                 while not await self._notifier.until(lambda: not intake.probing, wait):
                     next_at = intake.clock() + interval
                     # Probes that hang are retries too, and must leave slots for new messages.

@@ -12,6 +12,8 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from bridge.jobs.arguments.core_schemas import Types
 
+SECRETS = (Secret, SecretStr, SecretBytes)
+
 _COLLECTIONS = (list, tuple, set, frozenset, deque, range, KeysView, ValuesView, Iterator)
 _MISSING = object()
 
@@ -120,7 +122,7 @@ class Comparison:
         return (type(given) is int or is_subclass or not self._has_union) and _equal(given, arrived)
 
     def _another_type(self, given: Any, arrived: Any, place: str) -> Difference:
-        if isinstance(given, Secret | SecretStr | SecretBytes):
+        if isinstance(given, SECRETS):
             return _another_value(given, place)
         if fields_of(arrived) is not None and isinstance(given, type(arrived)):
             cause = "it is annotated with the base class; annotate it with the subclass, or pass the base"
@@ -176,7 +178,7 @@ def _private_attributes(value: Any) -> dict[str, Any] | None:
 
 
 def _another_value(given: Any, place: str) -> Difference:
-    if isinstance(given, Secret | SecretStr | SecretBytes):
+    if isinstance(given, SECRETS):
         return Difference(f"{place}: the queue would store a secret as plain text; pass its name")
     return Difference(
         f"{place}: the job would get another value, because a validator or a serializer changes it on the "

@@ -1,16 +1,20 @@
-"""Gives a `Decimal` argument the digits that were sent, and leaves every other number a plain float.
+"""Gives a `Decimal` or `int` argument the digits that were sent, and leaves other numbers plain floats.
 
 Only pydantic knows which number ends up in a Decimal, and it makes one from `str(number)`. So a trial
 validation notes which numbers are asked for their text, and the real one is given those as Decimals.
 A number that a float spells as it was sent needs no trial, and stays a float in `float | Decimal`.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Context, Decimal
 from typing import Any, Self
 
 from bridge.exact_json import Number
+
+# .NET writes a whole decimal with a fraction of zeros, and a float would round one that is this long.
+LONG_WHOLE_NUMBER = re.compile(rb"\.(?<=[0-9]{16}\.)0+(?![0-9eE])")
 
 
 class _Probe(Number):
@@ -51,11 +55,21 @@ def restore(args: Any, validate: Callable[[Any], dict[str, Any]], spell: Callabl
         for value in validate(trial).values():
             if isinstance(value, Iterator):  # an `Iterable` is validated only as it is read
                 list(value)
-    numbers = (Decimal(each.text) if each.asked else float(each) for each in probes)
+    numbers = (Decimal(each.text) if each.asked else _plain(each) for each in probes)
     return _map_exact_floats(args, lambda _: next(numbers))
 
 
-def _map_exact_floats(value: Any, change: Callable[[float], object]) -> Any:
+def with_whole_numbers(args: Any) -> Any:
+    """`args` from `loads_exact`, with an int for each whole number that a float would round."""
+    return _map_exact_floats(args, _plain)
+
+
+def _plain(number: Number) -> float:
+    whole = int(Decimal(number.text)) if LONG_WHOLE_NUMBER.search(number.text.encode()) else number
+    return float(number) if whole == number else whole
+
+
+def _map_exact_floats(value: Any, change: Callable[[Number], object]) -> Any:
     match value:
         case Number():
             return float(value) if value.text == repr(value) else change(value)

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from bridge import exact_json
 from bridge.jobs.arguments import core_schemas, unset_fields
-from bridge.jobs.arguments.comparison import Comparison, Difference, fields_of, is_plain
+from bridge.jobs.arguments.comparison import SECRETS, Comparison, Difference, fields_of, is_plain
 from bridge.jobs.arguments.conversion import Arguments, InvalidJob, Values
 from bridge.jobs.arguments.unset_fields import LeavesOut
 from bridge.jobs.encoding import encode
@@ -42,6 +42,14 @@ class ArgsWriter:
             given = self._arguments.parameters.by_name(positional, keywords)
         except TypeError as error:
             raise InvalidJob(f"args: {error}") from None
+        return self._write(given)
+
+    def write_named(self, given: Values) -> dict[str, Any]:
+        """Like `write`, for `submit(function, args)`."""
+        args = self._write(given)
+        return _sparse(args, with_sorted_sets(dict(given)))
+
+    def _write(self, given: Values) -> dict[str, Any]:
         if unset_fields.MARKER in given:
             raise InvalidJob(f"args.{unset_fields.MARKER}: this name is reserved")
         given = {name: list(each) if isinstance(each, Iterator) else each for name, each in given.items()}
@@ -110,6 +118,15 @@ class ArgsWriter:
 
     def _types_of(self, name: str) -> core_schemas.Types:
         return self._types.get(name) or self._types[None]
+
+
+def objects_in(value: Any) -> Iterator[Any]:
+    """The models, dataclasses and secrets in it, at any depth."""
+    parts = value if isinstance(value, dict) else fields_of(value)
+    if isinstance(value, SECRETS) or (parts is not None and parts is not value):
+        yield value
+    for each in value if isinstance(value, list | tuple | set | frozenset) else (parts or {}).values():
+        yield from objects_in(each)
 
 
 def with_sorted_sets(value: Any) -> Any:

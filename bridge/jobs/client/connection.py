@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import httpx
+import msgspec
 from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator
 
 from bridge.errors import BridgeError
@@ -99,7 +100,7 @@ class QueueConnection(Settings):
             if httpx.codes.is_success(status):
                 return parse(content)
             problem = _ErrorBody.model_validate_json(content)
-        except ValueError:
+        except (ValueError, msgspec.DecodeError):
             text = f"{self.address} answered {status}, but not as the queue does; check QUEUE_URL"
             raise QueueError(text, status) from None
         advice = "; check QUEUE_TOKEN" if status in (401, 403) else ""

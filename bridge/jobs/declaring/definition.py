@@ -46,6 +46,7 @@ class JobDefinition:
             for name in _POLICIES
             if name in self.options
         }
+        self._rounds_keys = self._key_makers and not self.arguments.needs_exact_numbers
         self.limits = group_limits.limits_of(self.kind, self.options)
         self._check_schedule()
 
@@ -72,8 +73,9 @@ class JobDefinition:
 
     def apply(self, request: JobRequest) -> JobRequest:
         """The request with the declared options filled in. Raises `InvalidJob`."""
-        # Equal amounts must make one key, however they are spelt.
-        values = self.arguments.convert(request.args, decimal_digits.shortest)
+        # Equal amounts must make one key however they are spelt, and different ones must not.
+        args = decimal_digits.with_whole_numbers(request.args) if self._rounds_keys else request.args
+        values = self.arguments.convert(args, decimal_digits.shortest)
         if not self.options:
             return request
         options = self.options | {name: self._policy(name, values) for name in self._key_makers}

@@ -37,10 +37,10 @@ class JobDeclaration:
     frames: list[FrameType]
 
     def call(self, /, *positional: Any, **keywords: Any) -> JobRequest:
-        return call(self.options["kind"], self._writer.write(positional, keywords))
+        return call(self.options["kind"], self.writer.write(positional, keywords))
 
     @functools.cached_property
-    def _writer(self) -> ArgsWriter:
+    def writer(self) -> ArgsWriter:
         return ArgsWriter(Arguments(self.function, self.frames))
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import itertools
+import json
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import Any, Protocol, Unpack
 from opentelemetry.trace import Span
 
 from bridge.errors import BridgeError
+from bridge.exact_json import Number
 from bridge.jobs.calls import Kind, SubmitOptions, call
 from bridge.jobs.client.clients import Client
 from bridge.jobs.policies import MAX_SECONDS
@@ -147,6 +149,13 @@ class AttemptSource(Protocol):
 OnProgress = Callable[[Any, float, str | None], None]  # takes the `AttemptSource`, the fraction and the note
 
 
+class _SentNumber(Number):
+    """A `Decimal` is made from a number's `str`, by pydantic too, and so gets the digits that were sent."""
+
+    def __str__(self) -> str:
+        return self.text
+
+
 @dataclass
 class RunningAttempt:
     """Most jobs never ask for `current_job()`, so its JSON is read only when one does."""
@@ -158,6 +167,8 @@ class RunningAttempt:
     @functools.cached_property
     def job(self) -> RunningJob:
         job = RunningJob.model_validate_json(self.source.json)
+        if job.calls:
+            job.calls = json.loads(self.source.json, parse_float=_SentNumber)["calls"]
         job._client, job._on_progress = self.client, functools.partial(self.on_progress, self.source)
         job._span = self.source.span
         job._children = ChildJobs(self.client, f"{job.job_id}:child", job.correlation_id, job._span)

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from bridge import exact_json
+from bridge.jobs.arguments import decimal_digits
 from bridge.jobs.arguments.conversion import InvalidJob
 from bridge.jobs.client.clients import Client
 from bridge.jobs.declaring.definition import JobDefinition
@@ -102,9 +103,11 @@ class JobExecutor:
 
     def _bind(self, job: JobToRun) -> Callable[[], Any]:
         definition = self.definitions[job.kind]
-        args = (
-            exact_json.loads_exact(job.json)["args"] if definition.arguments.needs_exact_numbers else job.args
-        )
+        args = job.args
+        if definition.arguments.needs_exact_numbers:
+            args = exact_json.loads_exact(job.json)["args"]
+        elif decimal_digits.LONG_WHOLE_NUMBER.search(job.json):
+            args = decimal_digits.with_whole_numbers(exact_json.loads_exact(job.json)["args"])
         try:
             return functools.partial(definition.function, **definition.arguments.convert(args))
         except InvalidJob as error:

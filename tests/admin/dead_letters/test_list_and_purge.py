@@ -15,7 +15,7 @@ from bridge.admin.message_summary import MessageSummary
 from bridge.admin.place import Place
 from bridge.admin.time_formats import parse_duration, utc_datetime
 from bridge.drain.bus.client import Bus
-from bridge.drain.bus.peeking import peek_dead_letters
+from bridge.drain.bus.peeker import peek_dead_letters
 from tests.admin.helpers import bury, dead_counts, dead_ids, numbered
 from tests.support.waiting import eventually
 

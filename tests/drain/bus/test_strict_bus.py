@@ -9,7 +9,7 @@ from azure.servicebus.aio import ServiceBusReceiver
 from azure.servicebus.exceptions import ServiceBusError
 from structlog.testing import capture_logs
 
-from bridge.drain.bus import peek, throttling
+from bridge.drain.bus import peek_pages, throttling
 from bridge.drain.bus.client import Bus, cancel_all
 from bridge.drain.bus.receiver import ManagedReceiver
 from bridge.drain.bus.sdk_internals.link import AmqpLink
@@ -74,7 +74,7 @@ async def test_management_calls_outlast_the_credit_that_the_sdk_grants(bridge, b
     monkeypatch.setattr(_link_async, "DEFAULT_LINK_CREDIT", 8)
     bus.send(1)
     async with holding(bridge, 0) as holder:
-        other = peek.peek_with(holder.bus.receiver(), PATIENCE)
+        other = peek_pages.peek_with(holder.bus.receiver(), PATIENCE)
         for _ in range(20):
             assert await holder.round_trip()
             assert await other(1, 1)
@@ -116,9 +116,9 @@ async def test_every_refused_call_is_counted_as_a_failure(bridge, bus, monkeypat
 async def test_a_peek_that_meets_the_detaching_of_its_link_is_repeated(bridge, bus):
     bus.send(1)
     async with Bus(bridge.load(), bridge.timings) as opened, opened.receiver() as receiver:
-        await peek.peek_with(receiver, PATIENCE)(1, 1)
+        await peek_pages.peek_with(receiver, PATIENCE)(1, 1)
         management = bus.detach_management_link_at_call(1)
-        assert await peek.peek_with(receiver, PATIENCE)(1, 1)
+        assert await peek_pages.peek_with(receiver, PATIENCE)(1, 1)
         assert management.ended
 
 
@@ -136,7 +136,7 @@ async def test_the_replies_to_management_calls_leave_nothing_in_memory(bridge, b
     async with holding(bridge, 0) as holder:
         receiver = holder.bus.receiver()
         for _ in range(5):
-            await peek.peek_with(receiver, PATIENCE)(1, 1)
+            await peek_pages.peek_with(receiver, PATIENCE)(1, 1)
         [operation] = receiver._handler._mgmt_links.values()
         assert len(operation._mgmt_link._response_link._received_delivery_tags) == 1
 
@@ -252,7 +252,7 @@ def test_a_partitioned_queue_drains_on_one_connection_though_throttled(bridge, s
 async def test_throttled_peeks_are_repeated(bridge, bus):
     bus.send(1)
     async with holding(bridge, 0) as holder:
-        for peek_at in (holder.receiver.peek, peek.peek_with(holder.bus.receiver(), PATIENCE)):
+        for peek_at in (holder.receiver.peek, peek_pages.peek_with(holder.bus.receiver(), PATIENCE)):
             bus.throttle_next(3, "peek")
             assert len(await peek_at(1, 1)) == 1
         assert (bus.throttled_calls, holder.bus.total_failures) == (6, 0)
@@ -268,10 +268,12 @@ async def test_throttling_that_never_ends_is_reported(bridge, bus, monkeypatch):
 
 @pytest.mark.parametrize(("partitions", "events"), [(1, []), (3, ["peek_partial"])])
 async def test_paging_says_when_it_may_be_partial(bridge, start_bus, partitions, events):
-    peek._warn_once_of_partitions.cache_clear()
+    peek_pages._warn_once_of_partitions.cache_clear()
     bridge.use(start_bus(partitions=partitions)).send(*range(6))
     async with Bus(bridge.load()) as bus:
         with capture_logs() as logs:
-            pages = peek.peek_pages(peek.peek_with(bus.receiver(), PATIENCE), 1, first=1, largest=1)
+            pages = peek_pages.peek_pages(
+                peek_pages.peek_with(bus.receiver(), PATIENCE), 1, first=1, largest=1
+            )
             assert [page async for page in pages]
     assert [entry["event"] for entry in logs] == events

@@ -270,3 +270,41 @@ def test_a_restart_keeps_the_back_off(new_world):
     world.after(20, world.restart)
     world.run(45)
     assert len(world.of("failing")[0].posts) == 5  # the sixth is due after 47 s
+
+
+def test_retries_go_on_amid_steady_traffic_when_the_broker_dead_letters_some(new_world):
+    world = new_world(
+        lambda message, now: ACCEPT if message.tenant == "good" or message.deliveries == 1 else FAIL,
+        max_deliveries=3,
+    )
+    world.warm_up()
+    for n in range(400):
+        world.after(n / 20, lambda: world.send("good"))
+    for n in range(CONCURRENCY):
+        world.after(n / 10, lambda: world.send("failing", deliveries=2))
+    world.after(10, lambda: world.send("flaky"))
+    world.run(20)
+    assert world.dead() == world.of("failing") and longest_wait(world.of("flaky")) < 3
+
+
+def test_retries_from_another_replica_count_toward_the_quarter(new_world):
+    world = new_world(
+        lambda message, now: ACCEPT if message.posts or message.number % 2 else Reply(503, retry_after=20)
+    )
+    world.send("any", 400)
+    world.run(15)
+    world.replicas.append(world.start())
+    world.answer_seconds = lambda reply: 0.5
+    world.run(60)
+    assert max(each.route.target.most_retries for each in world.replicas) <= CONCURRENCY / 2
+
+
+def test_a_probe_does_not_peek_at_all_that_wait_for_their_retry_after(new_world):
+    world = new_world(lambda message, now: Reply(503, retry_after=900))
+    world.ledger.commit_seconds = 0
+    world.send("deferred", 600)
+    world.run(3)
+    world.run(60)
+    peeked = world.broker.peeked
+    world.run(80)
+    assert world.broker.peeked - peeked < 4 * 600

@@ -229,3 +229,26 @@ def test_outages_among_bad_tenants_dead_letter_nothing_and_heal_unaided(new_worl
     assert most_deliveries(good) <= 2 + restarts * world.broker.count_releases
     allowed = RESUME + (TIMEOUT if outage is HANG else outage.retry_after or 0)
     assert min(message.accepted_at for message in good if message.accepted_at > end) < end + allowed
+
+
+def test_a_probe_that_hangs_does_not_hide_the_end_of_the_outage(new_world):
+    world = new_world(lambda message, now: FAIL if now < 20 else HANG if now < 26 else ACCEPT)
+    world.send("good", 100)
+    world.run(26 + RESUME)
+    assert sum(message.accepted_at is not None for message in world.messages) >= 98
+
+
+def test_a_message_that_had_often_failed_does_not_wait_out_its_back_off_after_an_outage(new_world):
+    world = new_world(down(0, 20))
+    world.send("good", 2, deliveries=6)
+    world.run(20 + RESUME)
+    assert not world.broker.messages
+
+
+def test_a_stop_before_the_gate_shuts_spares_a_message_on_its_last_delivery(new_world):
+    world = new_world(lambda message, now: FAIL if now < 30 else ACCEPT, max_deliveries=3)
+    world.send("good", deliveries=2)
+    world.run(1)
+    world.restart()
+    world.run(30 + RESUME)
+    assert world.messages[0].accepted_at and not world.dead()

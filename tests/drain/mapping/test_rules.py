@@ -2,6 +2,7 @@ import gzip
 import json
 import re
 import tomllib
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -226,3 +227,12 @@ def test_any_number_keeps_its_digits(number):
 def test_any_body_gives_a_request_or_a_problem(body):
     request = PASS_ON.request(Message(body), "")
     assert bool(request.content) != bool(request.problem)
+
+
+@pytest.mark.parametrize(
+    ("amount", "matched"), [(Decimal("10.00"), True), (Decimal("10.01"), False), ("10.00", False)]
+)
+def test_a_decimal_property_matches_an_equal_number(amount, matched):
+    message = order()
+    message.application_properties = {"Amount": amount}
+    assert read(message, rules=[{"when": {"property.amount": 10}, "kind": "k"}]).unmatched is not matched

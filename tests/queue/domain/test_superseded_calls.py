@@ -108,3 +108,8 @@ def test_of_two_racing_claims_the_older_call_does_not_commit_last(start, postgre
     assert one.run(one.service.store.write(claim_slowly)) == []
     assert ids(started) == [newer]
     assert is_superseded(one, older)
+
+
+def test_a_call_without_an_order_does_not_let_an_older_one_in(queue):
+    queue.bulk([price(5), price(None), price(3)])
+    assert queue.take()["args"] == {"n": None}

@@ -45,7 +45,8 @@ def absorb(holder: JobRow, policy: Coalesce, args: str, job_order: str | None) -
         holder.collected = holder.collected or 1
         _count_call(holder, policy)
     elif policy.mode == "replace" and not _older(job_order, holder.job_order):
-        holder.args, holder.size, holder.job_order = args, len(args), job_order
+        # A call without an order keeps the holder's, or an older one could replace it afterwards.
+        holder.args, holder.size, holder.job_order = args, len(args), job_order or holder.job_order
         return True
     return False
 

@@ -1,4 +1,4 @@
-"""Looks at messages without locking them or costing them a delivery."""
+"""A connection of its own for looking at messages, as commands and the page do."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.drain.bus.client import Bus, close_quietly, open_link
 from bridge.drain.bus.message import number_of, partition_of
-from bridge.drain.bus.peek import lowest_first, peek_pages, peek_with
+from bridge.drain.bus.peek_pages import lowest_first, peek_pages, peek_with
 from bridge.drain.bus.sdk_internals.keep_alive import stop_keep_alive
 
 SESSIONS_HIDE = "an entity with sessions cannot be peeked"
