@@ -35,7 +35,7 @@ class Consumer:
         self._settler, self._prober = settler, prober
         self._in_flight = InFlight(bus, self._wanted, self._take, MOST_BYTES)
         self._receiver, self.tasks = self._in_flight.receiver, self._in_flight.tasks
-        notifier.listeners.add(self._receiver.wake)
+        notifier.listeners.append(self._receiver.wake)
         self.busy = 0  # how many messages have no verdict yet
         self._in_window = 0  # of those, the ones that are being POSTed or are about to be
 

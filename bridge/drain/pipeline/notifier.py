@@ -9,7 +9,7 @@ class Notifier:
     """Whoever changes something that a condition may read calls `fire`."""
 
     def __init__(self) -> None:
-        self.listeners: set[Callable[[], object]] = set()
+        self.listeners: list[Callable[[], object]] = []  # in order, so that a run in virtual time repeats
 
     def fire(self) -> None:
         for listener in self.listeners:
@@ -18,7 +18,7 @@ class Notifier:
     async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
         """Waits until the condition holds. Returns False if `seconds` pass first."""
         fired = asyncio.Event()
-        self.listeners.add(fired.set)
+        self.listeners.append(fired.set)
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):

@@ -36,7 +36,7 @@ class Settler:
         self.holds, self._slots = holds, holds.slots
         self._intake, self._budget, self._submitter = intake, budget, submitter
         self._changed = asyncio.Event()
-        notifier.listeners.add(self._changed.set)
+        notifier.listeners.append(self._changed.set)
 
     async def run(self, asking: Callable[[], bool]) -> None:
         """Gives held messages their turns until it is cancelled. `asking` is whether one could arrive now."""

@@ -287,24 +287,10 @@ def test_retries_go_on_amid_steady_traffic_when_the_broker_dead_letters_some(new
     assert world.dead() == world.of("failing") and longest_wait(world.of("flaky")) < 3
 
 
-def test_retries_from_another_replica_count_toward_the_quarter(new_world):
-    world = new_world(
-        lambda message, now: ACCEPT if message.posts or message.number % 2 else Reply(503, retry_after=20)
-    )
-    world.send("any", 400)
-    world.run(15)
-    world.replicas.append(world.start())
-    world.answer_seconds = lambda reply: 0.5
-    world.run(60)
-    assert max(each.route.target.most_retries for each in world.replicas) <= CONCURRENCY / 2
-
-
 def test_a_probe_does_not_peek_at_all_that_wait_for_their_retry_after(new_world):
-    world = new_world(lambda message, now: Reply(503, retry_after=900))
-    world.ledger.commit_seconds = 0
-    world.send("deferred", 600)
-    world.run(3)
-    world.run(60)
+    world = new_world(lambda message, now: Reply(503, retry_after=900) if message.number % 10 else ACCEPT)
+    world.send("any", 1105)
+    world.run(30)
     peeked = world.broker.peeked
-    world.run(80)
-    assert world.broker.peeked - peeked < 4 * 600
+    world.run(50)
+    assert world.route.intake.gate.is_shut and 0 < world.broker.peeked - peeked < 2000

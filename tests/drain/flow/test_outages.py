@@ -246,9 +246,13 @@ def test_a_message_that_had_often_failed_does_not_wait_out_its_back_off_after_an
 
 
 def test_a_stop_before_the_gate_shuts_spares_a_message_on_its_last_delivery(new_world):
-    world = new_world(lambda message, now: FAIL if now < 30 else ACCEPT, max_deliveries=3)
-    world.send("good", deliveries=2)
-    world.run(1)
+    world = new_world(max_deliveries=3)
+    world.send("failing")
+    world.traffic(10, 2, good=1)
+    world.run(4.5)
+    [message] = world.of("failing")
+    assert len(message.posts) == 3 and not world.route.intake.gate.is_shut
     world.restart()
-    world.run(30 + RESUME)
-    assert world.messages[0].accepted_at and not world.dead()
+    world.answer = lambda message, now: ACCEPT
+    world.run(5 + RESUME)
+    assert message.accepted_at and not world.dead()

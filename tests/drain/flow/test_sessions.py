@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from bridge.drain.domain.verdict import Reply
+from tests.drain.flow.fake_bus import FakeBus, FakeSession
 from tests.drain.flow.world import ACCEPT, CONCURRENCY, FAIL, by_tenant, longest_wait
 
 
@@ -79,3 +80,25 @@ def test_large_bodies_are_received_a_few_at_a_time(new_world, monkeypatch):
     world.send("good", 20, padding=200_000)
     world.run(10)
     assert world.broker.most_locked <= 4 and not world.broker.messages
+
+
+def test_on_a_distant_bus_sessions_are_accepted_side_by_side_and_ahead_of_the_slots(new_world):
+    world = new_world(bus_delay=0.025)
+    world.answer_seconds = lambda reply: 0.02
+    world.send("good", 600)
+    world.run(20)
+    assert longest_wait(world.messages) < 8
+
+
+def test_a_session_that_always_breaks_is_not_accepted_without_a_pause(new_world, monkeypatch):
+    async def receive(session, lingers):
+        tries.append(session.id)
+        raise ConnectionError
+
+    tries = []
+    monkeypatch.setattr(FakeSession, "receive", receive)
+    monkeypatch.setattr(FakeBus, "explain", lambda bus, error: error)
+    world = new_world()
+    world.send("good")
+    world.run(10)
+    assert 5 <= len(tries) <= 20
