@@ -28,8 +28,10 @@ class JobOptions(TypedDict, total=False):
     queue: str
     priority: int
     delay: float
+    expires: float | None
     max_attempts: int
     retry_delay: float
+    max_retry_delay: float | None
     timeout: float | None
     concurrency: Concurrency | None
     coalesce: Coalesce | None
@@ -37,6 +39,7 @@ class JobOptions(TypedDict, total=False):
 
 
 class SubmitOptions(JobOptions, total=False):
+    tenant: str | int | None
     run_at: datetime | None
     batch_id: str | None
     idempotency_key: str | None

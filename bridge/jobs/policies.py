@@ -1,7 +1,7 @@
 """The three policies a job can carry, the same on `@job` and on the wire."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     PlainValidator,
     TypeAdapter,
+    model_validator,
 )
 
 MAX_KEY_LENGTH = 512
@@ -45,14 +46,16 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
 
-_KEY_TEXT: TypeAdapter[str] = TypeAdapter(Text)
+def _integer_as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+KeyText = Annotated[Text, BeforeValidator(_integer_as_text)]
+_KEY_TEXT: TypeAdapter[str] = TypeAdapter(KeyText)
 
 
 def _key(value: Any) -> Any:
-    if callable(value):
-        return value
-    is_number = isinstance(value, int) and not isinstance(value, bool)
-    return _KEY_TEXT.validate_python(str(value) if is_number else value)
+    return value if callable(value) else _KEY_TEXT.validate_python(value)
 
 
 class _Keyed(Model):
@@ -67,6 +70,13 @@ class Concurrency(_Keyed):
     group: Text | None = None
     on_conflict: Literal["block", "discard"] = "block"
     max_blocked: Count | None = None
+    ordered: bool = False
+
+    @model_validator(mode="after")
+    def _ordered_runs_one(self) -> Self:
+        if self.ordered and self.limit != 1:
+            raise ValueError("ordered needs a limit of 1")
+        return self
 
 
 class Coalesce(_Keyed):

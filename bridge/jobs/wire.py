@@ -12,6 +12,7 @@ from bridge.jobs.policies import (
     Coalesce,
     Concurrency,
     Count,
+    KeyText,
     Model,
     NotAFlag,
     PositiveCount,
@@ -107,10 +108,13 @@ class JobRequest(_Body):
     args: dict[str, Any] = Field(default_factory=dict)
     queue: Name = "default"
     priority: Annotated[int, Field(ge=-MAX_COUNT - 1, le=MAX_COUNT), NotAFlag] = 0
+    tenant: KeyText | None = None
     delay: Seconds = 0
     run_at: Annotated[AwareDatetime, BeforeValidator(_iso_time)] | None = None
+    expires: PositiveSeconds | None = None
     max_attempts: PositiveCount = 5
     retry_delay: Seconds = 3
+    max_retry_delay: Seconds | None = None
     timeout: PositiveSeconds | None = None
     batch_id: Id | None = None
     concurrency: Concurrency | None = None

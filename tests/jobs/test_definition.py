@@ -219,3 +219,18 @@ def test_a_definition_tells_which_options_only_the_queue_enforces():
     assert (define().needs_queue, define().options) == ([], {"queue": "mail"})
     everything = define(cron="* * * * *", rate_limit=RateLimit(limit=1), coalesce=Coalesce())
     assert everything.needs_queue == ["coalesce", "cron", "rate_limit"]
+
+
+@pytest.mark.parametrize("tenant", ["{order.id}", lambda order: order.id])
+def test_a_tenant_is_made_like_a_key(tenant):
+    args = {"product_id": 1, "order": {"id": 7}}
+    assert apply(args, tenant=tenant).tenant == apply(args, {"tenant": 7}, tenant=tenant).tenant == "7"
+    with pytest.raises(InvalidJob, match="tenant: declared by the job"):
+        apply(args, {"tenant": "8"}, tenant=tenant)
+    with pytest.raises(InvalidJob, match="tenant: making it from args raised AttributeError"):
+        apply({"product_id": 1}, tenant=tenant)
+
+
+def test_only_a_limit_of_one_can_be_ordered():
+    with pytest.raises(ValueError, match="ordered needs a limit of 1"):
+        Concurrency(limit=2, ordered=True)

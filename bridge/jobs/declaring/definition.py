@@ -33,6 +33,7 @@ class JobDefinition:
         if unknown := options.keys() - DeclaredOptions.__annotations__.keys():
             raise BridgeError(f"@job has no option {min(unknown)!r}")
         _check_callable(function)
+        tenant = options.pop("tenant") if callable(options.get("tenant")) else None
         declared = JobRequest(**options)
         self.kind = declared.kind
         self.arguments = Arguments(function, frames)
@@ -41,10 +42,12 @@ class JobDefinition:
         self.options = {
             name: getattr(declared, name) for name in options if name != "kind" and options[name] is not None
         }
+        if tenant:
+            self.options["tenant"] = tenant
         self._key_makers = {
-            name: key_maker(self.options[name].key, self.arguments.parameters)
-            for name in _POLICIES
-            if name in self.options
+            name: key_maker(option if name == "tenant" else option.key, self.arguments.parameters)
+            for name, option in self.options.items()
+            if name in (*_POLICIES, "tenant")
         }
         self._rounds_keys = self._key_makers and not self.arguments.needs_exact_numbers
         self.limits = group_limits.limits_of(self.kind, self.options)
@@ -58,7 +61,7 @@ class JobDefinition:
     @property
     def needs_queue(self) -> list[str]:
         """The declared options without which it must not run. Only a queue with `--jobs` enforces them."""
-        return sorted([*self._key_makers, *(["cron"] if self.cron else [])])
+        return sorted([*(self.options.keys() & _POLICIES), *(["cron"] if self.cron else [])])
 
     def call_through(self, wrapper: Callable[..., Any]) -> None:
         """Workers call `wrapper`, with the arguments of the function that it wraps."""
@@ -78,7 +81,7 @@ class JobDefinition:
         values = self.arguments.convert(args, decimal_digits.shortest)
         if not self.options:
             return request
-        options = self.options | {name: self._policy(name, values) for name in self._key_makers}
+        options = self.options | {name: self._with_key(name, values) for name in self._key_makers}
         for name in options.keys() & request.model_fields_set:
             if getattr(request, name) not in (None, options[name]):
                 raise InvalidJob(f"{name}: declared by the job, so a submit cannot change it")
@@ -86,16 +89,18 @@ class JobDefinition:
             raise InvalidJob("run_at: the job declares a delay, so a submit cannot change its start")
         return request.model_copy(update=options)
 
-    def _policy(self, name: str, values: Values) -> Any:
+    def _with_key(self, name: str, values: Values) -> Any:
+        """The tenant, or the policy with its key, as these arguments make it."""
+        field = name if name == "tenant" else f"{name}.key"
         try:
             key = str(self._key_makers[name](values))
         except Exception as error:
-            raise InvalidJob(f"{name}.key: making it from args raised {type(error).__name__}") from None
+            raise InvalidJob(f"{field}: making it from args raised {type(error).__name__}") from None
         if len(key) > MAX_KEY_LENGTH or "\0" in key:
             raise InvalidJob(
-                f"{name}.key: args make it longer than {MAX_KEY_LENGTH} characters or put NUL in it"
+                f"{field}: args make it longer than {MAX_KEY_LENGTH} characters or put NUL in it"
             )
-        return self.options[name].model_copy(update={"key": key})
+        return key if name == "tenant" else self.options[name].model_copy(update={"key": key})
 
     def _check_schedule(self) -> None:
         if self.cron is None:

@@ -13,13 +13,13 @@ class Limit:
     option: str
     group: str
     key: Any
-    terms: tuple[int, float | None]  # `limit` and `per`
+    terms: tuple[int, float | bool]  # `limit`, and then `per` or `ordered`
 
 
 def limits_of(kind: str, options: Mapping[str, Any]) -> list[Limit]:
     return [
-        Limit(kind, name, kind if p.group is None else p.group, p.key, (p.limit, getattr(p, "per", None)))
-        for name in ("concurrency", "rate_limit")
+        Limit(kind, name, kind if p.group is None else p.group, p.key, (p.limit, getattr(p, term)))
+        for name, term in (("concurrency", "ordered"), ("rate_limit", "per"))
         if (p := options.get(name))
     ]
 

@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 
 class DeclaredOptions(JobOptions, total=False):
     kind: str
+    tenant: str | Callable[..., Any] | None  # a template or a function of the arguments, like a policy's key
     cron: str
     timezone: str | ZoneInfo
 

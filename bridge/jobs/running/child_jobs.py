@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 from collections import defaultdict
-from typing import Unpack
+from typing import Any, Unpack
 
 from opentelemetry.trace import Span
 from pydantic_core import to_jsonable_python
@@ -18,9 +18,13 @@ from bridge.jobs.wire import ErrorCode, JobRequest, Submitted
 from bridge.tracing.spans import CurrentSpan, current_span
 
 # A retry may run on a later version than the first attempt did, so new fields must stay out of the key.
-_KEYED_FIELDS = {
+_WHOLE_FIELDS = (
     *("kind", "args", "queue", "priority", "delay", "run_at", "max_attempts", "retry_delay", "timeout"),
-    *("batch_id", "concurrency", "coalesce", "rate_limit", "idempotency_key", "job_order", "correlation_id"),
+    *("batch_id", "coalesce", "rate_limit", "idempotency_key", "job_order", "correlation_id"),
+)
+_KEYED_FIELDS: dict[str, Any] = {
+    **dict.fromkeys(_WHOLE_FIELDS, True),
+    "concurrency": {"key", "limit", "group", "on_conflict", "max_blocked"},
 }
 
 
@@ -89,7 +93,7 @@ def _with_stable_args(request: JobRequest) -> JobRequest:
         raise InvalidJob(f"args: not JSON ({error})") from None
 
 
-def _digest(call: object, fields: set[str] | None = None) -> str:
+def _digest(call: object, fields: dict[str, Any] | None = None) -> str:
     try:
         content = json.dumps(to_jsonable_python(call, include=fields), sort_keys=True)
     except ValueError as error:
