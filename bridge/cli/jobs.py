@@ -30,6 +30,7 @@ StatusChoice = StrEnum("StatusChoice", ["pending", *Status])  # type: ignore[mis
 ByStatus = Annotated[StatusChoice | None, typer.Option(case_sensitive=False, help="Only with this status.")]
 ByKind = Annotated[str | None, typer.Option(help="Only of this kind.")]
 ByQueue = Annotated[str | None, typer.Option(help="Only in this queue.")]
+ByTenant = Annotated[str | None, typer.Option(help="Only of this tenant.")]
 ByBatch = Annotated[str | None, typer.Option(help="Only members of this batch.")]
 ByKey = Annotated[str | None, typer.Option(help="Only with this concurrency key.")]
 Everything = Annotated[bool, typer.Option("--all", help="Act on jobs of every kind and queue.")]
@@ -50,13 +51,11 @@ def _queue_of_up() -> str | None:
     return target and target.removesuffix("/v1/jobs")
 
 
-def _selection(
-    status: str | None, kind: str | None, queue: str | None, batch: str | None, key: str | None
-) -> JobSelection:
+def _selection(status: str | None, batch: str | None, **filters: str | None) -> JobSelection:
     """An empty value is refused, since it is most likely a shell variable that was not set."""
-    given = {"status": status and str(status), "kind": kind, "queue": queue, "key": key}
+    given = {"status": status and str(status), "batch_id": batch and batch.strip(), **filters}
     try:
-        return JobSelection.model_validate(given | {"batch_id": batch and batch.strip()})
+        return JobSelection.model_validate(given)
     except ValidationError as error:
         raise BridgeError(explain(error.errors())) from None
 
@@ -66,6 +65,7 @@ def list_jobs(
     status: ByStatus = None,
     kind: ByKind = None,
     queue: ByQueue = None,
+    tenant: ByTenant = None,
     batch: ByBatch = None,
     key: ByKey = None,
     limit: Annotated[int, typer.Option(min=1, help="How many at most.")] = 50,
@@ -73,7 +73,9 @@ def list_jobs(
 ) -> None:
     """List jobs, newest first."""
     with _client() as client:
-        matching = client.jobs(**_selection(status, kind, queue, batch, key).model_dump())
+        matching = client.jobs(
+            **_selection(status, batch, kind=kind, queue=queue, tenant=tenant, key=key).model_dump()
+        )
         found = list(itertools.islice(matching, limit))
         more = next(matching, None)
     if as_json:
@@ -138,13 +140,14 @@ def _add_action(action: BulkAction, description: str) -> None:
         status: ByStatus = None,
         kind: ByKind = None,
         queue: ByQueue = None,
+        tenant: ByTenant = None,
         batch: ByBatch = None,
         key: ByKey = None,
         everything: Everything = False,
         yes: Yes = False,
         as_json: AsJson = False,
     ) -> None:
-        selection = _selection(status, kind, queue, batch, key)
+        selection = _selection(status, batch, kind=kind, queue=queue, tenant=tenant, key=key)
         if (job_id is not None) == (everything or selection != JobSelection()):
             raise BridgeError("give either a job's id, or filters such as --kind, or --all")
         with _client() as client:

@@ -33,4 +33,4 @@ def queue(
     settings = QueueSettings.load()
     by_kind = {} if jobs is None else load_jobs(jobs)
     with exporting("sbridge-queue"):  # after the jobs' module, which may set a tracer provider
-        run(settings, host, port, Definitions(by_kind, any_kind or jobs is None), page)
+        run(settings, host, port, Definitions(by_kind, any_kind or jobs is None, jobs), page)

@@ -24,6 +24,16 @@ def work(
     lease: Annotated[
         float, typer.Option(min=1, max=86_400, help="Seconds until a dead worker's jobs run again.")
     ] = 60,
+    grace: Annotated[
+        float,
+        typer.Option(min=0, max=86_400, help="Seconds that running jobs get after SIGTERM."),
+    ] = 17,
+    max_jobs_per_process: Annotated[
+        int | None, typer.Option(min=1, help="Replace a process after this many jobs.")
+    ] = None,
+    max_memory_mb: Annotated[
+        int | None, typer.Option(min=1, help="Replace a process that has held more memory than this.")
+    ] = None,
     reload: Annotated[bool, typer.Option("--reload", help="Restart when the jobs change.")] = False,
 ) -> None:
     """Run jobs from the queue at QUEUE_URL until stopped."""
@@ -41,7 +51,8 @@ def work(
         _work_and_reload(jobs)
     else:
         warn_of_unknown_variables()
-        uvloop.run(run_worker(PoolOptions(jobs, processes, concurrency), names or None, Timing(lease)))
+        options = PoolOptions(jobs, processes, concurrency, max_jobs_per_process, max_memory_mb)
+        uvloop.run(run_worker(options, names or None, Timing(lease, grace=grace)))
 
 
 def _work_and_reload(jobs: str) -> None:

@@ -17,6 +17,7 @@ class JobSelection(Model):
     status: StatusFilter | None = Field(None, description="`pending` means scheduled, blocked or ready.")
     kind: Name | None = None
     queue: Name | None = None
+    tenant: Id | None = None
     batch_id: Id | None = None
     correlation_id: Annotated[str, Field(min_length=1)] | None = Field(
         None, description="It also finds the job that a call was coalesced into."

@@ -199,6 +199,7 @@ class Job(BaseModel):
     job_id: str
     kind: str
     queue: str
+    tenant: str | None = None
     status: Status
     attempt: int
     args: dict[str, Any]
@@ -223,8 +224,8 @@ class Job(BaseModel):
     has_rate_limit: bool = Field(
         False, description="Its start is counted at the claim, so it must be prompt."
     )
-    suspect: bool = Field(False, description="A process died with this job in it, so it should run alone.")
-    crashed: bool = Field(False, description="It is a suspect whose worker survived its latest crash.")
+    suspect: bool = Field(False, description="It may have caused a crash, so it needs a process of its own.")
+    crashed: bool = Field(False, description="It is a suspect that may run beside other suspects.")
     created_at: datetime
     run_at: datetime = Field(description="When it is due, or when it last became due.")
     started_at: datetime | None
@@ -309,7 +310,7 @@ class WorkRequest(_Body):
 
     worker: Name
     claim: Annotated[int, Field(ge=0, le=MAX_JOBS)] = 0
-    suspects: Annotated[int, Field(ge=0, le=1, description="How many claimed jobs may be suspects.")] = 1
+    suspects: Annotated[int, Field(ge=0, le=1, description="How many may be suspects without `crashed`.")] = 1
     queues: list[Name] | None = None
     kinds: list[Name] | None = None
     wait: Annotated[float, Field(ge=0, le=MAX_WAIT)] = 0
@@ -322,6 +323,7 @@ class WorkRequest(_Body):
     progress: list[ProgressReport] = Field(default_factory=list)
     call_id: Name | None = Field(None, description="A random name for this call, for `unanswered`.")
     unanswered: list[Name] | None = Field(None, description="Earlier calls whose answers never came.")
+    leaving: bool = Field(False, description="The worker is exiting, and no longer counts as live.")
     declared: dict[Name, list[Name]] | None = Field(None, description="By kind, the options on its `@job`.")
 
 

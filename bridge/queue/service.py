@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager
 from functools import partial
 from itertools import islice
 
-from bridge.jobs.arguments.conversion import InvalidJob
 from bridge.jobs.wire import MAX_REQUEST_BYTES
 from bridge.queue.background.clock_watch import ClockWatch, extend_leases
 from bridge.queue.background.due_work import DueWork
 from bridge.queue.background.outdated_jobs import OutdatedJobs
 from bridge.queue.background.timer import Timer
 from bridge.queue.background.undelivered import UndeliveredClaims
-from bridge.queue.domain import batches, operations, payloads, recurring
+from bridge.queue.checking.checker import Checker, open_checker
+from bridge.queue.domain import batches, operations, recurring
 from bridge.queue.domain.consequences import apply_consequences
 from bridge.queue.domain.reports import AttemptReport
 from bridge.queue.domain.submit import Answer, submit
@@ -38,9 +38,10 @@ _SMALL_SUBMIT = (100, MAX_REQUEST_BYTES // 256)  # jobs and bytes; only these sh
 
 class QueueService:
     def __init__(
-        self, store: Store, timer: Timer, definitions: Definitions, faults: Faults, timings: Timings
+        self, store: Store, timer: Timer, checker: Checker, faults: Faults, timings: Timings
     ) -> None:
-        self.store, self.timer, self.definitions, self.faults = store, timer, definitions, faults
+        self.store, self.timer, self.checker, self.faults = store, timer, checker, faults
+        self.definitions = checker.definitions
         self.undelivered = UndeliveredClaims(store, faults)
         self.spans = SubmitSpans() if has_provider() else None
         self._submit = store.grouped(_submit_lists)
@@ -67,6 +68,8 @@ class QueueService:
         self.timer.workers_seen.add(request)
         self.undelivered.add_unanswered(request.unanswered or ())
         await self._check_unfit(call.reports)
+        if request.leaving:
+            await self.timer.workers_seen.sign_off(request.worker)
         if not request.claim:
             return await self._work(call)
         gone, delivered = asyncio.ensure_future(hung_up()), False
@@ -86,14 +89,13 @@ class QueueService:
         unfit = {report.job_id: report for report in reports if report.unfit}
         if not (unfit and self.definitions.by_kind):
             return
-        for job_id, kind, args in await self.store.read(args_of, list(unfit)):
-            if job_id in unfit and (definition := self.definitions.by_kind.get(kind)):
-                try:
-                    parsed = await asyncio.to_thread(payloads.parse, args.encode())  # it may be large
-                    await asyncio.to_thread(definition.arguments.convert, parsed)
-                    unfit[job_id].event = "postponed"
-                except InvalidJob:
-                    unfit[job_id].event = "failed"  # retried, since this service may be the outdated one
+        stored = await self.store.read(args_of, list(unfit))
+        calls = {job_id: (kind, args) for job_id, kind, args in stored if kind in self.definitions.by_kind}
+        for job_id, keys in zip(calls, await self.checker.keys(list(calls.values())), strict=True):
+            if job_id in unfit:
+                # One that is refused here too is still retried, since this service may be the outdated one.
+                refused = isinstance(keys, ApiError) and keys.status == 422
+                unfit[job_id].event = "failed" if refused else "postponed"
 
     async def _long_poll(self, call: WorkCall, gone: asyncio.Future[object]) -> WorkAnswer:
         """Claims until it gets a job or time is up. A worker that has lost a job is answered at once."""
@@ -165,15 +167,18 @@ async def open_queue(
     """With a `clock`, the timer's loops are not started, and the caller runs the due work itself."""
     schedules, faults = recurring.declared(definitions), Faults(timings.monotonic)
     backend = backend_of(settings.database_url)
-    async with open_database(settings.database_url) as database:
+    async with (
+        open_database(settings.database_url) as database,
+        open_checker(definitions, timings) as checker,
+    ):
         store = Store(database, backend, clock, apply_consequences, timings.database_patience)
         due = DueWork(store, schedules, settings.retention_days * 86_400)
         timer = Timer(store, ClockWatch(store, schedules, timings.monotonic), due, faults)
         await store.write(recurring.register, schedules, definitions)
-        outdated = OutdatedJobs(store, definitions)
+        outdated = OutdatedJobs(store, checker)
         await outdated.update_all()
         await store.write(extend_leases)
-        queue = QueueService(store, timer, definitions, faults, timings)
+        queue = QueueService(store, timer, checker, faults, timings)
         loops: list[tuple[str, Callable[[], Awaitable[None]]]] = [
             ("undo_failed", queue.undelivered.keep_undoing)
         ]

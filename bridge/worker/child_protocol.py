@@ -45,6 +45,7 @@ class CannotStart(_Message):
 
 class Ended(_Message):
     reports: list[Report]
+    peak_mb: float  # the most memory that the process has held so far
 
 
 class Progressed(_Message):

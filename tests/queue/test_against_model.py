@@ -15,6 +15,7 @@ from hypothesis.stateful import (
 from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.policies import Concurrency
 from bridge.queue.background.outdated_jobs import OutdatedJobs
+from bridge.queue.checking.checker import Checker
 from bridge.queue.domain.validation import Definitions
 from tests.queue.conftest import empty
 from tests.queue.model import FAILED, PENDING, Batch, Model
@@ -132,7 +133,7 @@ class QueueMachine(RuleBasedStateMachine):
         """Only the stored jobs meet the declaration, since the running service still takes any submit."""
         options = {"concurrency": Concurrency(**policy)} if policy else {}
         definitions = Definitions({"task": JobDefinition(lambda n: None, kind="task", **options)}, True)
-        self.queue.run(OutdatedJobs(self.queue.service.store, definitions).update_all())
+        self.queue.run(OutdatedJobs(self.queue.service.store, Checker(definitions)).update_all())
         self.model.declare("task", policy)
 
     @rule(seconds=one_of([1, 2, 6]))

@@ -40,6 +40,7 @@ class Arguments:
         )
         self._has_number_keys = any(each.get("keys_schema", {}).get("type") == "int" for each in nodes)
         self.needs_exact_numbers = any(each["type"] == "decimal" for each in nodes)
+        self.runs_users_code = any(map(core_schemas.runs_python, nodes))
 
     def convert(self, args: Values, spell: Callable[[float], str] = decimal_digits.as_sent) -> dict[str, Any]:
         """The keywords to call the function with: of the annotated types, with defaults.
@@ -72,7 +73,7 @@ class Arguments:
 
     def _place(self, location: Sequence[int | str]) -> list[object]:
         """A dictionary's key and an unknown field's name are the sender's data, and become `*`."""
-        if len(location) == 1 and location[0] not in self._fields and not self.parameters.takes_any:
+        if len(location) == 1 and location[0] not in self.field_names and not self.parameters.takes_any:
             return ["args", if_a_name(location[0])]
         return ["args", *map(self._label, location)]
 
@@ -84,15 +85,15 @@ class Arguments:
 
     def _cause(self, problem: ErrorDetails) -> str | None:
         if problem["type"] == "extra_forbidden":
-            close = difflib.get_close_matches(str(problem["loc"][-1])[:64], self._fields, 1, 0.75)
+            close = difflib.get_close_matches(str(problem["loc"][-1])[:64], self.field_names, 1, 0.75)
             return f"unknown field; did you mean {close[0]}?" if close else None
         is_custom = "url" not in problem and problem["type"] != NOT_FROM_JSON  # only pydantic's own have one
         return "Input is not valid" if is_custom or problem["type"] in _QUOTING else None
 
     @functools.cached_property
-    def _fields(self) -> set[str]:
+    def field_names(self) -> set[str]:
         return core_schemas.field_names(self.adapter.core_schema)
 
     @functools.cached_property
     def _labels(self) -> set[str]:
-        return self._fields | core_schemas.member_names(self.adapter.core_schema) | {"[key]"}
+        return self.field_names | core_schemas.member_names(self.adapter.core_schema) | {"[key]"}

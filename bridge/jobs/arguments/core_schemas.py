@@ -1,5 +1,6 @@
 """Reads and adjusts pydantic's core schema of a job's arguments."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -61,6 +62,17 @@ def member_names(schema: Node) -> set[str]:
         if each["type"] == "tagged-union":
             names += each["choices"]
     return set(_texts(names))
+
+
+def runs_python(node: Node) -> bool:
+    """Whether validating it may call a function or a backtracking pattern, either of which may never end."""
+    return bool(
+        any(node.get(key) for key in ("function", "custom_init", "post_init", "missing"))
+        or callable(node.get("discriminator"))
+        or node.get("default_factory") not in (None, list, dict, set)
+        or isinstance(node.get("pattern"), re.Pattern)
+        or "python-re" in (node.get("regex_engine"), node.get("config", {}).get("regex_engine"))
+    )
 
 
 def adjusted(schema: Any) -> Any:

@@ -81,6 +81,7 @@ class Operations:
         status: Status | str | None = None,
         kind: str | Callable[..., Any] | None = None,
         queue: str | None = None,
+        tenant: str | None = None,
         batch_id: str | None = None,
         correlation_id: str | None = None,
         key: str | None = None,
@@ -88,7 +89,7 @@ class Operations:
     ) -> AsyncIterator[Job]:
         """Every matching job, newest first. Pages are fetched as they are needed."""
         filters = {"status": status, "queue": queue, "batch_id": batch_id, "correlation_id": correlation_id}
-        filters |= {"kind": kind_of(kind) if kind else None, "key": key, "group": group}
+        filters |= {"kind": kind_of(kind) if kind else None, "key": key, "group": group, "tenant": tenant}
         return self._pages(JobPage, lambda page: page.jobs, "jobs", **filters)
 
     async def cancel(self, job_id: str) -> Job:

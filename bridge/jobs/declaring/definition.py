@@ -11,9 +11,11 @@ from bridge.jobs.arguments import decimal_digits, type_hints
 from bridge.jobs.arguments.conversion import Arguments, InvalidJob, Values
 from bridge.jobs.declaring import group_limits, schedules
 from bridge.jobs.declaring.job_decorator import DeclaredOptions
-from bridge.jobs.declaring.policy_keys import key_maker
+from bridge.jobs.declaring.policy_keys import key_maker, runs_users_code
 from bridge.jobs.policies import MAX_KEY_LENGTH
 from bridge.jobs.wire import JobRequest
+
+Keys = dict[str, str]  # by option
 
 _POLICIES = ("concurrency", "coalesce", "rate_limit")
 
@@ -44,11 +46,16 @@ class JobDefinition:
         }
         if tenant:
             self.options["tenant"] = tenant
-        self._key_makers = {
-            name: key_maker(option if name == "tenant" else option.key, self.arguments.parameters)
+        keys = {
+            name: option if name == "tenant" else option.key
             for name, option in self.options.items()
             if name in (*_POLICIES, "tenant")
         }
+        self._key_makers = {name: key_maker(key, self.arguments.parameters) for name, key in keys.items()}
+        # Whether `keys` may call a validator or a function that the user wrote.
+        self.runs_users_code = self.arguments.runs_users_code or any(
+            runs_users_code(key, self.arguments.field_names) for key in keys.values()
+        )
         self._rounds_keys = self._key_makers and not self.arguments.needs_exact_numbers
         self.limits = group_limits.limits_of(self.kind, self.options)
         self._check_schedule()
@@ -74,14 +81,22 @@ class JobDefinition:
         self.function: Callable[..., Any] = wrapper if parameters.all_by_name else by_position
         self.is_async = any(map(inspect.iscoroutinefunction, (wrapper, type(wrapper).__call__)))
 
-    def apply(self, request: JobRequest) -> JobRequest:
-        """The request with the declared options filled in. Raises `InvalidJob`."""
+    def keys(self, args: Values) -> Keys:
+        """Checks the arguments, and makes the declared keys from them. Raises `InvalidJob`."""
         # Equal amounts must make one key however they are spelt, and different ones must not.
-        args = decimal_digits.with_whole_numbers(request.args) if self._rounds_keys else request.args
-        values = self.arguments.convert(args, decimal_digits.shortest)
+        exact = decimal_digits.with_whole_numbers(args) if self._rounds_keys else args
+        values = self.arguments.convert(exact, decimal_digits.shortest)
+        return {name: self._key(name, values) for name in self._key_makers} if self._key_makers else {}
+
+    def apply(self, request: JobRequest, keys: Keys | None = None) -> JobRequest:
+        """The request with the declared options filled in. Raises `InvalidJob`."""
+        keys = self.keys(request.args) if keys is None else keys
         if not self.options:
             return request
-        options = self.options | {name: self._with_key(name, values) for name in self._key_makers}
+        options = self.options | {
+            name: key if name == "tenant" else self.options[name].model_copy(update={"key": key})
+            for name, key in keys.items()
+        }
         for name in options.keys() & request.model_fields_set:
             if getattr(request, name) not in (None, options[name]):
                 raise InvalidJob(f"{name}: declared by the job, so a submit cannot change it")
@@ -89,8 +104,7 @@ class JobDefinition:
             raise InvalidJob("run_at: the job declares a delay, so a submit cannot change its start")
         return request.model_copy(update=options)
 
-    def _with_key(self, name: str, values: Values) -> Any:
-        """The tenant, or the policy with its key, as these arguments make it."""
+    def _key(self, name: str, values: Values) -> str:
         field = name if name == "tenant" else f"{name}.key"
         try:
             key = str(self._key_makers[name](values))
@@ -100,7 +114,7 @@ class JobDefinition:
             raise InvalidJob(
                 f"{field}: args make it longer than {MAX_KEY_LENGTH} characters or put NUL in it"
             )
-        return key if name == "tenant" else self.options[name].model_copy(update={"key": key})
+        return key
 
     def _check_schedule(self) -> None:
         if self.cron is None:

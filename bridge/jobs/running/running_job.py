@@ -78,7 +78,7 @@ class RunningJob(Job):
     """The job as it was claimed. Its methods work in any thread that it is passed to."""
 
     _client: Client
-    _span: Span
+    _source: "AttemptSource"
     _children: ChildJobs
     _on_progress: Callable[[float, str | None], None]
 
@@ -86,15 +86,23 @@ class RunningJob(Job):
     def batch(self) -> OwnBatch | None:
         if self.batch_id is None:
             return None
-        children = ChildJobs(self._client, self.job_id, self.correlation_id, self._span)
+        children = ChildJobs(self._client, self.job_id, self.correlation_id, self._source.span)
         return OwnBatch(self.batch_id, children, self._client)
 
+    @property
+    def cancelled(self) -> bool:
+        """Whether this attempt must stop. Once the job has seen that, its return is not a success."""
+        self._source.knows_it_must_stop = self._source.must_stop
+        return self._source.knows_it_must_stop
+
     def report_progress(self, fraction: float, note: str | None = None) -> None:
-        """Sets the job's `progress`. It returns at once, and may be called any number of times."""
+        """Sets the job's `progress` at once. Raises `asyncio.CancelledError` if it is `cancelled`."""
         done = _number(fraction, "report_progress takes a number from 0 to 1")
         if not -_ROUNDING <= done <= 1 + _ROUNDING:
             raise ValueError(f"report_progress takes a number from 0 to 1, not {done:g}")
         self._on_progress(min(max(0.0, done), 1.0), None if note is None else str(note)[:MAX_NOTE])
+        if self.cancelled:
+            raise asyncio.CancelledError
 
     def submit(
         self,
@@ -140,6 +148,8 @@ class AttemptSource(Protocol):
 
     json: bytes
     span: Span
+    must_stop: bool
+    knows_it_must_stop: bool
 
     @property
     def labels(self) -> Mapping[str, object]:
@@ -170,8 +180,8 @@ class RunningAttempt:
         if job.calls:
             job.calls = json.loads(self.source.json, parse_float=_SentNumber)["calls"]
         job._client, job._on_progress = self.client, functools.partial(self.on_progress, self.source)
-        job._span = self.source.span
-        job._children = ChildJobs(self.client, f"{job.job_id}:child", job.correlation_id, job._span)
+        job._source = self.source
+        job._children = ChildJobs(self.client, f"{job.job_id}:child", job.correlation_id, self.source.span)
         return job
 
 

@@ -42,6 +42,9 @@ async def create_batch(service: Service, request: Request) -> Response:
     async def create(trace: TraceContext) -> str:
         new = await read_json(request, lambda body: prepare(body, trace))
         await request.scope["charge"].admit(service.store, [new.key])
+        calls = new.calls_by_field
+        for number, refusal in (await service.checker.complete(list(calls.values()))).items():
+            raise refusal.inside(list(calls)[number])
         if (batch_id := await service.store.write(batches.create, new)) != new.id:
             request.scope["charge"].refund()
         return batch_id

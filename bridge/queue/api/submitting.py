@@ -68,6 +68,9 @@ async def submit_jobs(request: Request) -> Response:
 async def _submit(request: Request, calls: list[PreparedCall]) -> list[Answer | ApiError]:
     queue, charge = await queue_of(request), request.scope["charge"]
     await charge.admit(queue.store, (call.key for call in calls))
+    if any(call.unchecked for call in calls) and (refusals := await queue.checker.complete(calls)):
+        others = iter(await queue.submit([call for call in calls if not call.unchecked]))
+        return [refusals.get(number) or next(others) for number in range(len(calls))]
     answers = await queue.submit(calls)
     if answers and all(isinstance(each, Answer) and each.repeated for each in answers):
         charge.refund()

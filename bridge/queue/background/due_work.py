@@ -1,4 +1,4 @@
-"""The work that time makes due: scheduled jobs, lapsed leases, recurring jobs, expiry and retention."""
+"""The work that time makes due: scheduled and expired jobs, lapsed leases, recurring jobs and retention."""
 
 import math
 
@@ -22,8 +22,8 @@ class DueWork:
         """Returns the time, and the seconds until the next job, recurring job and offer are due."""
         now = current_time(sql, self._store.clock)
         [times] = sql.rows("next_due_times", kinds=list(self._schedules))
-        scheduled, lease, *others = (math.inf if at is None else at - now for at in times)
-        return now, [min(scheduled, lease), *others]
+        scheduled, lease, expiry, *others = (math.inf if at is None else at - now for at in times)
+        return now, [min(scheduled, lease, expiry), *others]
 
     async def run(self, now: float, waits: list[float]) -> float:
         """Does some of what `look` found due. Returns the seconds until more is due."""
@@ -58,6 +58,8 @@ def _advance_jobs(tx: Transaction, now: float) -> None:
     """Uses the `now` that was checked for a clock step, since the clock may have stepped since then."""
     jobs = tx.lock_jobs(tx.sql.column("due_jobs", now=now, limit=MAX_JOBS))
     for job in sorted(jobs, key=lambda job: (job.due_at or 0, job.priority, job.seq)):
+        if job.status != Status.RUNNING and job.expires_at and lifecycle.discard_if_stale(tx, job):
+            continue
         if job.due_at is None or job.due_at > now:
             continue  # it changed while we waited for its lock
         if job.status == Status.RUNNING:

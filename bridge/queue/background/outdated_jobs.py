@@ -8,8 +8,8 @@ import structlog
 
 from bridge.db.database import DatabaseUnavailable
 from bridge.jobs.wire import MAX_JOBS, MAX_REQUEST_BYTES, Status
+from bridge.queue.checking.checker import Checker
 from bridge.queue.domain import declared_limits
-from bridge.queue.domain.validation import Definitions
 from bridge.queue.storage import filters
 from bridge.queue.storage.sql import Row, Sql
 from bridge.queue.storage.store import Store
@@ -21,8 +21,8 @@ log = structlog.get_logger()
 
 
 class OutdatedJobs:
-    def __init__(self, store: Store, definitions: Definitions) -> None:
-        self._store, self._definitions = store, definitions
+    def __init__(self, store: Store, checker: Checker) -> None:
+        self._store, self._checker, self._definitions = store, checker, checker.definitions
         self._checked_until = self._next_until = 0
 
     async def update_all(self) -> None:
@@ -62,7 +62,10 @@ class OutdatedJobs:
         if jobs:
             log.info("applying_declared_limits", jobs=len(jobs))
         for seqs in _in_lots(sorted(map(tuple, jobs))):
-            await self._store.write(declared_limits.apply, self._definitions, seqs)
+            stored = await self._store.read(Sql.rows, "job_args", seqs=seqs)
+            calls = [(kind, args) for _, kind, args in stored if self._definitions.by_kind[kind].limits]
+            keys = dict(zip(calls, await self._checker.keys(calls), strict=True))
+            await self._store.write(declared_limits.apply, self._definitions, seqs, keys)
 
     def _find(self, sql: Sql, kind: str, before: int) -> tuple[list[Row], int | None]:
         found = filters.find_jobs(sql, filters.JobFilter(_MAY_RUN_AGAIN, kind), MAX_JOBS, before)

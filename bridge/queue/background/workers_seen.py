@@ -24,6 +24,11 @@ class WorkersSeen:
         if request.claim or request.queues or request.kinds:
             self._takes[request.worker] = {"queues": request.queues, "kinds": request.kinds}
 
+    async def sign_off(self, name: str) -> None:
+        """Another service may yet write an earlier call of this worker, so its row stays."""
+        self.called_at.pop(name, None)
+        await self._store.write(lambda tx: tx.workers.save(Worker(name, tx.now, None, tx.now)))
+
     async def write(self) -> None:
         called_at, takes, self.called_at, self._takes = self.called_at, self._takes, {}, {}
         if called_at:
@@ -32,4 +37,4 @@ class WorkersSeen:
     def _save(self, tx: Transaction, called_at: dict[str, float], takes: dict[str, _Takes]) -> None:
         for name, at in called_at.items():
             text = exact_json.dumps(takes[name]).decode() if name in takes else None
-            tx.workers.save(Worker(name, tx.now - (self._clock() - at), text))
+            tx.workers.save(Worker(name, tx.now - (self._clock() - at), text, None))

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Sequence
 
-from bridge.jobs.policies import MAX_SECONDS
 from bridge.jobs.wire import MAX_FAILED_ATTEMPTS, Status
 from bridge.queue.domain import interruptions, lifecycle, rates
 from bridge.queue.domain.claims import Claimed
@@ -16,6 +15,7 @@ _LAPSED = '"the lease lapsed: its worker stopped reporting"'  # as JSON
 _NO_RETRY = "retry: the job raised PermanentError or its worker asked for no retry, so it is not retried"
 _TIME_PRECISION = 1e-5  # JSON carries times to the microsecond
 _LONGEST_POSTPONEMENT = 15  # seconds
+_USUAL_MAX_RETRY_DELAY = 3600
 
 
 def record(tx: Transaction, calls: Sequence[Sequence[AttemptReport]]) -> list[list[str]]:
@@ -62,7 +62,7 @@ def _undo_claim(tx: Transaction, job: JobRow) -> None:
     job.attempt -= 1
     job.worker = job.started_at = None
     if not _end_if_cancelled(tx, job):
-        lifecycle.retry(tx, job)
+        lifecycle.put_back(tx, job)
 
 
 def _record(tx: Transaction, job: JobRow | None, report: AttemptReport) -> bool:
@@ -123,8 +123,8 @@ def _renew(tx: Transaction, job: JobRow, report: AttemptReport) -> bool:
 
 def _fail(tx: Transaction, job: JobRow, report: AttemptReport) -> None:
     interruption: Interruption | None = None
-    if report.suspect and not job.suspect:
-        job.lapses, interruption = 1, "excused"
+    if report.suspect and not job.suspicion:
+        job.lapses, job.suspicion, interruption = job.lapses + 1, "crash", "excused"
     _note_error(tx, job, str(report.text), interruption, report.error_type, report.traceback)
     job.failures += 1
     if report.event == "failed_for_good":
@@ -132,8 +132,13 @@ def _fail(tx: Transaction, job: JobRow, report: AttemptReport) -> None:
     elif job.failures >= job.max_attempts:
         lifecycle.end(tx, job, Status.FAILED, "max_attempts: every attempt failed")
     else:
-        delay = min(job.retry_delay * 2 ** min(job.failures - 1, 64), MAX_SECONDS)
-        lifecycle.retry(tx, job, delay * random.uniform(0.5, 1))
+        lifecycle.retry(tx, job, _back_off(job) * random.uniform(0.5, 1))
+
+
+def _back_off(job: JobRow) -> float:
+    usual = max(_USUAL_MAX_RETRY_DELAY, job.retry_delay)
+    doubled = job.retry_delay * 2.0 ** min(job.failures - 1, 64)
+    return min(doubled, usual if job.max_retry_delay is None else job.max_retry_delay)
 
 
 def _interrupt(tx: Transaction, job: JobRow, error: str, interruption: Interruption) -> None:

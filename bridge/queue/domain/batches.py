@@ -28,9 +28,13 @@ class NewBatch:
     id: str
     open: bool
     members: list[PreparedCall]
-    callbacks: str
+    callbacks: dict[str, PreparedCall]  # by event
     metadata: str
     key: RequestKey
+
+    @property
+    def calls_by_field(self) -> dict[str, PreparedCall]:
+        return {f"jobs.{number}": call for number, call in enumerate(self.members)} | self.callbacks
 
 
 def prepare(request: BatchRequest, definitions: Definitions, now: float, trace: TraceContext) -> NewBatch:
@@ -39,12 +43,7 @@ def prepare(request: BatchRequest, definitions: Definitions, now: float, trace: 
     members = [
         _prepare_job(f"jobs.{n}", job, definitions, batch_id, trace) for n, job in enumerate(request.jobs)
     ]
-    callbacks = {}
-    for event, job in events.items():
-        call = _prepare_job(event, job, definitions, None, trace)
-        cleaned = {"args": {}, "correlation_id": call.correlation_id, **call.trace._asdict()}
-        options = call.request.model_copy(update=cleaned)
-        callbacks[event] = (options.model_dump_json(), call.args, call.declaration)
+    callbacks = {event: _prepare_job(event, job, definitions, None, trace) for event, job in events.items()}
     metadata = payloads.encode(request.metadata, "metadata")
     if len(metadata) > _LONGEST_METADATA:
         raise ApiError(422, f"metadata: longer than {_LONGEST_METADATA:,} characters")
@@ -55,8 +54,7 @@ def prepare(request: BatchRequest, definitions: Definitions, now: float, trace: 
         args = [job.args for job in (*request.jobs, *events.values())]
         exact = payloads.exact_digest([request.metadata, *args])
         key = RequestKey(digest("batch", request.idempotency_key), rounded, exact)
-    stored = exact_json.dumps(callbacks).decode()
-    return NewBatch(batch_id, request.open, members, stored, metadata, key)
+    return NewBatch(batch_id, request.open, members, callbacks, metadata, key)
 
 
 def _prepare_job(
@@ -78,11 +76,17 @@ def create(tx: Transaction, new: NewBatch) -> str:
         return receipt.subject
     idempotency.remember(tx, new.key, new.id, None, None)
     tx.batches.save(BatchRow(new.id, "open" if new.open else "running", tx.now, tx.now))
-    tx.sql.run("insert_batch_details", id=new.id, metadata=new.metadata, callbacks=new.callbacks)
+    callbacks = exact_json.dumps({event: _stored(call) for event, call in new.callbacks.items()}).decode()
+    tx.sql.run("insert_batch_details", id=new.id, metadata=new.metadata, callbacks=callbacks)
     for number, answer in enumerate(submit.submit(tx, new.members)):
         if isinstance(answer, ApiError):
             raise answer.inside(f"jobs.{number}")
     return new.id
+
+
+def _stored(callback: PreparedCall) -> tuple[str, str, str | None]:
+    cleaned = {"args": {}, "correlation_id": callback.correlation_id, **callback.trace._asdict()}
+    return callback.request.model_copy(update=cleaned).model_dump_json(), callback.args, callback.declaration
 
 
 def close(tx: Transaction, batch_id: str) -> None:

@@ -6,11 +6,11 @@ says which one is current.
 
 from collections.abc import Mapping
 
-from bridge.jobs.arguments.conversion import InvalidJob
-from bridge.jobs.declaring.definition import JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition, Keys
 from bridge.jobs.wire import JobRequest, Status
-from bridge.queue.domain import lifecycle, payloads, submit, validation
+from bridge.queue.domain import lifecycle, submit, validation
 from bridge.queue.domain.validation import LIMITS, Definitions, PreparedCall
+from bridge.queue.errors import ApiError
 from bridge.queue.storage.records import Declaration, JobRow
 from bridge.queue.storage.transaction import Transaction
 
@@ -34,8 +34,13 @@ def mark_applied(tx: Transaction, declarations: Mapping[str, str | None]) -> Non
         tx.declarations.save(Declaration(kind, declarations[kind], applied=True))
 
 
-def apply(tx: Transaction, definitions: Definitions, seqs: list[int]) -> None:
-    """Free slots go to the jobs in the order given."""
+def apply(
+    tx: Transaction,
+    definitions: Definitions,
+    seqs: list[int],
+    keys: Mapping[tuple[str, str], Keys | ApiError],
+) -> None:
+    """Free slots go to the jobs in the order given. `keys` are by kind and `args`."""
     kinds = _still_current(tx, definitions.declarations)
     jobs = {
         job.seq: job for job in tx.lock_jobs(seqs) if job.kind in kinds and job.status != Status.SUCCEEDED
@@ -43,12 +48,11 @@ def apply(tx: Transaction, definitions: Definitions, seqs: list[int]) -> None:
     args = {job_id: text for job_id, _, text in tx.sql.rows("job_args", seqs=list(jobs))}
     calls = []
     for job in filter(None, map(jobs.get, seqs)):
-        try:
-            call = _as_declared(job, args[job.id], definitions.by_kind[job.kind])
-        except InvalidJob:
-            tx.log("limits_not_applied", job_id=job.id, kind=job.kind, cause="its args do not fit the job")
+        definition = definitions.by_kind[job.kind]
+        if isinstance(own := keys.get((job.kind, args[job.id])) if definition.limits else {}, dict):
+            calls.append((job, _as_declared(job, args[job.id], definition, own)))
         else:
-            calls.append((job, call))
+            tx.log("limits_not_applied", job_id=job.id, kind=job.kind, cause="its args do not fit the job")
     tx.lock(call.slot for _, call in calls)
     tx.slots.load(call.slot for _, call in calls)
     for job, call in calls:
@@ -66,11 +70,11 @@ def _still_current(tx: Transaction, declarations: Mapping[str, str | None]) -> s
     return {kind for kind, declaration in declarations.items() if stored.get(kind) == declaration}
 
 
-def _as_declared(job: JobRow, args: str, definition: JobDefinition) -> PreparedCall:
+def _as_declared(job: JobRow, args: str, definition: JobDefinition, keys: Keys) -> PreparedCall:
     """A limit that came with the job's submit stays, unless its kind declares one."""
     once_declared = (job.declaration or "").split()
     policies = {name: policy for name, policy in job.policy if name not in once_declared}
     if definition.limits:
-        request = definition.apply(JobRequest(kind=job.kind, args=payloads.parse(args.encode())))
+        request = definition.apply(JobRequest(kind=job.kind), keys)
         policies |= {name: policy for name in LIMITS if (policy := getattr(request, name))}
     return validation.assemble(JobRequest(kind=job.kind, **policies), args)

@@ -1,4 +1,7 @@
-"""Decides when crashes and lapsed leases fail a job. Either makes it a suspect, which runs alone.
+"""Decides when crashes and lapsed leases make a job a suspect, and when they fail it.
+
+After a *crash* of its process, a job runs in a process of its own. A *lapse* takes all of a worker's jobs, as
+every lost machine does, so the first changes nothing. After a second, a worker runs one such job at a time.
 
 An interruption counts only if the job may have caused it. The others are excused: a crash of a process that
 the job may have shared, and a lapse whose worker reports later, and so was only frozen or cut off.
@@ -17,7 +20,7 @@ _MAX_IN_ALL = 10  # a job that always outlasts a lease that is never renewed is 
 
 
 def of_crash(job: JobRow) -> Interruption:
-    return "crash" if job.suspect else "shared_crash"
+    return "crash" if job.suspicion else "shared_crash"
 
 
 def excuse_lapse(tx: Transaction, job: JobRow, attempt: int) -> None:
@@ -31,6 +34,10 @@ def count(tx: Transaction, job: JobRow, latest: Interruption) -> str | None:
     earlier = tx.sql.column("latest_interruptions", seq=job.seq, limit=job.lapses) if job.lapses else []
     job.lapses += 1
     interruptions = [*earlier, latest]
+    if interruptions.count("lapse") >= _MAX_LAPSES - 1:
+        job.suspicion = "lapse"
+    elif latest != "lapse":
+        job.suspicion = "crash"
     if interruptions.count("crash") >= _MAX_CRASHES:
         return f"crashed: its process died {_MAX_CRASHES} times while it ran there alone"
     if interruptions.count("lapse") >= _MAX_LAPSES:

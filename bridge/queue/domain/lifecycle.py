@@ -1,12 +1,13 @@
 """How a job moves from status to status, and what follows from each move."""
 
-from bridge.jobs.wire import ENDED, Outcome, Status
+from bridge.jobs.wire import ENDED, PENDING, Outcome, Status
 from bridge.queue.domain import rates, slots, started_orders
 from bridge.queue.domain.policies import concurrency
 from bridge.queue.storage.records import JobRow, Success
 from bridge.queue.storage.transaction import Transaction
 
 CANCELLED = "cancelled"
+EXPIRED = "expires: it expired before it began"
 FINISHED_FIRST = "finished first: it was cancelled while it ran, but succeeded before it could be stopped"
 CANCEL_WAITS = "cancelled: the cancel is waiting until its worker stops the job or its lease lapses"
 CANNOT_INTERRUPT = (
@@ -17,33 +18,53 @@ CANNOT_INTERRUPT = (
 def start_at(tx: Transaction, job: JobRow, run_at: float) -> Outcome:
     """Schedules the job, or makes it due now. Its policies may discard it instead."""
     job.run_at = run_at
-    if run_at <= tx.now:
+    # A job with an ordered key takes its place at once, or a later one could pass it while it waits.
+    if run_at <= tx.now or (job.ordered and not concurrency.holds(job, job.status)):
         return fall_due(tx, job)
-    if job.policies and discard_if_superseded(tx, job):
+    if discard_if_stale(tx, job):
         return "discarded"
-    _move(tx, job, Status.SCHEDULED, due_at=run_at)
-    tx.after_commit.next_due_in = min(tx.after_commit.next_due_in, run_at - tx.now)
+    _schedule(tx, job)
     return "created"
 
 
 def fall_due(tx: Transaction, job: JobRow) -> Outcome:
-    if job.policies and discard_if_superseded(tx, job):
+    if (job.policies or job.expires_at) and discard_if_stale(tx, job):
         return "discarded"
-    if job.slot and job.sheddable and concurrency.room_to_unblock(slots.slot_of(tx, job)):
-        unblock(tx)  # jobs that are already blocked get the free slots first
-    placement = concurrency.place(slots.slot_of(tx, job), job) if job.slot else "ready"
+    placement: concurrency.Placement = "ready"
+    if job.slot and not concurrency.holds(job, job.status):
+        if job.sheddable and concurrency.room_to_unblock(slots.slot_of(tx, job)):
+            unblock(tx)  # jobs that are already blocked get the free slots first
+        placement = concurrency.place(slots.slot_of(tx, job), job)
     job.sheddable, job.reason = False, None
-    if placement == "ready" or placement == "blocked":
+    if placement == "ready":
+        _admit(tx, job)
+    elif placement == "blocked":
         _move(tx, job, placement)
-        return "created"
-    _discard(tx, job, placement, concurrency.REASONS[placement])
-    return placement
+    else:
+        _discard(tx, job, placement, concurrency.REASONS[placement])
+        return placement
+    return "created"
 
 
-def discard_if_superseded(tx: Transaction, job: JobRow) -> bool:
-    if superseded := started_orders.is_superseded(tx, job.order_key, job.job_order):
-        _discard(tx, job, "discarded", started_orders.SUPERSEDED)
-    return superseded
+def discard_if_stale(tx: Transaction, job: JobRow) -> bool:
+    """Discards a pending job that has expired or is superseded."""
+    expired = job.expires_at is not None and job.expires_at <= tx.now
+    if stale := expired or started_orders.is_superseded(tx, job.order_key, job.job_order):
+        _discard(tx, job, "discarded", EXPIRED if expired else started_orders.SUPERSEDED)
+    return stale
+
+
+def _admit(tx: Transaction, job: JobRow) -> None:
+    """The job has its concurrency slot, if it needs one."""
+    if job.slot and job.run_at > tx.now and job.ordered:
+        _schedule(tx, job)
+    else:
+        _move(tx, job, "ready")
+
+
+def _schedule(tx: Transaction, job: JobRow) -> None:
+    _move(tx, job, Status.SCHEDULED, due_at=job.run_at)
+    tx.after_commit.next_due_in = min(tx.after_commit.next_due_in, job.run_at - tx.now)
 
 
 def _discard(tx: Transaction, job: JobRow, outcome: Outcome, reason: str) -> None:
@@ -65,15 +86,23 @@ def change_limits(
     job.policies, job.slot, job.rate_key = policies, slot, rate_key
     if job.slot:
         slots.recount(tx, job, "", job.status)
-    if was_due:
-        fall_due(tx, job)
+    if job.ordered and job.status in PENDING:
+        _move(tx, job, Status.BLOCKED)  # `unblock` then gives the key to its oldest job
+    elif was_due:
+        start_at(tx, job, job.run_at)
 
 
 def retry(tx: Transaction, job: JobRow, delay: float = 0) -> None:
-    """Queues another attempt. The job gives up its concurrency slot and waits for one again."""
-    job.sheddable = False
-    _move(tx, job, Status.SCHEDULED, due_at=tx.now)
+    """Queues another attempt. Unless its key is ordered, the job gives up its slot, and waits for one."""
+    job.sheddable, job.expires_at = False, None
+    if not job.ordered:
+        _move(tx, job, Status.SCHEDULED, due_at=tx.now)
     start_at(tx, job, tx.now + delay)
+
+
+def put_back(tx: Transaction, job: JobRow) -> None:
+    """For a job whose claim is undone. It keeps its slot and its turn."""
+    _move(tx, job, Status.READY, keeps_turn=True)
 
 
 def end(tx: Transaction, job: JobRow, status: Status, reason: str | None = None) -> None:
@@ -112,19 +141,23 @@ def cancel(tx: Transaction, job: JobRow) -> None:
 
 def unblock(tx: Transaction) -> None:
     for job in slots.next_in_line(tx):
-        _move(tx, job, Status.READY)
+        _admit(tx, job)
 
 
-def _move(tx: Transaction, job: JobRow, status: str, due_at: float | None = None) -> None:
+def _move(
+    tx: Transaction, job: JobRow, status: str, due_at: float | None = None, *, keeps_turn: bool = False
+) -> None:
     """Keeps all the counts right. Only claims and `succeed_together` change a status in another way."""
     before, ended = job.status, status in ENDED
     job.status, job.due_at, job.ended_at = status, due_at, tx.now if ended else None
     job.cancelled_at = None
     if ended:
-        job.coalesce_key = None
+        job.coalesce_key = job.expires_at = None
     if before:
         tx.counts[before, job.queue, job.kind] -= 1
     tx.jobs.save(job)
+    if not keeps_turn:
+        tx.jobs.line_up(job)
     tx.counts[status, job.queue, job.kind] += 1
     if job.slot:
         slots.recount(tx, job, before, status)

@@ -22,7 +22,7 @@ def retry(tx: Transaction, job_id: str) -> None:
 
 
 def start_afresh(tx: Transaction, job: JobRow) -> None:
-    job.failures, job.lapses, job.reason = 0, 0, None
+    job.failures, job.lapses, job.suspicion, job.reason = 0, 0, None, None
     lifecycle.retry(tx, job)
 
 

@@ -24,11 +24,14 @@ class Schedule:
 
 
 def declared(definitions: Definitions) -> dict[str, Schedule]:
-    return {
-        kind: Schedule(each.cron, each.timezone, validation.prepare(JobRequest(kind=kind), definitions))
-        for kind, each in definitions.by_kind.items()
-        if each.cron
-    }
+    schedules = {}
+    for kind, each in definitions.by_kind.items():
+        if each.cron:
+            call = validation.prepare(JobRequest(kind=kind), definitions)
+            if call.unchecked:
+                validation.complete(call, definitions, each.keys({}))
+            schedules[kind] = Schedule(each.cron, each.timezone, call)
+    return schedules
 
 
 def next_time(cron: str, timezone: str, after: float) -> float:

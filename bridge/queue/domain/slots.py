@@ -1,6 +1,7 @@
 """Applies the concurrency policy in a transaction: it keeps the slots' counts, and finds who is next."""
 
 from collections import defaultdict
+from operator import attrgetter
 
 from bridge.jobs.policies import Concurrency
 from bridge.queue.domain.policies import concurrency
@@ -27,8 +28,8 @@ def slot_of(tx: Transaction, job: JobRow) -> Slot:
 def recount(tx: Transaction, job: JobRow, before: str, after: str) -> None:
     """An empty status stands for a job that is not counted under this key."""
     slot = slot_of(tx, job)
-    concurrency.count(slot, before, -1)
-    concurrency.count(slot, after, 1)
+    concurrency.count(slot, job, before, -1)
+    concurrency.count(slot, job, after, 1)
     tx.slots.save(slot)
 
 
@@ -40,16 +41,17 @@ def release(tx: Transaction, slot_id: str, count: int) -> None:
 
 
 def next_in_line(tx: Transaction) -> list[JobRow]:
-    """The blocked jobs that this transaction has made room for."""
+    """The blocked jobs that this transaction has made room for, in the order in which they waited."""
     by_room = defaultdict(list)
     for slot in tx.slots.changed.values():
         if room := concurrency.room_to_unblock(slot):
             by_room[room].append(slot.id)
     if by_room:
         tx.jobs.flush_pending()
-    return tx.jobs.adopt(
+    jobs = tx.jobs.adopt(
         row for room, ids in by_room.items() for row in tx.sql.rows("first_blocked", slots=ids, room=room)
     )
+    return sorted(jobs, key=attrgetter("turn", "seq"))
 
 
 def forget_unused(tx: Transaction) -> None:

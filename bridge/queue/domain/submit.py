@@ -102,6 +102,8 @@ class _Intake:
         if not coalescing.takes(holder, policy, call.args, same_keys):
             return None
         replaced = coalescing.absorb(holder, policy, call.args, call.request.job_order)
+        if holder.expires_at:  # it stands for every call, so it lasts as long as the most patient one
+            holder.expires_at = call.request.expires and max(holder.expires_at, tx.now + call.request.expires)
         _record_call(tx, call, holder)
         _link_trace(tx, call, holder)
         run_at = coalescing.start_time(holder, policy, tx.now)
@@ -136,7 +138,10 @@ def create(tx: Transaction, call: PreparedCall, callback_of: str | None = None) 
         run_at,
         request.batch_id,
         call.policies,
+        request.tenant or "",
+        request.max_retry_delay,
     )
+    job.expires_at = request.expires and now + request.expires
     job.slot, job.rate_key, job.job_order = call.slot, call.rate_key, request.job_order
     job.args, job.size, job.timeout = call.args, len(call.args) + len(callback_of or ""), request.timeout
     job.callback_of, job.sheddable = callback_of, callback_of is None

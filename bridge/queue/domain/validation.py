@@ -16,7 +16,7 @@ from bridge.errors import explain
 from bridge.exact_json import MAX_DEPTH
 from bridge.jobs.arguments.conversion import InvalidJob
 from bridge.jobs.declaring import group_limits
-from bridge.jobs.declaring.definition import JobDefinition
+from bridge.jobs.declaring.definition import JobDefinition, Keys
 from bridge.jobs.policies import MAX_KEY_LENGTH, MAX_SECONDS, Concurrency, RateLimit
 from bridge.jobs.wire import ErrorCode, JobRequest
 from bridge.queue.domain import payloads
@@ -45,6 +45,7 @@ class Definitions:
 
     by_kind: Mapping[str, JobDefinition]
     any_kind: bool  # whether it also takes kinds that are not among them
+    source: str | None = None  # the file or module, if another process can load them from it
 
     @cached_property
     def declarations(self) -> dict[str, str | None]:
@@ -79,6 +80,7 @@ class PreparedCall(Struct, gc=False):
     rate_key: str | None = None
     trace: TraceContext = NO_TRACE
     declaration: str | None = None
+    unchecked: bool = False  # it awaits the user's code, and then `complete`
 
     @property
     def order_key(self) -> str | None:
@@ -100,11 +102,22 @@ def prepare(sent: JobRequest, definitions: Definitions, trace: TraceContext = NO
     args = payloads.encode(sent.args, "args", MAX_DEPTH - 1)
     if sent.run_at and sent.run_at.timestamp() > time.time() + MAX_SECONDS:
         raise ApiError(422, "run_at: more than 100 years ahead")
-    call = assemble(_declared(sent, definitions), args, trace)
+    if not ((definition := definitions.by_kind.get(sent.kind)) or definitions.any_kind):
+        raise ApiError(422, "kind: no such job is declared", ErrorCode.UNKNOWN_KIND)
+    unchecked = definition is not None and definition.runs_users_code
+    call = assemble(sent if unchecked else _declared(sent, definitions), args, trace)
+    call.unchecked = unchecked
     call.declaration = definitions.declarations.get(sent.kind)
     if sent.idempotency_key:
         call.key = _request_key(sent, sent.idempotency_key)
     return call
+
+
+def complete(call: PreparedCall, definitions: Definitions, keys: Keys) -> None:
+    """Adds the declared options to a call that was `unchecked`."""
+    call.request = _declared(call.request, definitions, keys)
+    call.unchecked = False
+    _add_policies(call)
 
 
 def _request_key(sent: JobRequest, key: str) -> RequestKey:
@@ -123,6 +136,12 @@ def assemble(request: JobRequest, args: str, trace: TraceContext = NO_TRACE) -> 
     )
     if request.traceparent or request.tracestate:
         call.trace = trace_context.parse(request.traceparent, request.tracestate, trace)
+    _add_policies(call)
+    return call
+
+
+def _add_policies(call: PreparedCall) -> None:
+    request = call.request
     if request.concurrency or request.coalesce or request.rate_limit:
         call.concurrency = _grouped(request.concurrency, request.kind)
         call.rate_limit = _grouped(request.rate_limit, request.kind)
@@ -130,7 +149,6 @@ def assemble(request: JobRequest, args: str, trace: TraceContext = NO_TRACE) -> 
         call.slot = concurrency.slot_id(call.concurrency)
         call.coalesce_key = coalescing.key_id(request)
         call.rate_key = rate_limit.key_id(call.rate_limit)
-    return call
 
 
 def fingerprint(sent: JobRequest) -> str:
@@ -143,12 +161,10 @@ def storable(correlation_id: str) -> str:
     return correlation_id[:MAX_KEY_LENGTH].encode(errors="replace").decode().replace("\0", "?")
 
 
-def _declared(sent: JobRequest, definitions: Definitions) -> JobRequest:
+def _declared(sent: JobRequest, definitions: Definitions, keys: Keys | None = None) -> JobRequest:
     definition = definitions.by_kind.get(sent.kind)
-    if not (definition or definitions.any_kind):
-        raise ApiError(422, "kind: no such job is declared", ErrorCode.UNKNOWN_KIND)
     try:
-        request = definition.apply(sent) if definition else sent
+        request = definition.apply(sent, keys) if definition else sent
     except InvalidJob as error:
         raise ApiError(422, str(error), ErrorCode.INVALID_ARGUMENTS) from None
     if definitions.by_kind and (sent.concurrency or sent.rate_limit):

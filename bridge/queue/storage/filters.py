@@ -33,6 +33,7 @@ class JobFilter:
     correlation_id: str | None = None
     key: str | None = None
     group: str | None = None
+    tenant: str | None = None
 
     def within(self, statuses: Iterable[Status]) -> "JobFilter":
         return replace(self, statuses=self.statuses.intersection(statuses))
@@ -93,7 +94,7 @@ def count_jobs(sql: Sql, wanted: JobFilter) -> Counter[Status]:
     if wanted.batch_id and replace(wanted, batch_id=None).is_counted:
         return _counts(sql, "member_counts", wanted)
     counts, before = Counter[Status](), None
-    if not (wanted.batch_id or wanted.correlation_id):  # a pending job's own row names its key
+    if not (wanted.batch_id or wanted.correlation_id or wanted.tenant):  # a pending job's row names its key
         counts = _counts(sql, "pending_counts_by_key", wanted)
         wanted = wanted.within(_EVERY_STATUS - PENDING)
     while candidates := _candidates(sql, wanted, _REACH, before):

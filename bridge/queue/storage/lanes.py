@@ -18,14 +18,14 @@ _LAST_PRIORITY = 2**31 - 1
 
 def note_offers(sql: Sql, offers: Iterable[JobRow | Offer], shard: int) -> set[Lane]:
     """Makes each lane start no later than these jobs."""
-    firsts: dict[tuple[str, str, bool, int], int] = {}
+    firsts: dict[tuple[str, str, bool, int], tuple[int, int]] = {}
     for job in offers:
-        key = job.queue, job.kind, job.suspect, job.priority
-        if key not in firsts or job.seq < firsts[key]:
-            firsts[key] = job.seq
-    starts: dict[tuple[str, str, bool, int, int], tuple[int, int]] = {}
-    for (queue, kind, suspect, priority), seq in sorted(firsts.items()):
-        starts.setdefault((queue, kind, suspect, shard, _band_of(priority)), (priority, seq))
+        key, place = (job.queue, job.kind, job.suspect, job.priority), (job.turn, job.seq)
+        if key not in firsts or place < firsts[key]:
+            firsts[key] = place
+    starts: dict[tuple[str, str, bool, int, int], tuple[int, int, int]] = {}
+    for (queue, kind, suspect, priority), place in sorted(firsts.items()):
+        starts.setdefault((queue, kind, suspect, shard, _band_of(priority)), (priority, *place))
     sql.write("lower_lanes", [LaneStart(*key, *place) for key, place in starts.items()])
     return {key[:2] for key in starts}
 

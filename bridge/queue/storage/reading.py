@@ -42,17 +42,19 @@ def _other_traces(links: str, own: str | None) -> list[str]:
 # These take the same rows as `job_view`.
 queue_and_kind_of = itemgetter(2, 1)
 kind_and_run_at_of = itemgetter(1, 22)
+slot_of = itemgetter(18)
 
 
 def job_view(row: Row) -> View:
     job_id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type = row[:11]
     reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot = row[11:19]
-    rate_key, lapses, created, run, started, ended, traceparent, tracestate, links = row[19:28]
-    traceback, progress, cancelled_at, interruption = row[28:32]
+    rate_key, suspicion, created, run, started, ended, traceparent, tracestate, links = row[19:28]
+    traceback, progress, cancelled_at, tenant = row[28:32]
     return {
         "job_id": job_id,
         "kind": kind,
         "queue": queue,
+        "tenant": tenant or None,
         "status": status,
         "attempt": attempt,
         "args": Raw(args),
@@ -75,8 +77,8 @@ def job_view(row: Row) -> View:
         "timeout": timeout,
         "has_concurrency_limit": slot is not None,
         "has_rate_limit": rate_key is not None,
-        "suspect": lapses > 0,
-        "crashed": interruption in ("crash", "shared_crash"),
+        "suspect": suspicion is not None,
+        "crashed": suspicion == "crash",
         "created_at": _time(created),
         "run_at": _time(run),
         "started_at": _time(started),
@@ -89,11 +91,22 @@ def get_job(sql: Sql, job_id: str, *, for_submitter: bool = False) -> View:
     for row in sql.rows("job_views", seqs=[seq_of(job_id)]):
         if row[0] == job_id:
             job = job_view(row)
+            if job["status"] == Status.BLOCKED:
+                job["reason"] = _idle_holder(sql, slot_of(row), named=not for_submitter) or job["reason"]
             if for_submitter:
                 job["traceback"] = None
                 job |= _WITHOUT_OTHERS_CALLS if parse_policies(row[-1]).coalesce else {}
             return job
     raise ApiError(404, "no such job", ErrorCode.JOB_NOT_FOUND)
+
+
+def _idle_holder(sql: Sql, slot: str, *, named: bool) -> str | None:
+    """Says which job holds the key without running. Its id would let a submitter read it."""
+    for holder in sql.dicts("pending_slot_holders", slots=[slot], most=1):
+        who = f"job {holder['job_id']}" if named else "a job"
+        where = f"the {'paused ' if holder['paused'] else ''}queue {holder['queue']}"
+        return f"concurrency: its key is held by {who}, which is {holder['status']} in {where}"
+    return None
 
 
 def failed_attempts(sql: Sql, job_id: str) -> list[View]:

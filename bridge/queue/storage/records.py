@@ -15,6 +15,8 @@ from bridge.jobs.policies import Coalesce, Concurrency, RateLimit
 
 Lane = tuple[str, str]  # a queue and a kind
 
+FIRST_PRIORITY = -(2**31)
+
 _JOB_ID = re.compile(r"[0-9a-f]{32}")
 
 
@@ -66,6 +68,8 @@ class JobRow(Struct, gc=False):
     run_at: float
     batch_id: str | None
     policies: str | None
+    tenant: str = ""  # empty for the jobs that have none
+    max_retry_delay: float | None = None
     slot: str | None = None  # the id of its concurrency key
     rate_key: str | None = None
     job_order: str | None = None
@@ -73,9 +77,12 @@ class JobRow(Struct, gc=False):
     size: int = 0  # characters of its arguments, collected calls and result
     status: str = ""  # empty until `lifecycle` gives it one
     due_at: float | None = None  # when a scheduled job falls due, or a running one's lease lapses
+    turn: int = 0  # its place among the ready or the blocked jobs; see `turns.py`
+    expires_at: float | None = None  # until it has begun
     attempt: int = 0
     failures: int = 0
     lapses: int = 0  # interruptions since it was submitted or retried by hand, whether they count or not
+    suspicion: str | None = None  # "crash" or "lapse"; see `domain/interruptions.py`
     worker: str | None = None  # of the last attempt, unless its lease lapsed
     started_at: float | None = None
     ended_at: float | None = None
@@ -99,7 +106,18 @@ class JobRow(Struct, gc=False):
 
     @property
     def suspect(self) -> bool:
-        return self.lapses > 0
+        """Whether a worker takes only one such job at a time."""
+        return self.suspicion == "lapse"
+
+    @property
+    def ordered(self) -> bool:
+        """It is read for every job that is stored, and parsing would be slow. A key's quotes are escaped."""
+        return self.slot is not None and ',"ordered":true' in str(self.policies)
+
+    @property
+    def blocked_priority(self) -> int | None:
+        """The priority by which it waits for its concurrency key."""
+        return None if self.status != "blocked" else FIRST_PRIORITY if self.ordered else self.priority
 
     @property
     def policy(self) -> Policies:
@@ -204,6 +222,7 @@ class Worker:
     id: str  # its name
     seen_at: float
     takes: str | None  # its `queues` and `kinds` as JSON; None leaves what is stored
+    left_at: float | None  # when it signed off; None leaves what is stored
 
 
 class Wanted(NamedTuple):
@@ -239,6 +258,7 @@ class Offer(NamedTuple):
     kind: str
     suspect: bool
     priority: int
+    turn: int
     seq: int
 
 
@@ -249,7 +269,18 @@ class LaneStart(NamedTuple):
     shard: int
     band: int  # the highest `priority` that this row covers
     priority: int
+    turn: int
     seq: int
+
+
+class Round(NamedTuple):
+    """The highest turn that has started."""
+
+    queue: str
+    priority: int
+    kind: str
+    shard: int
+    turn: int
 
 
 class Correlation(NamedTuple):

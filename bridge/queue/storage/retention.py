@@ -34,6 +34,7 @@ def prune_records(tx: Transaction, kept_seconds: float, now: float) -> bool:
             ("prune_recurring", min(before, history)),  # no longer declared
         )
     ]
+    others.append(tx.sql.column("prune_rounds", limit=MAX_JOBS))
     tx.sql.run("prune_outcomes", minute=int(history // 60))
     return any(len(deleted) == MAX_JOBS for deleted in (batches, _prune_receipts(tx, now), *others))
 

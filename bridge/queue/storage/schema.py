@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, CheckConstraint, Column, Double, Index, Integer, Table, Text, text
 
 _LISTED = "seq > 0"  # always true: a listing repeats it, and every other query stays off that index
+_IN_TURN = "turn > 0"  # the same for the queries that look for a tenant's last turn
 
 metadata = sa.MetaData()
 sa.Sequence("queue_job_seq", metadata=metadata)
@@ -36,13 +37,17 @@ def _seq() -> list[Column[Any]]:
     return _primary(BigInteger().with_variant(Integer, "sqlite"), "seq")
 
 
+def _tenant() -> Column[Any]:
+    return Column("tenant", Text, nullable=False, server_default="")
+
+
 def _carried() -> list[Column[Any]]:
     """What a job carries along from table to table."""
     return [
         *_needed(Double, "run_at"),
         *_optional(Double, "started_at"),
         *_needed(Integer, "size", "attempt", "failures", "lapses", "collected"),
-        *_optional(Text, "worker", "reason", "error", "error_type"),
+        *_optional(Text, "worker", "reason", "error", "error_type", "suspicion"),
     ]
 
 
@@ -52,7 +57,7 @@ Table(
     metadata,
     *_seq(),
     *_needed(Double, "retry_delay", "created_at"),
-    *_optional(Double, "timeout"),
+    *_optional(Double, "timeout", "max_retry_delay"),
     *_needed(Integer, "priority", "max_attempts"),
     *_needed(Text, "id", "kind", "queue"),
     *_optional(
@@ -60,16 +65,21 @@ Table(
     ),
     *_needed(Text, "args"),
     *_optional(Text, "traceparent", "tracestate", "declaration"),
+    _tenant(),
     _partial("queue_requests_in_a_batch", "batch_id IS NOT NULL", "batch_id", "seq"),
 )
 
-_IN_LINE = ("queue", "kind", "suspect", "priority", "seq")
+_IN_LINE = ("queue", "kind", "suspect", "priority", "turn", "seq")
 Table(
     "queue_pending",
     metadata,
     *_seq(),
-    *_optional(Double, "due_at"),
+    *_optional(Double, "due_at", "expires_at"),
     *_needed(Integer, "priority"),
+    *_optional(Integer, "blocked_priority"),
+    *_optional(BigInteger, "turn"),
+    *_optional(Boolean, "ordered"),
+    _tenant(),
     *_needed(Boolean, "sheddable", "parked", "suspect"),
     *_needed(Text, "status", "queue", "kind"),
     *_optional(Text, "slot", "rate_key", "coalesce_key", "order_key"),
@@ -84,8 +94,32 @@ Table(
     _partial(
         "queue_pending_rate_limited", "status = 'ready' AND rate_key IS NOT NULL", "rate_key", *_IN_LINE
     ),
-    _partial("queue_pending_blocked", "status = 'blocked'", "slot", "priority", "seq"),
-    _partial("queue_pending_holding", "status = 'ready' AND slot IS NOT NULL", "slot", "priority", "seq"),
+    _partial("queue_pending_blocked", "status = 'blocked'", "slot", "blocked_priority", "turn", "seq"),
+    _partial(
+        "queue_pending_holding",
+        "(status = 'ready' OR ordered AND status = 'scheduled') AND slot IS NOT NULL",
+        "slot",
+        "priority",
+        "seq",
+    ),
+    _partial(
+        "queue_pending_ready_by_tenant",
+        f"status = 'ready' AND {_IN_TURN}",
+        "queue",
+        "priority",
+        "tenant",
+        "parked",
+        "turn",
+    ),
+    _partial(
+        "queue_pending_blocked_by_tenant",
+        f"status = 'blocked' AND {_IN_TURN}",
+        "slot",
+        "blocked_priority",
+        "tenant",
+        "turn",
+    ),
+    _partial("queue_pending_expiring", "expires_at IS NOT NULL", "expires_at", "seq"),
     _partial("queue_pending_coalescing", "coalesce_key IS NOT NULL", "coalesce_key", unique=True),
     _partial("queue_pending_due", "due_at IS NOT NULL", "due_at", "seq"),
     _partial("queue_pending_listed", _LISTED, "status", "queue", "kind", "seq"),
@@ -96,7 +130,8 @@ Table(
     metadata,
     *_seq(),
     *_needed(Double, "due_at"),
-    *_optional(Double, "cancelled_at"),
+    *_optional(Double, "cancelled_at", "expires_at"),
+    *_optional(BigInteger, "turn"),  # in case the claim is undone
     *_carried(),
     Index("queue_running_due", "due_at", "seq"),
 )
@@ -122,7 +157,7 @@ Table(
     *_needed(Text, "later_calls"),
 )
 
-# See `lanes.py`. No job that this `shard` has offered in the lane's `band` comes before (`priority`, `seq`).
+# See `lanes.py`. No job that this `shard` has offered in the lane's `band` comes before this place.
 Table(
     "queue_lanes",
     metadata,
@@ -130,8 +165,23 @@ Table(
     *_primary(Boolean, "suspect"),
     *_primary(Integer, "shard", "band"),
     *_needed(Integer, "priority"),
-    *_needed(BigInteger, "seq"),
+    *_needed(BigInteger, "turn", "seq"),
 )
+
+# See `turns.py` for these two.
+Table("queue_with_tenants", metadata, *_primary(Text, "queue"))
+Table(
+    "queue_rounds",
+    metadata,
+    *_primary(Text, "queue"),
+    *_primary(Integer, "priority"),
+    *_primary(Text, "kind"),
+    *_primary(Integer, "shard"),
+    *_needed(BigInteger, "turn"),
+)
+
+# What the sequence `queue_job_seq` is on PostgreSQL. It has one row at most.
+Table("queue_last_seq", metadata, *_primary(Integer, "id"), *_needed(BigInteger, "seq"))
 
 # The latest attempts that failed, crashed or lapsed. See `domain/interruptions.py` for `interruption`.
 Table(
@@ -246,7 +296,12 @@ Table(
 Table("queue_paused", metadata, *_primary(Text, "queue"))
 
 Table(
-    "queue_workers", metadata, *_primary(Text, "id"), *_needed(Double, "seen_at"), *_optional(Text, "takes")
+    "queue_workers",
+    metadata,
+    *_primary(Text, "id"),
+    *_needed(Double, "seen_at"),
+    *_optional(Text, "takes"),
+    *_optional(Double, "left_at"),
 )
 
 Table(

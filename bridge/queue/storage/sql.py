@@ -78,7 +78,8 @@ class Sql(ABC):
         """The time at the first call, or at the last lock. Services that share a database share its clock."""
 
     @abstractmethod
-    def new_seqs(self, count: int) -> Sequence[int]: ...
+    def new_seqs(self, count: int) -> Sequence[int]:
+        """Numbers for new jobs and for turns."""
 
     def lock_names(self, names: list[str]) -> None:  # noqa: B027
         """Locks batches and keys until the commit."""
@@ -104,6 +105,9 @@ class Sql(ABC):
 
     def rates_due_an_offer(self, now: float, limit: int) -> list[str]:
         return self.column("rates_due_an_offer", now=now, limit=limit)
+
+    def queues_with_tenants(self, queues: list[str]) -> list[str]:
+        return self.column("queues_with_tenants", queues=queues)
 
     def rows(self, name: str, /, **parameters: Any) -> Sequence[Row]:
         return self.run(name, **parameters).fetchall()

@@ -19,9 +19,11 @@ from bridge.queue.storage.records import (
     new_job_ids,
 )
 from bridge.queue.storage.sql import Row, Sql
+from bridge.queue.storage.turns import Turns
 
 R = TypeVar("R", Slot, Rate, BatchRow, Receipt, Recurring, Worker, StartedOrder, Declaration)
 
+_IN_LINE = frozenset({Status.READY, Status.BLOCKED})
 _STAGES = ("pending", "running", "ended")  # each has a table
 _STAGE_OF: dict[str, str] = {
     **dict.fromkeys(PENDING, "pending"),
@@ -76,6 +78,8 @@ class JobTable:
         self._stored_in: dict[int, str] = {}  # a new job has no stage here yet
         self._changed: dict[int, JobRow] = {}
         self._offers: dict[int, JobRow | Offer] = {}  # written, and not yet noted in their lanes
+        self._lining_up: dict[int, JobRow] = {}  # those that need a turn, in the order in which they came
+        self.turns = Turns(sql)
         self._reserved: Iterator[tuple[int, str]] = iter(())
 
     def adopt(self, rows: Iterable[Row]) -> list[JobRow]:
@@ -102,6 +106,12 @@ class JobTable:
     def save(self, job: JobRow) -> None:
         self._known[job.seq] = self._changed[job.seq] = job
 
+    def line_up(self, job: JobRow) -> None:
+        """Call it when a saved job's status has changed. A ready or blocked one joins the end of its line."""
+        self._lining_up.pop(job.seq, None)
+        if job.status in _IN_LINE:
+            self._lining_up[job.seq] = job
+
     def set_parked(self, seqs: list[int], parked: bool) -> set[int]:
         """Returns the jobs that it changed. It skips any that another transaction has locked."""
         offers = (
@@ -113,16 +123,21 @@ class JobTable:
 
     def offers(self) -> list[JobRow | Offer]:
         """The jobs that this transaction has made claimable, whether it has written them yet or not."""
+        self._assign_turns()
         return [*self._offers.values(), *_claimable(self._changed.values()).values()]
 
     def start(self, seqs: list[int], worker: str, now: float, until: float) -> Sequence[Row]:
-        """Moves locked, pending jobs to running. One that was just unblocked is never written as ready."""
+        """Moves locked, pending jobs to running, and returns their rows in the same order.
+
+        One that was just unblocked is never written as ready.
+        """
         for seq in self._known.keys() & seqs:
             del self._known[seq], self._stored_in[seq]
             self._changed.pop(seq, None)
         for seq in self._offers.keys() & seqs:
             del self._offers[seq]
-        return self._sql.rows("start_jobs", seqs=seqs, worker=worker, now=now, until=until) if seqs else ()
+        rows = self._sql.rows("start_jobs", seqs=seqs, worker=worker, now=now, until=until) if seqs else ()
+        return list(map(dict(zip(sorted(seqs), rows, strict=True)).__getitem__, seqs))
 
     def flush_pending(self) -> None:
         """Writes the changes now if any concerns a pending job, so that the next query sees them."""
@@ -134,6 +149,7 @@ class JobTable:
 
     def flush(self) -> None:
         """Replaces each changed job's narrow row, in the same table or another."""
+        self._assign_turns()
         leaving: dict[str, list[int]] = {stage: [] for stage in _STAGES}
         entering: dict[str, list[JobRow]] = {stage: [] for stage in _STAGES}
         new: list[JobRow] = []
@@ -157,6 +173,11 @@ class JobTable:
         for job in new + replaced + collecting:
             job.args = job.later_calls = None
         self._changed.clear()
+
+    def _assign_turns(self) -> None:
+        if jobs := self._lining_up:
+            self.turns.assign(list(jobs.values()), all_new=self._stored_in.keys().isdisjoint(jobs))
+            jobs.clear()
 
 
 def _claimable(jobs: Iterable[JobRow]) -> dict[int, JobRow]:

@@ -6,7 +6,7 @@ Where a database has several writers, locks are taken in this order:
 2. the rows of jobs, sorted;
 3. the one lock of all rate limits, whose holder skips locked jobs and never waits for them;
 4. new receipts and started orders, sorted; if another transaction got there first, this one is run again;
-5. the lanes and the counters.
+5. the lanes, the rounds and the counters.
 
 A name that only turns up later, such as a callback's concurrency key, is locked out of order.
 If that deadlocks, the database ends one of the transactions, and it is run again.
@@ -145,6 +145,7 @@ class Transaction:
         sql.write("add_trace_links", [TraceLinks(*each) for each in self.trace_links.items()])
         sql.write("insert_callbacks", self.callbacks)
         self.after_commit.ready |= lanes.note_offers(sql, self.jobs.offers(), shard)
+        self.jobs.turns.flush(shard)
         counts = sorted(Count(*key, shard, count) for key, count in self.counts.items() if count)
         self.after_commit.ready |= {(c.queue, c.kind) for c in counts if c.status == "ready" and c.count > 0}
         sql.write("add_to_counts", counts)

@@ -34,7 +34,7 @@ def causes(sql: Sql, job: View, now: float) -> list[View]:
 def holders(sql: Sql, slots: list[str], most: int) -> dict[str, list[View]]:
     """The jobs that hold each of these concurrency keys, running ones first."""
     found: dict[str, list[View]] = {slot: [] for slot in slots}
-    for query in ("running_slot_holders", "ready_slot_holders"):
+    for query in ("running_slot_holders", "pending_slot_holders"):
         for job in sql.dicts(query, slots=slots, most=most):
             found[job.pop("slot")].append(job)
     return {slot: jobs[:most] for slot, jobs in found.items()}

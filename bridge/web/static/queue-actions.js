@@ -11,7 +11,8 @@ export const RETRY = { verb: "retry", done: "Retried", from: ["failed", "discard
 export const CANCEL = { verb: "cancel", done: "Cancelled", from: [...PENDING, "running"], effect: "They end as cancelled, and can be retried." };
 
 export const FILTER_NAMES = {
-  status: "Status", kind: "Kind", queue: "Queue", batch_id: "Batch", correlation_id: "Correlation", key: "Key", group: "Group",
+  status: "Status", kind: "Kind", queue: "Queue", tenant: "Tenant",
+  batch_id: "Batch", correlation_id: "Correlation", key: "Key", group: "Group",
 };
 
 export const actOnJob = ({ verb, done }, { job_id }) =>

@@ -24,6 +24,7 @@ export const jobProgress = ({ fraction, note }) => [
 
 export function holders({ holders, held }) {
   const more = held > holders.length && h("li", {}, muted(`and ${held - holders.length} more`));
-  const item = (job) => h("li", { "data-key": job.job_id }, jobLink(job), " ", badge(job.status));
+  const item = (job) => h("li", { "data-key": job.job_id }, jobLink(job), " ", badge(job.status),
+    Boolean(job.paused) && [" in the paused queue ", code(job.queue)]);
   return h("ul", { class: "plain" }, holders.map(item), more);
 }

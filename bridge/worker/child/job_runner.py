@@ -57,6 +57,12 @@ class Runner:
             self.loop.start_hook(task)
         return outcome
 
+    def cancel(self, ticket: Ticket) -> None:
+        """A task is cancelled. A thread finds out when its job asks, or reports progress."""
+        if job := self.jobs.get(ticket):
+            job.must_stop = True
+        self.loop.cancel(ticket)
+
     def locate(self, ticket: Ticket) -> TracebackType | None:
         """Where the attempt's code is at this moment."""
         if frames := self.loop.waiting_frames(ticket):
@@ -104,7 +110,7 @@ class Runner:
 
     def _report_of_cancel(self, job: JobToRun, error: BaseException, cancels_before: int) -> Report:
         """Cancelling one job also cancels a task that it awaits together with others."""
-        if self.loop.cancels > cancels_before:
+        if job.must_stop or self.loop.cancels > cancels_before:
             return reports.release(job.ticket)
         return outcomes.of_exception(job, error)
 

@@ -1,7 +1,6 @@
 """A child process: it loads the jobs, and runs those that the supervisor sends. It never calls `/v1/work`."""
 
 import contextlib
-import fcntl
 import gc
 import io
 import os
@@ -14,9 +13,11 @@ import time
 
 from bridge.errors import BridgeError
 from bridge.jobs.client.clients import Client
+from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.declaring.hooks import declared_hooks
 from bridge.jobs.declaring.loading import load_jobs
 from bridge.jobs.report_texts import sendable
+from bridge.processes.parent_link import ParentLink
 from bridge.tracing.export import flush_spans, start_export
 from bridge.worker import child_protocol, reports
 from bridge.worker.child.job_runner import Runner
@@ -61,7 +62,7 @@ class _ChildProcess:
                     case child_protocol.Cancel(ticket, timeout):
                         if timeout is not None:
                             self._describe_timeout(ticket, timeout)
-                        self._runner.loop.cancel(ticket)
+                        self._runner.cancel(ticket)
 
     def _describe_timeout(self, ticket: Ticket, timeout: float) -> None:
         if job := self._runner.jobs.get(ticket):
@@ -85,29 +86,28 @@ class _ChildProcess:
             os.killpg(0, signal.SIGKILL)
 
 
-def main(jobs: str, threads: int, socket_descriptor: int, lifeline: int) -> None:
-    supervisor = socket.socket(fileno=socket_descriptor)
-    supervisor.set_inheritable(False)
-    _die_with_supervisor(lifeline)
-    _leave_signals_to_supervisor()
+def main() -> None:
+    parent = ParentLink()
     sys.setswitchinterval(_SWITCH_INTERVAL)
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # each `print` shows at once
-    sender = SupervisorSender(supervisor)
+    jobs, threads = sys.argv[1], int(sys.argv[2])
     try:
-        _run_jobs(jobs, threads, supervisor, sender)
+        job_logs.configure_job_logs()
+        definitions = load_jobs(jobs)
+        parent.fork_if_safe()
+        _run_jobs(definitions, threads, parent.socket)
     except BridgeError as error:
-        sender.send(child_protocol.CannotStart(sendable(str(error))))
+        parent.socket.sendall(child_protocol.pack(child_protocol.CannotStart(sendable(str(error)))))
     integrations.flush_sentry()
     flush_spans()
     with contextlib.suppress(OSError):
-        supervisor.shutdown(socket.SHUT_RDWR)  # tells the supervisor that only the exit is left
+        parent.socket.shutdown(socket.SHUT_RDWR)  # tells the supervisor that only the exit is left
 
 
-def _run_jobs(jobs: str, threads: int, supervisor: socket.socket, sender: SupervisorSender) -> None:
-    job_logs.configure_job_logs()
-    definitions = load_jobs(jobs)
+def _run_jobs(definitions: dict[str, JobDefinition], threads: int, supervisor: socket.socket) -> None:
+    sender = SupervisorSender(supervisor)
     executor = JobExecutor(definitions, declared_hooks.around, Client(), sender.set_progress)
     runner = Runner(executor, threads, sender.add_report)
     hooks = ProcessHooks(declared_hooks, runner.loop.event_loop)
@@ -121,30 +121,5 @@ def _run_jobs(jobs: str, threads: int, supervisor: socket.socket, sender: Superv
     hooks.shut_down()
 
 
-def _die_with_supervisor(lifeline: int) -> None:
-    """Linux then kills this process group when the pipe closes, even while a job holds the interpreter."""
-    os.set_inheritable(lifeline, False)
-    if sys.platform == "linux":
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def _leave_signals_to_supervisor() -> None:
-    """A service manager may send SIGTERM to every process at once."""
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    # multiprocessing ends the processes that it forks for a job with SIGTERM, at times right after the fork.
-    os.register_at_fork(
-        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]),
-        after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM]),
-        after_in_child=_end_on_sigterm,
-    )
-
-
-def _end_on_sigterm() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-
-
 if __name__ == "__main__":
-    main(sys.argv[1], *map(int, sys.argv[2:]))
+    main()

@@ -1,6 +1,8 @@
 """What a child process tells the supervisor. Reports and progress are gathered, and no job waits for them."""
 
+import resource
 import socket
+import sys
 import threading
 from collections import deque
 
@@ -64,4 +66,9 @@ class SupervisorSender:
             if ended := [self._ended.popleft() for _ in range(len(self._ended))]:
                 self._reported += len(ended)
                 self.send_progress()
-                self.send(child_protocol.Ended(ended))
+                self.send(child_protocol.Ended(ended, _peak_mb()))
+
+
+def _peak_mb() -> float:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)

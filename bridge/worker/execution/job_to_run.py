@@ -27,6 +27,8 @@ class JobToRun(msgspec.Struct, gc=False):
     trace_id: str | None = None
     json: bytes = b""
     ticket: Ticket = Ticket("", 0)
+    must_stop: bool = False
+    knows_it_must_stop: bool = False
 
     @staticmethod
     def read(json: bytes) -> "JobToRun":

@@ -10,8 +10,12 @@ from bridge.worker.execution import job_logs, tracebacks
 from bridge.worker.execution.job_to_run import JobToRun
 from bridge.worker.reports import Report
 
+_unfit_kinds: set[str] = set()
+
 
 def of_result(job: JobToRun, result: object) -> Report:
+    if job.knows_it_must_stop:  # it may have returned with its work half done
+        return reports.release(job.ticket)
     try:
         return reports.success(job.ticket, result)
     except reports.BadResult as error:
@@ -21,13 +25,16 @@ def of_result(job: JobToRun, result: object) -> Report:
 
 
 def of_unfit_arguments(job: JobToRun, cause: str) -> Report:
-    job_logs.log(logging.WARNING, "job_arguments_unfit", **job.labels, cause=cause)
+    """Only a kind's first is logged, since a worker that is out of date may be given its whole backlog."""
+    if job.kind not in _unfit_kinds:
+        _unfit_kinds.add(job.kind)
+        job_logs.log(logging.WARNING, "job_arguments_unfit", **job.labels, cause=cause)
     return reports.failure(job.ticket, cause, retry=False, unfit=True)
 
 
 def of_exception(job: JobToRun, error: BaseException) -> Report:
     if is_clean_exit(error):
-        return reports.success(job.ticket, None)
+        return of_result(job, None)
     leaves = list(_leaves(error))  # a TaskGroup wraps whatever its tasks raise
     waits = [each.seconds for each in leaves if isinstance(each, RetryLater) and hasattr(each, "seconds")]
     if len(waits) == len(leaves):

@@ -55,9 +55,10 @@ class Attempt:
             return "alone"
         return "limited" if self.job.has_concurrency_limit else "shared"
 
-    def keeps_other_suspects_waiting(self, timing: Timing) -> bool:
-        """A suspect may kill the whole worker. One that killed only a process is trusted after a while."""
-        return self.job.suspect and not (self.job.crashed and self.ran >= timing.stall_limit)
+    @property
+    def keeps_other_suspects_waiting(self) -> bool:
+        """A suspect that has lost its lease twice may kill the whole worker."""
+        return self.job.suspect and not self.job.crashed
 
     def delays_kill(self, now: float, timing: Timing) -> bool:
         """Its process gets a moment to say where the job timed out, and to log that."""

@@ -2,16 +2,13 @@
 
 import asyncio
 import contextlib
-import os
 import signal
-import socket
-import sys
 import time
-from asyncio.subprocess import DEVNULL
 from collections.abc import Callable
 
 import structlog
 
+from bridge.processes.launcher import Launcher, Process
 from bridge.worker import child_protocol
 from bridge.worker.child_protocol import FromChild, Kind, ToChild, Unpacker
 from bridge.worker.execution.attempt_spans import AttemptSpans
@@ -41,7 +38,8 @@ class Child(asyncio.Protocol):
         self.start_error: str | None = None
         self.takes_jobs = False
         self.idle_since = time.monotonic()
-        self._pid = 0
+        self.jobs_given, self.peak_mb, self.retired = 0, 0.0, False
+        self._process: Process | None = None
         self._transport: asyncio.WriteTransport | None = None
         self._unpacker: Unpacker[FromChild] = Unpacker(FromChild)
         self._closed = asyncio.Event()
@@ -53,28 +51,23 @@ class Child(asyncio.Protocol):
     def is_starting(self) -> bool:
         return self.kinds is None and not self._leaving
 
-    async def live(self, jobs: str, threads: int) -> None:
+    @property
+    def _pid(self) -> int | None:
+        return self._process and self._process.pid
+
+    async def live(self, launcher: Launcher) -> None:
         """Returns once the process is gone. Its attempts are reported only then, so none overlaps a retry."""
-        loop, (ours, theirs), lifeline = asyncio.get_running_loop(), socket.socketpair(), os.pipe()
-        with ours, open(lifeline[1], "wb"):  # noqa: ASYNC230, PTH123
-            with theirs, open(lifeline[0], "rb"):  # noqa: ASYNC230, PTH123
-                descriptors = [theirs.fileno(), lifeline[0]]
-                process = await asyncio.create_subprocess_exec(
-                    *(sys.executable, "-P", "-m", "bridge.worker.child.main", jobs, str(threads)),
-                    *map(str, descriptors),
-                    stdin=DEVNULL,
-                    pass_fds=descriptors,
-                    start_new_session=True,  # so that the subprocesses of its jobs can be killed with it
-                )
-            self._pid = process.pid
-            self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours)
+        loop = asyncio.get_running_loop()
+        async with launcher.launch() as process:
+            self._process = process
+            self._transport, _ = await loop.create_unix_connection(lambda: self, sock=process.socket)
             if self._leaving:
                 self.kill("the worker is stopping")
             code = await process.wait()
             expected, self.takes_jobs = self._leaving, False
             if self.attempts:
                 self.kill(self._killed_because)
-            self._leaving, self._pid = True, 0
+            self._leaving, self._process = True, None
             with contextlib.suppress(TimeoutError):  # a fork that left the group may hold the socket open
                 await asyncio.wait_for(self._closed.wait(), self._timing.clean_up)
             self._transport.close()
@@ -114,7 +107,8 @@ class Child(asyncio.Protocol):
                 self.kill(reason)
         else:
             stalled = watchdog.stalled_for >= self._timing.stall_notice
-            self.takes_jobs = not stalled and not any(each.stuck for each in self.attempts.values())
+            stuck = any(each.stuck for each in self.attempts.values())
+            self.takes_jobs = not (stalled or stuck or self.retired)
             if stalled and not self._stall_logged:
                 self._log_stall()
             self._stall_logged = stalled
@@ -132,23 +126,28 @@ class Child(asyncio.Protocol):
                 self._transport.write_eof()
             asyncio.get_running_loop().call_later(self._timing.shutdown, self.kill, "it did not exit")
 
+    def retire(self, reason: str) -> None:
+        """It gets no more jobs, and is dismissed when those that it has are done."""
+        if not self.retired:
+            log.info("process_retired", pid=self._pid, reason=reason)
+        self.retired, self.takes_jobs = True, False
+
     def reject(self, cause: str) -> None:
-        """Dismisses a process that has started, but cannot serve this worker."""
+        """Dismisses a process that cannot serve this worker."""
         self.start_error = cause
         self.dismiss()
 
     def kill(self, reason: str | None) -> None:
         self._leaving, self.takes_jobs = True, False
         self._killed_because = self._killed_because or reason
-        if self._pid:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._pid, signal.SIGKILL)
+        if self._process:
+            self._process.kill()
 
     def data_received(self, data: bytes) -> None:
         for message in self._unpacker.feed(data):
             match message:
-                case child_protocol.Ended(reports):
-                    self.idle_since = time.monotonic()
+                case child_protocol.Ended(reports, peak_mb):
+                    self.idle_since, self.peak_mb = time.monotonic(), peak_mb
                     ended = [(self.attempts.pop(report.ticket), report) for report in reports]
                     self._on_change([each.report_on_end(report, self._timing) for each, report in ended])
                 case child_protocol.Progressed(entries):
@@ -170,7 +169,9 @@ class Child(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._closed.set()
-        if self._pid and (self._leaving or self.start_error):  # a thread of the user's can hold up the exit
+        if self._process and (
+            self._leaving or self.start_error
+        ):  # a thread of the user's can hold up the exit
             asyncio.get_running_loop().call_later(self._timing.clean_up, self.kill, "it did not exit")
 
     def _send(self, message: ToChild) -> None:

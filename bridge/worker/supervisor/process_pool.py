@@ -1,6 +1,7 @@
 """The child processes: which one runs each attempt, and when another is started or dismissed."""
 
 import asyncio
+import math
 import os
 import time
 from collections import defaultdict, deque
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 import structlog
 
 from bridge.errors import BridgeError
+from bridge.processes.launcher import Launcher
 from bridge.worker.child_protocol import Kind
 from bridge.worker.reports import Report, release
 from bridge.worker.supervisor.attempt import Attempt, Placement, StopCause
@@ -21,7 +23,8 @@ from bridge.worker.timing import Timing
 
 log = structlog.get_logger()
 
-_STARTS_AT_ONCE = os.cpu_count() or 1
+_IMPORTS_AT_ONCE = os.cpu_count() or 1
+_FORKS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class PoolOptions:
     jobs: str  # the file or module
     processes: int
     concurrency: int  # in each process
+    max_jobs: int | None = None  # these two are for one process, which is then replaced
+    max_memory_mb: int | None = None
 
 
 class Pool:
@@ -46,6 +51,8 @@ class Pool:
         self._waiting: dict[Placement, deque[Attempt]] = defaultdict(deque)
         self._next_start = 0.0  # it lies ahead only after a process has failed to start
         self._start_error: str | None = None
+        self._start_limit = math.inf  # seconds; the first processes may take as long as they need
+        self._launcher = Launcher("bridge.worker.child.main", options.jobs, str(options.concurrency))
         self._closing = False
 
     def __len__(self) -> int:
@@ -63,12 +70,13 @@ class Pool:
 
     async def start(self) -> None:
         """Waits until every process has loaded the jobs and run their hooks, and raises if one cannot."""
-        self._adjust(time.monotonic())
+        self._adjust(began := time.monotonic())
         await self._changes.until(
             lambda: self._start_error or (self.kinds and all(child.takes_jobs for child in self._children))
         )
         if self._start_error:
             raise BridgeError(self._start_error)
+        self._start_limit = self._timing.slow_start + 3 * (time.monotonic() - began)
 
     async def keep_checking(self) -> None:
         while True:
@@ -110,6 +118,7 @@ class Pool:
             child.dismiss()
         if self._children:
             await asyncio.wait(self._children.values())
+        await self._launcher.close()
 
     def kill(self) -> None:
         for child in self._children:
@@ -129,6 +138,10 @@ class Pool:
                 attempt = waiting.popleft()
                 child.attempts[attempt.ticket] = attempt
                 given[child].append(attempt)
+                child.jobs_given += 1
+                if child.jobs_given == self.options.max_jobs:
+                    child.retire("--max-jobs-per-process")
+                    ready, usable = ([each for each in some if each is not child] for some in (ready, usable))
         for child, attempts in given.items():
             child.run(attempts)
 
@@ -162,20 +175,27 @@ class Pool:
             for attempt in waiting
             if now - attempt.claimed_at >= self._timing.tick
         ]
-        wanted = min(late.count("alone") + len({*late} - {"alone"}), _STARTS_AT_ONCE)
+        at_once = _FORKS_AT_ONCE if self._launcher.forks else _IMPORTS_AT_ONCE
+        wanted = min(late.count("alone") + len({*late} - {"alone"}), at_once)
         if now >= self._next_start and not self._closing:
             starting = sum(child.is_starting for child in self._children)
             for _ in range(max(self._missing(), wanted - starting)):
                 child = Child(self._timing, self._child_changed)
                 self._children[child] = asyncio.create_task(self._keep(child))
         for child in reversed(self._children):
-            unused = not child.attempts and now - child.idle_since >= self._timing.surplus_idle
-            if unused and not child.is_starting and self._missing() < 0:
-                child.dismiss()
+            if not child.attempts:
+                self._end_if_useless(child, idle_for=now - child.idle_since)
+
+    def _end_if_useless(self, child: Child, idle_for: float) -> None:
+        if child.is_starting:
+            if idle_for > self._start_limit:
+                child.reject(f"the import or a startup hook had not returned after {idle_for:.0f} s")
+        elif child.retired or (idle_for >= self._timing.surplus_idle and self._missing() < 0):
+            child.dismiss()
 
     async def _keep(self, child: Child) -> None:
         try:
-            await child.live(self.options.jobs, self.options.concurrency)
+            await child.live(self._launcher)
         except OSError as error:
             child.start_error = f"cannot start a process: {error.strerror}"
         del self._children[child]
@@ -191,6 +211,10 @@ class Pool:
     def _child_changed(self, reports: list[Report]) -> None:
         if not reports:
             self._check_kinds()
+        if most := self.options.max_memory_mb:
+            for child in self._children:
+                if child.peak_mb > most:
+                    child.retire("--max-memory-mb")
         self._place()
         self._report(reports)
 

@@ -45,7 +45,9 @@ class Watchdog:
             else:
                 attempt.ran += seconds
             if attempt.stop_cause:
-                attempt.stuck = not attempt.is_async or now - attempt.stopped_at >= self.timing.clean_up
+                # A plain job that is told to stop may yet ask, but one that has timed out has had its time.
+                overran = attempt.stop_cause == "timeout" and not attempt.is_async
+                attempt.stuck = overran or now - attempt.stopped_at >= self.timing.clean_up
 
     def due_to_stop(self, now: float) -> Iterator[tuple[Attempt, StopCause]]:
         for attempt in self.attempts.values():

@@ -1,6 +1,7 @@
 """A worker's calls to `POST /v1/work`. An outage is logged once, and waited out."""
 
 import asyncio
+import contextlib
 import os
 import random
 import secrets
@@ -103,6 +104,12 @@ class WorkApi:
             return []
         unheard.settle(taken)
         return jobs
+
+    async def sign_off(self) -> None:
+        """It is only a courtesy, so it does not hold up the exit for long."""
+        with contextlib.suppress(TimeoutError, QueueError):
+            async with asyncio.timeout(self._timing.sign_off):
+                await self._call({"leaving": True})
 
     async def _call(
         self, fields: Mapping[str, object], reports: Sequence[Report] = (), progress: Iterable[bytes] = ()

@@ -30,7 +30,7 @@ _JOB_DECODER = msgspec.json.Decoder(ClaimedJob)
 
 
 class Supervisor:
-    """A slot is taken from the claim until the queue hears the report. Suspects run one at a time."""
+    """A slot is taken from the claim until the queue hears the report."""
 
     def __init__(
         self, api: WorkApi, pool: Pool, unheard: UnheardReports, changes: Changes, timing: Timing
@@ -95,6 +95,8 @@ class Supervisor:
             log.warning(
                 "reports_lost", jobs=len(self._unheard), effect="they run again when their leases lapse"
             )
+        elif not self._hurried:
+            await self._api.sign_off()
 
     async def _keep_polling(self) -> None:
         while True:
@@ -151,8 +153,8 @@ class Supervisor:
 
     @contextlib.contextmanager
     def _claiming(self, slots: int) -> Iterator[int]:
-        """Keeps slots for the answer to a claim. Gives how many suspects it may bring."""
-        waiting = any(each.keeps_other_suspects_waiting(self._timing) for each in self._pool)
+        """Keeps slots for the answer to a claim. Gives how many it may bring that run one at a time."""
+        waiting = any(each.keeps_other_suspects_waiting for each in self._pool)
         suspects = not (waiting or self._asked_for_suspect)
         self._asked_for_suspect |= suspects
         self._asked += slots

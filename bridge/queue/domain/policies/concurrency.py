@@ -1,5 +1,7 @@
 """At most `limit` jobs per (`group`, `key`) are ready or running. The rest are blocked or discarded.
 
+A job with an ordered key also holds it while it is scheduled.
+
 A `Slot` counts its key's jobs. The counts change only with a job's status, under the key's lock,
 so a slot has no timer and cannot be freed twice.
 """
@@ -37,8 +39,12 @@ def place(slot: Slot, job: JobRow) -> Placement:
     return "blocked"
 
 
-def count(slot: Slot, status: str, change: int) -> None:
-    if status in ("ready", "running"):
+def holds(job: JobRow, status: str) -> bool:
+    return status in ("ready", "running") or (status == "scheduled" and job.ordered)
+
+
+def count(slot: Slot, job: JobRow, status: str, change: int) -> None:
+    if holds(job, status):
         slot.held += change
     elif status == "blocked":
         slot.blocked += change

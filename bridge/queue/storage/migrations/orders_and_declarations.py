@@ -8,10 +8,12 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-revision = "6"
-down_revision = "5"
+revision = "7"
+down_revision = "6"
 
-_IN_EVERY_STAGE = "run_at started_at size attempt failures lapses collected worker reason error error_type"
+_IN_EVERY_STAGE = (
+    "run_at started_at size attempt failures lapses collected worker reason error error_type suspicion"
+)
 _NEW_COLUMNS: tuple[tuple[str, str, Any], ...] = (
     ("queue_requests", "declaration", sa.Text()),
     ("queue_pending", "order_key", sa.Text()),
@@ -42,10 +44,6 @@ def upgrade() -> None:
         sa.Column("applied", sa.Boolean, nullable=False),
     )
     op.execute("UPDATE queue_running SET cancelled_at = started_at WHERE reason IS NOT NULL")
-    op.execute(
-        """UPDATE queue_errors SET interruption = 'shared_crash'
-        WHERE interruption = 'excused' AND error LIKE '"its process%'"""
-    )
     _create_view(op.get_bind().dialect.name == "postgresql")
     _recall_orders(orders)
     _find_possible_parents()
@@ -120,12 +118,13 @@ def _create_view(postgresql: bool) -> None:
             coalesce(pending.due_at, running.due_at) AS due_at, ended.ended_at, ended.result,
             coalesce(pending.sheddable, false) AS sheddable, coalesce(pending.parked, false) AS parked,
             pending.coalesce_key, running.cancelled_at,
+            coalesce(pending.turn, running.turn, request.seq) AS turn,
+            coalesce(pending.expires_at, running.expires_at) AS expires_at,
             CASE WHEN {job["collected"]} > 1 THEN ({joined}) END AS later_calls,
             CASE WHEN request.policies IS NOT NULL THEN (
                 SELECT traceparents FROM queue_trace_links WHERE seq = request.seq) END AS trace_links,
             CASE WHEN {job["error"]} IS NOT NULL THEN (
                 SELECT CASE WHEN error = {job["error"]} THEN traceback END {latest_error}) END AS traceback,
-            CASE WHEN {job["lapses"]} > 0 THEN (SELECT interruption {latest_error}) END AS interruption,
             (SELECT progress FROM queue_progress
                 WHERE seq = request.seq AND attempt = {job["attempt"]}) AS progress
         FROM queue_requests request

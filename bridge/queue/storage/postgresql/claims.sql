@@ -1,18 +1,20 @@
 -- Numbering jobs, offering them to workers, and starting them.
 
 -- name: new_seqs
-SELECT date_part('epoch', clock_timestamp()), array_agg(nextval('queue_job_seq'))
+-- Its last column spares a round trip where no job has a tenant.
+SELECT date_part('epoch', clock_timestamp()), array_agg(nextval('queue_job_seq')), EXISTS (TABLE queue_with_tenants)
 FROM generate_series(1, CAST(:count AS integer))
 
 -- name: first_blocked
 -- A blocked job changes only under the lock of its concurrency key, which the caller holds.
 SELECT seq, id, job.kind, job.queue, job.priority, max_attempts, retry_delay, created_at, run_at,
-    batch_id, policies, job.slot, job.rate_key, job_order, declaration, size, status, due_at, attempt, failures,
-    lapses, worker, started_at, NULL, reason, error, error_type, collected, NULL, sheddable, parked, coalesce_key
+    batch_id, policies, tenant, max_retry_delay, job.slot, job.rate_key, job_order, declaration, size, status, due_at, turn,
+    expires_at, attempt, failures, lapses, suspicion, worker, started_at, NULL, reason, error, error_type, collected, NULL,
+    sheddable, parked, coalesce_key
 FROM unnest(CAST(:slots AS text[])) AS wanted, LATERAL (
-    SELECT * FROM queue_pending WHERE slot = wanted AND status = 'blocked' ORDER BY priority, seq LIMIT :room
+    SELECT * FROM queue_pending WHERE slot = wanted AND status = 'blocked' ORDER BY blocked_priority, turn, seq LIMIT :room
 ) AS job, LATERAL (
-    SELECT id, max_attempts, retry_delay, created_at, batch_id, policies, job_order, declaration
+    SELECT id, max_attempts, retry_delay, max_retry_delay, created_at, batch_id, policies, job_order, declaration
     FROM queue_requests WHERE seq = job.seq OFFSET 0) AS request
 
 -- name: claim_candidates
@@ -20,7 +22,7 @@ FROM unnest(CAST(:slots AS text[])) AS wanted, LATERAL (
 -- A last row of nulls says that other claims hold too many of the first `reach`.
 WITH bands AS (
     SELECT queue, kind, suspect, band,
-        greatest(min(ARRAY[priority, seq - 1]), CAST(ARRAY[:priority, :seq] AS bigint[])) AS after
+        greatest(min(ARRAY[priority, turn, seq - 1]), CAST(ARRAY[:priority, :turn, :seq] AS bigint[])) AS after
     FROM (
         SELECT * FROM queue_lanes WHERE :any_queue UNION ALL SELECT * FROM queue_lanes WHERE queue = ANY(:queues)
     ) AS lane
@@ -34,45 +36,48 @@ WITH bands AS (
     SELECT job.* FROM lanes, LATERAL (
         -- A band is read only if those before it have too few jobs.
         SELECT job.* FROM generate_subscripts(starts, 1) AS n, LATERAL (
-            SELECT priority, seq FROM queue_pending WHERE status = 'ready' AND NOT parked
+            SELECT priority, turn, seq FROM queue_pending WHERE status = 'ready' AND NOT parked
             AND queue = lanes.queue AND kind = lanes.kind AND suspect = lanes.suspect
-            AND (priority, seq) > (starts[n][1], starts[n][2]) AND priority <= starts[n][3]
-            ORDER BY priority, seq LIMIT :reach) AS job
+            AND (priority, turn, seq) > (starts[n][1], starts[n][2], starts[n][3]) AND priority <= starts[n][4]
+            ORDER BY priority, turn, seq LIMIT :reach) AS job
         LIMIT :reach) AS job
     UNION ALL
-    SELECT priority, seq FROM queue_pending WHERE seq = ANY(:also) AND NOT parked
-    AND (:any_queue OR queue = ANY(:queues)) AND (:any_kind OR kind = ANY(:kinds)) AND (:suspects OR NOT suspect)
-    AND queue NOT IN (SELECT queue FROM queue_paused) AND (priority, seq) > (:priority, :seq)
+    SELECT priority, offer.turn, offer.seq
+    FROM unnest(CAST(:also AS bigint[]), CAST(:turns AS bigint[])) AS offer (seq, turn), LATERAL (
+        SELECT * FROM queue_pending WHERE seq = offer.seq OFFSET 0) AS job
+    WHERE NOT parked AND (:any_queue OR queue = ANY(:queues)) AND (:any_kind OR kind = ANY(:kinds))
+    AND (:suspects OR NOT suspect) AND queue NOT IN (SELECT queue FROM queue_paused)
+    AND (priority, offer.turn, offer.seq) > (:priority, :turn, :seq)
 ), near AS (
-    SELECT DISTINCT ON (priority, seq) * FROM found ORDER BY priority, seq LIMIT :reach
+    SELECT DISTINCT ON (priority, turn, seq) * FROM found ORDER BY priority, turn, seq LIMIT :reach
 ), locked AS (
-    SELECT near.*, job.* FROM (SELECT * FROM near ORDER BY priority, seq) AS near, LATERAL (
-        SELECT rate_key, size, suspect, queue, kind, order_key FROM queue_pending WHERE seq = near.seq AND NOT parked
-        FOR UPDATE SKIP LOCKED) AS job
-    ORDER BY priority, seq LIMIT :limit)
+    SELECT near.*, job.* FROM (SELECT * FROM near ORDER BY priority, turn, seq) AS near, LATERAL (
+        SELECT rate_key, size, suspect, queue, kind, order_key, expires_at FROM queue_pending
+        WHERE seq = near.seq AND NOT parked FOR UPDATE SKIP LOCKED) AS job
+    ORDER BY priority, turn, seq LIMIT :limit)
 TABLE locked
 UNION ALL
-SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
+SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
 WHERE (SELECT count(*) FROM locked) < :limit AND (SELECT count(*) FROM near) = :reach
-ORDER BY 1, 2
+ORDER BY 1, 2, 3
 
 -- name: start_jobs
 WITH taken AS (DELETE FROM queue_pending WHERE seq = ANY(:seqs) RETURNING *),
 job AS (
-    INSERT INTO queue_running (seq, run_at, started_at, size, attempt, failures, lapses, collected, worker, reason,
-        error, error_type, due_at)
-    SELECT seq, run_at, :now, size, attempt + 1, failures, lapses, collected, :worker, reason, error, error_type, :until
+    INSERT INTO queue_running (seq, run_at, started_at, size, attempt, failures, lapses, suspicion, collected, worker,
+        reason, error, error_type, due_at, expires_at, turn)
+    SELECT seq, run_at, :now, size, attempt + 1, failures, lapses, suspicion, collected, :worker,
+        reason, error, error_type, :until, expires_at, turn
     FROM taken RETURNING *)
 SELECT id, kind, queue, 'running', attempt, args, collected,
     CASE WHEN collected > 1 THEN (
         SELECT string_agg(later_calls, '' ORDER BY collected) FROM queue_calls WHERE seq = job.seq) END,
     NULL, error, error_type, reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot,
-    rate_key, lapses, created_at, run_at, started_at, NULL, traceparent, tracestate,
+    rate_key, suspicion, created_at, run_at, started_at, NULL, traceparent, tracestate,
     CASE WHEN policies IS NOT NULL THEN (SELECT traceparents FROM queue_trace_links WHERE seq = job.seq) END,
-    NULL, NULL, NULL,
-    CASE WHEN lapses > 0 THEN (SELECT interruption FROM queue_errors WHERE seq = job.seq ORDER BY attempt DESC LIMIT 1) END
+    NULL, NULL, NULL, tenant
 FROM job, LATERAL (SELECT * FROM queue_requests WHERE seq = job.seq OFFSET 0) AS request
-ORDER BY priority, job.seq
+ORDER BY job.seq
 
 -- name: succeed_jobs
 -- It takes the locks that `lock_jobs` takes, in the same order. `seqs` is sorted.
@@ -96,10 +101,10 @@ WITH report AS MATERIALIZED (
 ), gone AS (
     DELETE FROM queue_running WHERE seq = ANY(ARRAY(SELECT seq FROM job))
 ), ended AS (
-    INSERT INTO queue_ended (seq, run_at, started_at, size, attempt, failures, lapses, collected, worker,
+    INSERT INTO queue_ended (seq, run_at, started_at, size, attempt, failures, lapses, suspicion, collected, worker,
         status, queue, kind, ended_at, result)
-    SELECT seq, run_at, started_at, size + coalesce(length(result), 0), attempt, failures, lapses, collected, worker,
-        'succeeded', queue, kind, coalesce(:now, (SELECT at FROM locked)), result
+    SELECT seq, run_at, started_at, size + coalesce(length(result), 0), attempt, failures, lapses, suspicion, collected,
+        worker, 'succeeded', queue, kind, coalesce(:now, (SELECT at FROM locked)), result
     FROM job)
 SELECT (SELECT at FROM locked),
     (SELECT min(offer_at) FROM queue_rates WHERE offer_at IS NOT NULL),
@@ -109,18 +114,19 @@ FROM job GROUP BY queue, kind, slot, batch_id, started_at
 -- name: lower_lanes
 -- The row is locked even if it is low enough, so `trim_lanes` cannot raise it past jobs that it does not see yet.
 INSERT INTO queue_lanes AS lane VALUES :rows
-ON CONFLICT (queue, kind, suspect, shard, band) DO UPDATE SET priority = excluded.priority, seq = excluded.seq
-WHERE (excluded.priority, excluded.seq) < (lane.priority, lane.seq)
+ON CONFLICT (queue, kind, suspect, shard, band)
+DO UPDATE SET priority = excluded.priority, turn = excluded.turn, seq = excluded.seq
+WHERE (excluded.priority, excluded.turn, excluded.seq) < (lane.priority, lane.turn, lane.seq)
 
 -- name: trim_lanes
 -- Raises each band's start to its first job, or deletes its row if it has none.
 WITH first AS (
     SELECT queue, kind, suspect, shard, band, job.*
     FROM json_populate_recordset(NULL::queue_lanes, :rows) AS lane LEFT JOIN LATERAL (
-        SELECT priority, seq FROM queue_pending WHERE status = 'ready' AND NOT parked
+        SELECT priority, turn, seq FROM queue_pending WHERE status = 'ready' AND NOT parked
         AND queue = lane.queue AND kind = lane.kind AND suspect = lane.suspect
-        AND (priority, seq) >= (lane.priority, lane.seq) AND priority <= lane.band
-        ORDER BY priority, seq LIMIT 1) AS job ON true
+        AND (priority, turn, seq) >= (lane.priority, lane.turn, lane.seq) AND priority <= lane.band
+        ORDER BY priority, turn, seq LIMIT 1) AS job ON true
 ), emptied AS (
     DELETE FROM queue_lanes WHERE ctid = ANY(ARRAY(
         SELECT (SELECT ctid FROM queue_lanes
@@ -128,8 +134,9 @@ WITH first AS (
                 = (first.queue, first.kind, first.suspect, first.shard, first.band))
         FROM first WHERE seq IS NULL)))
 INSERT INTO queue_lanes AS lane SELECT * FROM first WHERE seq IS NOT NULL
-ON CONFLICT (queue, kind, suspect, shard, band) DO UPDATE SET priority = excluded.priority, seq = excluded.seq
-WHERE excluded.seq <> lane.seq
+ON CONFLICT (queue, kind, suspect, shard, band)
+DO UPDATE SET priority = excluded.priority, turn = excluded.turn, seq = excluded.seq
+WHERE (excluded.turn, excluded.seq) <> (lane.turn, lane.seq)
 
 -- name: jobs_to_offer
 -- Each lane gets an offer of its own, since one that is paused or has no worker must not hold up the rest.
@@ -145,4 +152,4 @@ WITH RECURSIVE lanes AS (
 SELECT job.* FROM lanes, LATERAL (
     SELECT seq, rate_key, parked FROM queue_pending WHERE status = 'ready' AND rate_key = lanes.rate_key
     AND queue = lanes.queue AND kind = lanes.kind AND suspect = lanes.suspect
-    ORDER BY priority, seq LIMIT :room) AS job
+    ORDER BY priority, turn, seq LIMIT :room) AS job

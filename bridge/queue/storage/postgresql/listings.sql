@@ -12,7 +12,7 @@ ORDER BY batch_id DESC, seq DESC LIMIT :limit
 
 -- name: blocked_seqs_by_key
 SELECT job.seq FROM queue_slots wanted, LATERAL (
-    SELECT seq FROM queue_pending WHERE slot = wanted.id AND status = 'blocked' ORDER BY priority, seq) AS job
+    SELECT seq FROM queue_pending WHERE slot = wanted.id AND status = 'blocked' ORDER BY blocked_priority, turn, seq) AS job
 WHERE contended AND "key" = coalesce(:key, "key") AND "group" = coalesce(:group, "group") AND job.seq + 0 < :before
 ORDER BY 1 DESC LIMIT :limit
 
@@ -59,8 +59,10 @@ SELECT lanes.queue, (SELECT id FROM queue_requests WHERE seq = job.seq), job.run
     ORDER BY run_at, seq LIMIT 1) AS job
 ORDER BY job.run_at, job.seq
 
--- name: ready_slot_holders
-SELECT slot, (SELECT id FROM queue_requests WHERE seq = job.seq) AS job_id, kind, status
+-- name: pending_slot_holders
+SELECT slot, (SELECT id FROM queue_requests WHERE seq = job.seq) AS job_id, kind, status, queue,
+    queue IN (SELECT queue FROM queue_paused) AS paused
 FROM unnest(CAST(:slots AS text[])) AS wanted, LATERAL (
-    SELECT * FROM queue_pending WHERE slot = wanted AND status = 'ready' ORDER BY priority, seq LIMIT :most) AS job
+    SELECT * FROM queue_pending WHERE slot = wanted AND (status = 'ready' OR ordered AND status = 'scheduled')
+    ORDER BY priority, seq LIMIT :most) AS job
 ORDER BY seq

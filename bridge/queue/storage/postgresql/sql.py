@@ -48,6 +48,7 @@ class PostgresqlSql(Sql):
         super().__init__(connection)
         self._now: float | None = None
         self._no_offer_before = -math.inf
+        self._may_have_tenants = True
         self._driver = Driver(connection)
         self._unsent: dict[str, tuple[str, Parameters]] = {}  # by table, a query's name and parameters
 
@@ -95,8 +96,11 @@ class PostgresqlSql(Sql):
         return self._now
 
     def new_seqs(self, count: int) -> Sequence[int]:
-        [(self._now, seqs)] = self.rows("new_seqs", count=count)
+        [(self._now, seqs, self._may_have_tenants)] = self.rows("new_seqs", count=count)
         return seqs or ()
+
+    def queues_with_tenants(self, queues: list[str]) -> list[str]:
+        return super().queues_with_tenants(queues) if self._may_have_tenants else []
 
     def lock_names(self, names: list[str]) -> None:
         self._now = self.value("lock_names", names=names)

@@ -1,9 +1,10 @@
 -- Loading and storing jobs. `queue_jobs` is the view that joins a job's rows.
 
 -- name: load_jobs
-SELECT seq, id, kind, queue, priority, max_attempts, retry_delay, created_at, run_at, batch_id, policies, slot,
-    rate_key, job_order, declaration, size, status, due_at, attempt, failures, lapses, worker, started_at, ended_at, reason,
-    error, error_type, collected, cancelled_at, sheddable, parked, coalesce_key
+SELECT seq, id, kind, queue, priority, max_attempts, retry_delay, created_at, run_at, batch_id, policies, tenant,
+    max_retry_delay, slot, rate_key, job_order, declaration, size, status, due_at, turn, expires_at, attempt, failures,
+    lapses, suspicion, worker, started_at, ended_at, reason, error, error_type, collected, cancelled_at, sheddable, parked,
+    coalesce_key
 FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq
 
 -- name: job_args
@@ -22,7 +23,7 @@ SELECT id FROM queue_requests WHERE seq = :seq
 SELECT DISTINCT kind, declaration FROM queue_requests WHERE seq >= :since
 
 -- name: outdated_jobs
--- Sorted, its rows put the running jobs first, and the others in the order of claims.
+-- Sorted, its rows put the running jobs first, and the others by priority and age.
 SELECT status <> 'running', priority, seq, size FROM queue_jobs
 WHERE seq = ANY(:seqs) AND coalesce(declaration, '') <> :declaration
 
@@ -61,10 +62,10 @@ DELETE FROM queue_ended WHERE seq = ANY(:keys)
 -- name: set_parked
 UPDATE queue_pending SET parked = :parked WHERE seq = ANY(ARRAY(
     SELECT seq FROM queue_pending WHERE seq = ANY(:seqs) AND status = 'ready' FOR UPDATE SKIP LOCKED))
-RETURNING queue, kind, suspect, priority, seq
+RETURNING queue, kind, suspect, priority, turn, seq
 
 -- name: lock_lanes
-SELECT queue, kind, suspect, shard, band, priority, seq FROM queue_lanes
+SELECT queue, kind, suspect, shard, band, priority, turn, seq FROM queue_lanes
 WHERE queue = ANY(:queues) FOR UPDATE SKIP LOCKED
 
 -- name: insert_errors

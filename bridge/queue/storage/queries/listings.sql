@@ -2,9 +2,9 @@
 
 -- name: job_views
 SELECT id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type,
-    reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, rate_key, lapses,
+    reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, rate_key, suspicion,
     created_at, run_at, started_at, ended_at, traceparent, tracestate, trace_links, traceback, progress,
-    cancelled_at, interruption, policies
+    cancelled_at, tenant, policies
 FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq DESC
 
 -- name: job_statuses
@@ -17,7 +17,7 @@ ORDER BY attempt DESC LIMIT :limit
 -- name: matching_jobs
 SELECT seq, size, status FROM queue_jobs job WHERE seq = ANY(:seqs) AND status = ANY(:statuses)
 AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue)
-AND (CAST(:batch_id AS text) IS NULL OR batch_id = :batch_id)
+AND tenant = coalesce(:tenant, tenant) AND (CAST(:batch_id AS text) IS NULL OR batch_id = :batch_id)
 AND (CAST(:key AS text) IS NULL OR CAST(policies AS json) -> 'concurrency' ->> 'key' = :key)
 AND (CAST(:group AS text) IS NULL OR CAST(policies AS json) -> 'concurrency' ->> 'group' = :group)
 AND (CAST(:correlation_id AS text) IS NULL
@@ -86,7 +86,7 @@ SELECT queue,
         AND kind BETWEEN lane.kind AND lane.kind ORDER BY kind, seq LIMIT :reach) AS came_first WHERE NOT parked),
     (SELECT min(run_at) FROM (
         SELECT run_at FROM queue_pending WHERE status = 'ready' AND NOT parked AND queue = lane.queue
-        AND kind = lane.kind ORDER BY suspect, priority, seq LIMIT :reach) AS claimed_next)
+        AND kind = lane.kind ORDER BY suspect, priority, turn, seq LIMIT :reach) AS claimed_next)
 FROM (
     SELECT status, queue, kind FROM queue_counts
     WHERE status = 'ready' AND queue NOT IN (SELECT queue FROM queue_paused)

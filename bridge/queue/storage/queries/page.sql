@@ -1,8 +1,9 @@
 -- The web page's queries. Callers' JSON is read as text, since a browser would round its numbers.
 
 -- name: job_details
-SELECT seq, id AS job_id, kind, queue, status, reason, priority, attempt, failures, max_attempts, timeout,
+SELECT seq, id AS job_id, kind, queue, tenant, status, reason, priority, turn, attempt, failures, max_attempts, timeout,
     worker, batch_id, slot, rate_key, policies, created_at, started_at, due_at, ended_at, callback_of,
+    CASE WHEN attempt = 0 THEN expires_at END AS expires_at,
     cancelled_at IS NOT NULL AS cancelling,
     substr(args, 1, :length) AS args, substr(later_calls, 1, :length) AS calls,
     substr(result, 1, :length) AS result
@@ -22,20 +23,21 @@ SELECT "group", "key", "limit", per, starts FROM queue_rates WHERE id = :id
 
 -- name: ahead_in_slot
 SELECT count(*) FROM (
-    SELECT 1 FROM queue_pending WHERE slot = :slot AND status = 'blocked' AND (priority, seq) < (:priority, :seq)
-    ORDER BY priority, seq LIMIT :limit) AS ahead
+    SELECT 1 FROM queue_pending WHERE slot = :slot AND status = 'blocked'
+    AND (blocked_priority, turn, seq) < ((SELECT blocked_priority FROM queue_pending WHERE seq = :seq), :turn, :seq)
+    ORDER BY blocked_priority, turn, seq LIMIT :limit) AS ahead
 
 -- name: ahead_in_rate
 SELECT count(*) FROM (
     SELECT * FROM (
         SELECT 1 FROM queue_pending WHERE status = 'ready' AND rate_key = :rate_key AND queue = :queue
-        AND kind = :kind AND suspect = false AND (priority, seq) < (:priority, :seq)
-        ORDER BY priority, seq LIMIT :limit) AS others
+        AND kind = :kind AND suspect = false AND (priority, turn, seq) < (:priority, :turn, :seq)
+        ORDER BY priority, turn, seq LIMIT :limit) AS others
     UNION ALL
     SELECT * FROM (
         SELECT 1 FROM queue_pending WHERE status = 'ready' AND rate_key = :rate_key AND queue = :queue
-        AND kind = :kind AND suspect = true AND (priority, seq) < (:priority, :seq)
-        ORDER BY priority, seq LIMIT :limit) AS suspects
+        AND kind = :kind AND suspect = true AND (priority, turn, seq) < (:priority, :turn, :seq)
+        ORDER BY priority, turn, seq LIMIT :limit) AS suspects
     LIMIT :limit) AS ahead
 
 -- name: running_by_worker
@@ -47,7 +49,7 @@ SELECT minute, outcome, sum(count) FROM queue_outcomes WHERE minute >= :first GR
 -- name: workers_known
 -- A service that was killed may not have recorded a worker's last calls, but a claim proves one of them.
 SELECT name, max(seen_at) AS seen_at, max(takes) AS takes FROM (
-    SELECT id AS name, seen_at, takes FROM queue_workers
+    SELECT id AS name, seen_at, takes FROM queue_workers WHERE left_at IS NULL OR seen_at > left_at
     UNION ALL
     SELECT worker, max(started_at), NULL FROM queue_running WHERE seq > 0 AND worker IS NOT NULL GROUP BY worker
 ) AS sightings GROUP BY name ORDER BY name

@@ -81,7 +81,8 @@ DELETE FROM queue_recurring WHERE id = ANY(:keys)
 
 -- name: save_workers
 INSERT INTO queue_workers AS stored VALUES :rows
-ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, takes = coalesce(excluded.takes, stored.takes)
+ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, takes = coalesce(excluded.takes, stored.takes),
+    left_at = coalesce(excluded.left_at, stored.left_at)
 
 -- name: pause_queue
 INSERT INTO queue_paused (queue) VALUES (:queue) ON CONFLICT DO NOTHING

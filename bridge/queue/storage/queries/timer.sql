@@ -3,6 +3,7 @@
 -- name: next_due_times
 SELECT (SELECT min(due_at) FROM queue_pending WHERE due_at IS NOT NULL),
     (SELECT min(due_at) FROM queue_running),
+    (SELECT min(expires_at) FROM queue_pending WHERE expires_at IS NOT NULL),
     (SELECT min(next_at) FROM queue_recurring WHERE id = ANY(:kinds)),
     (SELECT min(offer_at) FROM queue_rates WHERE offer_at IS NOT NULL)
 
@@ -13,6 +14,9 @@ SELECT seq FROM (
     UNION ALL
     SELECT * FROM (
         SELECT due_at, seq FROM queue_running WHERE due_at <= :now ORDER BY due_at, seq LIMIT :limit) AS lapsed
+    UNION ALL
+    SELECT * FROM (
+        SELECT expires_at, seq FROM queue_pending WHERE expires_at <= :now ORDER BY expires_at, seq LIMIT :limit) AS expired
 ) AS due ORDER BY due_at, seq LIMIT :limit
 
 -- name: extend_leases

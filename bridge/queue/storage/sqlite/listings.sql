@@ -57,8 +57,10 @@ FROM lanes CROSS JOIN queue_pending job WHERE job.seq = (
     ORDER BY run_at, seq LIMIT 1)
 ORDER BY job.run_at, job.seq
 
--- name: ready_slot_holders
-SELECT job.slot, job.id AS job_id, job.kind, 'ready' AS status
-FROM json_each(:slots) AS wanted CROSS JOIN queue_requests job WHERE job.seq IN (
-    SELECT seq FROM queue_pending WHERE slot = wanted.value AND status = 'ready' ORDER BY priority, seq LIMIT :most)
+-- name: pending_slot_holders
+SELECT slot, (SELECT id FROM queue_requests WHERE seq = job.seq) AS job_id, kind, status, queue,
+    queue IN (SELECT queue FROM queue_paused) AS paused
+FROM json_each(:slots) AS wanted CROSS JOIN queue_pending job WHERE job.seq IN (
+    SELECT seq FROM queue_pending WHERE slot = wanted.value AND (status = 'ready' OR ordered AND status = 'scheduled')
+    ORDER BY priority, seq LIMIT :most)
 ORDER BY job.seq

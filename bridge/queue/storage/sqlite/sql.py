@@ -21,6 +21,8 @@ _SPELLINGS = {
     r"= ANY\((:\w+)\)": r"IN (SELECT value FROM json_each(\1))",
     r"= ANY\(ARRAY\(": "IN (SELECT * FROM (",
     r"CAST\((\w+) AS json\) -> '(\w+)' ->> '(\w+)'": r"json_extract(\1, '$.\2.\3')",
+    r"json_array_elements\(CAST\((:\w+) AS json\)\)": r"json_each(\1)",
+    r"value ->> (\d)": r"json_extract(value, '$[\1]')",
     r"strpos\(": "instr(",
     r"\s(FOR UPDATE SKIP LOCKED|OFFSET 0)": "",
 }
@@ -41,7 +43,6 @@ QUERIES = {name: _translated(query) for name, query in read_queries(Path(__file_
 
 class SqliteSql(Sql):
     _now: float | None = None
-    _last_seq = 0
 
     def run(self, name: str, /, **parameters: Any) -> CursorResult[Any]:
         for key, value in parameters.items():
@@ -69,9 +70,8 @@ class SqliteSql(Sql):
         return self._now
 
     def new_seqs(self, count: int) -> Sequence[int]:
-        last = self._last_seq or self.value("last_seq")
-        self._last_seq = last + count
-        return range(last + 1, last + count + 1)
+        last = self.value("advance_seq", count=count)
+        return range(last - count + 1, last + 1)
 
     def succeed_jobs(self, successes: Sequence[Success], now: float | None) -> Sequence[Row]:
         at = now or self.now()
