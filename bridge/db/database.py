@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import DBAPIError
 
-from bridge.db.engine import open_engine
+from bridge.db.engine import empty_write_ahead_log, open_engine
 from bridge.db.outages import is_outage
 from bridge.db.sqlite_files import SqliteFiles
 from bridge.errors import BridgeError
@@ -64,7 +64,7 @@ class Database:
         return await asyncio.wrap_future(self._readers.submit(self._run, self.engine, work))
 
     async def write(self, work: Callable[[Connection], T]) -> T:
-        writing = self._writer.submit(self._run, self._write_engine, work)
+        writing = self._writer.submit(self._write, work)
         self._writing.add(writing)
         writing.add_done_callback(self._writing.discard)
         return await asyncio.wrap_future(writing)
@@ -91,6 +91,11 @@ class Database:
         self._writer.shutdown(wait=False, cancel_futures=True)
         self._readers.shutdown(wait=False, cancel_futures=True)
         self.engine.dispose()
+
+    def _write(self, work: Callable[[Connection], T]) -> T:
+        if self._files and self._files.log_crowds_the_disk():
+            empty_write_ahead_log(self.engine)
+        return self._run(self._write_engine, work)
 
     def _run(self, engine: Engine, work: Callable[[Connection], T]) -> T:
         self._expect_files()

@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -63,6 +64,16 @@ def open_engine(text: str, postgresql_settings: Mapping[str, str] | None = None)
     event.listen(engine, "connect", _prepare_sqlite)
     event.listen(engine, "begin", _begin_sqlite)
     return engine
+
+
+def empty_write_ahead_log(engine: Engine) -> None:
+    """Gives its space back, unless a reader is in the way or the disk is too full even for that."""
+    with suppress(sqlite3.Error), closing(engine.raw_connection()) as connection:
+        connection.execute("PRAGMA busy_timeout = 100")
+        try:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            connection.execute(f"PRAGMA busy_timeout = {_SQLITE_WAIT_SECONDS * 1000}")
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:

@@ -1,5 +1,6 @@
 """A SQLite database's files on disk: who may read them, and whether they are still there."""
 
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,6 +42,13 @@ class SqliteFiles:
 
     def are_gone(self) -> bool:
         return self._opened is not None and self._opened != self._identities()
+
+    def log_crowds_the_disk(self) -> bool:
+        """Moving the write-ahead log into the database can take as much space again as the log has."""
+        try:
+            return 4 * self._log.stat().st_size > shutil.disk_usage(self._log).free
+        except OSError:
+            return False
 
     def _identities(self) -> list[tuple[int, int] | None]:
         return [_identity(self.path), _identity(self._log)]

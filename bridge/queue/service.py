@@ -171,7 +171,7 @@ async def open_queue(
         open_database(settings.database_url) as database,
         open_checker(definitions, timings) as checker,
     ):
-        store = Store(database, backend, clock, apply_consequences, timings.database_patience)
+        store = Store(database, backend, clock, apply_consequences, timings)
         due = DueWork(store, schedules, settings.retention_days * 86_400)
         timer = Timer(store, ClockWatch(store, schedules, timings.monotonic), due, faults)
         await store.write(recurring.register, schedules, definitions)

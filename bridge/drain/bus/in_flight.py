@@ -19,11 +19,17 @@ class InFlight:
     """`wanted` says how many more messages to ask for. `take` accepts one, and returns its work, if any."""
 
     def __init__(
-        self, bus: Bus, wanted: Callable[[], int], take: Callable[[Message], Work | None], most_bytes: int
+        self,
+        bus: Bus,
+        wanted: Callable[[], int],
+        take: Callable[[Message], Work | None],
+        most_bytes: int,
+        weigh: Callable[[Message], int] = unpacked_size_of,
     ) -> None:
         self.receiver = ManagedReceiver(bus, self.credit, self._admit)
         self.tasks: set[asyncio.Task[None]] = set()  # one that fails stays here
         self._wanted, self._take, self.memory = wanted, take, BodyMemory(most_bytes)
+        self._weigh = weigh
 
     async def run(self, spawn: Callable[[Work], asyncio.Task[None]], *, dead_letters: bool = False) -> None:
         self._spawn = spawn
@@ -35,7 +41,7 @@ class InFlight:
     def _admit(self, message: Message) -> bool:
         if not self.credit():  # credit that has just been withdrawn can still bring a message
             return False
-        self.memory.take(message, unpacked_size_of(message))
+        self.memory.take(message, self._weigh(message))
         if work := self._take(message):
             self.tasks.add(task := self._spawn(work))
             task.add_done_callback(partial(self._ended, message))

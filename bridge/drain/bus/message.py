@@ -3,6 +3,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
@@ -22,7 +23,6 @@ from bridge.drain.domain.request import Request
 from bridge.drain.settings import RequestSettings
 
 _LARGE_BODY = 256 * 1024
-_HIGHEST_GZIP_RATIO = 1032
 _NO_PROPERTIES = AmqpMessageProperties()
 
 
@@ -107,11 +107,26 @@ def size_of(message: ServiceBusMessage) -> int:
 
 
 def unpacked_size_of(message: ServiceBusMessage) -> int:
-    """The most memory that its body can need. The size that gzip data states for itself can be false."""
-    own, size = _properties_of(message), size_of(message)
-    if own.content_encoding and bodies.is_gzip(plain.as_id(own.content_encoding)):
-        return max(size, min(size * _HIGHEST_GZIP_RATIO, bodies.MAX_BYTES))
-    return size
+    """The most memory that its body can need."""
+    return bodies.MAX_BYTES if swells(message) else resting_size_of(message)
+
+
+def swells(message: ServiceBusMessage) -> bool:
+    """Whether it is gzip data that unpacks to a large body. The size that such data states can be false."""
+    return _unpacked_start(message) > _LARGE_BODY
+
+
+def resting_size_of(message: ServiceBusMessage) -> int:
+    """The memory that its body needs, except while one that `swells` is unpacked."""
+    return max(size_of(message), _unpacked_start(message))
+
+
+def _unpacked_start(message: ServiceBusMessage) -> int:
+    encoding = _properties_of(message).content_encoding
+    if encoding and bodies.is_gzip(plain.as_id(encoding)):
+        with suppress(Malformed, *bodies.UNREADABLE):
+            return len(bodies.unpacked(_bytes_of(message), "gzip", _LARGE_BODY))
+    return 0
 
 
 def _properties_of(message: ServiceBusMessage) -> AmqpMessageProperties:

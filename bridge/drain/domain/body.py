@@ -50,10 +50,11 @@ def malformed(error: Exception, what: str = "the body") -> Malformed:
     return Malformed(f"{what} holds a number too long to read")
 
 
-def unpacked(data: bytes, content_encoding: str) -> bytes:
+def unpacked(data: bytes, content_encoding: str, longest: int = MAX_BYTES) -> bytes:
+    """It unpacks no more than one byte past `longest`."""
     if data.startswith(_GZIP) and is_gzip(content_encoding):
         try:
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(longest + 1)
         except (OSError, EOFError, zlib.error):
             raise Malformed("the body's gzip data is damaged or cut short") from None
     if len(data) > MAX_BYTES:

@@ -9,7 +9,7 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.in_flight import InFlight, Work
-from bridge.drain.bus.message import number_of
+from bridge.drain.bus.message import number_of, resting_size_of
 from bridge.drain.domain.intake import Intake
 from bridge.drain.domain.limits import Budget
 from bridge.drain.pipeline.notifier import Notifier
@@ -33,7 +33,7 @@ class Consumer:
     ) -> None:
         self._intake, self._budget, self._submitter = intake, budget, submitter
         self._settler, self._prober = settler, prober
-        self._in_flight = InFlight(bus, self._wanted, self._take, MOST_BYTES)
+        self._in_flight = InFlight(bus, self._wanted, self._take, MOST_BYTES, resting_size_of)
         self._receiver, self.tasks = self._in_flight.receiver, self._in_flight.tasks
         notifier.listeners.append(self._receiver.wake)
         self.busy = 0  # how many messages have no verdict yet

@@ -9,7 +9,7 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.exceptions import OperationTimeoutError, SessionCannotBeLockedError
 
 from bridge.drain.bus.client import Bus, cancel_all
-from bridge.drain.bus.message import number_of, unpacked_size_of
+from bridge.drain.bus.message import number_of, resting_size_of
 from bridge.drain.bus.session import Session
 from bridge.drain.bus.session_acceptor import SessionAcceptor
 from bridge.drain.domain.intake import Intake
@@ -158,7 +158,7 @@ class SessionConsumer:
             allowed = (self._intake.open or self._intake.probing) and self._budget.left >= self._receiving
             if not (allowed and (message := await session.receive(lambda: not self.backlog))):
                 return None
-            self._memory.take(session, unpacked_size_of(message))
+            self._memory.take(session, resting_size_of(message))
         self._slots.arrived(number_of(message), redelivered=bool(message.delivery_count))
         self._budget.spend()
         return message
@@ -176,7 +176,7 @@ class SessionConsumer:
             first = await session.peek_first()
             if first is None:  # or it only looks expired by our clock, which a receive will show
                 return 0, None
-            self._memory.take(first, unpacked_size_of(first))
+            self._memory.take(first, resting_size_of(first))
         try:
             verdict = await self._submitter.decide(first, contextlib.nullcontext, probe=True, peeked=True)
         finally:

@@ -10,7 +10,7 @@ import structlog
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.db.database import DatabaseUnavailable
-from bridge.drain.bus.message import RequestReader
+from bridge.drain.bus.message import RequestReader, swells
 from bridge.drain.domain.intake import Intake
 from bridge.drain.domain.request import Request
 from bridge.drain.domain.verdict import IN_FLIGHT, WITHHELD, Outcome, Reply, Verdict, judge
@@ -29,6 +29,7 @@ Waiting = Callable[[], contextlib.AbstractContextManager[None]]
 _POLL_SECONDS = 0.25
 # More would only queue for the ledger, and hold up its other writers, such as the publisher of events.
 _MOST_BEFORE_POSTS = 600
+_MOST_SWOLLEN = 4  # gzip bodies that are large once unpacked; the others wait as they came
 _CUT_SHORT = Verdict(Outcome.FAILED, "the bridge stopped before the answer", unknown=True)
 
 
@@ -48,6 +49,7 @@ class Submitter:
         self._settings, self._claims, self._target, self._intake = settings, claims, target, intake
         self._spans, self._notifier, self._under_way = spans, notifier, intake.gate.under_way
         self._slots = asyncio.Semaphore(settings.concurrency)
+        self._room_to_swell = asyncio.Semaphore(max(1, min(_MOST_SWOLLEN, settings.concurrency // 2)))
         url = settings.bulk_url
         self._bulk = BulkPoster(target, url, self._slots, self._may_post_bulk) if url else None
         self.rate_limit = target.rate_limit
@@ -72,24 +74,33 @@ class Submitter:
     async def decide(
         self, message: Message, waiting: Waiting, *, probe: bool = False, peeked: bool = False
     ) -> Verdict:
-        """Returns the verdict. If another message has the claim, it goes on inside `waiting()`."""
+        """Returns the verdict. If it must wait for another message, it goes on inside `waiting()`."""
         limit = asyncio.timeout_at(self._deadline)
         try:
             async with limit:
                 self._limits.add(limit)
-                request = await self.read(message)
-                verdict = await self.submit(request, probe=probe, peeked=peeked)
-                if verdict is IN_FLIGHT:
-                    # It stays inside, or credit would come and go, and messages would be refused on arrival.
-                    with waiting():
-                        while verdict is IN_FLIGHT:
-                            await self.wait_for(request)
-                            verdict = await self.submit(request, probe=probe, peeked=peeked)
-                return verdict
+                if not swells(message):
+                    return await self._decide(message, waiting, probe, peeked)
+                with waiting():
+                    async with self._room_to_swell:
+                        if not self._intake.lets_post(probe=probe):
+                            return WITHHELD
+                        return await self._decide(message, contextlib.nullcontext, probe, peeked)
         except TimeoutError:
             return WITHHELD
         finally:
             self._limits.discard(limit)
+
+    async def _decide(self, message: Message, waiting: Waiting, probe: bool, peeked: bool) -> Verdict:
+        request = await self.read(message)
+        verdict = await self.submit(request, probe=probe, peeked=peeked)
+        if verdict is IN_FLIGHT:
+            # It stays inside, or credit would come and go, and messages would be refused on arrival.
+            with waiting():
+                while verdict is IN_FLIGHT:
+                    await self.wait_for(request)
+                    verdict = await self.submit(request, probe=probe, peeked=peeked)
+        return verdict
 
     async def decide_received(self, message: Message, waiting: Waiting, *, probe: bool = False) -> Verdict:
         """Decides a message that has just been received. The window follows the time that takes."""

@@ -18,6 +18,7 @@ from bridge.queue.storage.histograms import HistogramsByKind
 from bridge.queue.storage.sql import Sql
 from bridge.queue.storage.transaction import AfterCommit, Clock, Transaction
 from bridge.queue.storage.wakeups import Alarm, Wakeups
+from bridge.queue.timings import Timings
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,10 +30,11 @@ log = structlog.get_logger()
 
 class Store:
     def __init__(
-        self, database: Database, backend: Backend, clock: Clock | None, before_commit: Step, patience: float
+        self, database: Database, backend: Backend, clock: Clock | None, before_commit: Step, timings: Timings
     ) -> None:
         self._database, self._sql, self._before_commit = database, backend.sql, before_commit
-        self._available, self._patience = True, patience
+        self._timings = timings
+        self._failed_at: float | None = None  # during an outage
         self.clock = clock
         shards = islice(cycle(range(backend.shards)), random.SystemRandom().randrange(backend.shards), None)
         self._shard_of_thread: dict[int, int] = defaultdict(shards.__next__)
@@ -89,17 +91,18 @@ class Store:
         return result
 
     async def _in_time(self, work: Awaitable[T]) -> T:
-        """An outage is logged when it begins and when it ends."""
+        """An outage is logged when it begins and ends. On a full disk, some work succeeds all along."""
+        timings = self._timings
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(timings.database_patience):
                 result = await work
         except (DatabaseUnavailable, TimeoutError) as error:
             cause = str(error) or "the database is not answering"
-            if self._available:
+            if self._failed_at is None:
                 log.error("database_unavailable", cause=cause)
-            self._available = False
+            self._failed_at = timings.monotonic()
             raise DatabaseUnavailable(cause) from None
-        if not self._available:
+        if self._failed_at is not None and timings.monotonic() - self._failed_at > timings.outage_over:
             log.info("database_available")
-            self._available = True
+            self._failed_at = None
         return result

@@ -53,7 +53,7 @@ class Child(asyncio.Protocol):
 
     @property
     def _pid(self) -> int | None:
-        return self._process and self._process.pid
+        return self._process.pid if self._process else None
 
     async def live(self, launcher: Launcher) -> None:
         """Returns once the process is gone. Its attempts are reported only then, so none overlaps a retry."""
@@ -169,9 +169,7 @@ class Child(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._closed.set()
-        if self._process and (
-            self._leaving or self.start_error
-        ):  # a thread of the user's can hold up the exit
+        if self._process and (self._leaving or self.start_error):  # a user's thread can hold up the exit
             asyncio.get_running_loop().call_later(self._timing.clean_up, self.kill, "it did not exit")
 
     def _send(self, message: ToChild) -> None:

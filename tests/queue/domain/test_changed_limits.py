@@ -107,7 +107,7 @@ def test_the_callback_of_an_earlier_batch_is_bound(deploy):
     queue = deploy(**at_once(1))
     first = queue.add()
     queue.post(f"/v1/batches/{batch['batch_id']}/close")
-    queue.run(OutdatedJobs(queue.service.store, queue.service.definitions).catch_up())
+    queue.run(OutdatedJobs(queue.service.store, queue.service.checker).catch_up())
     assert ids(queue.claim()) == [first]
 
 
@@ -116,7 +116,7 @@ def test_in_a_rolling_deploy_the_service_that_started_last_decides(start, postgr
     old, new = (start(url, clock=clock, jobs=declare(**at_once(limit))) for limit in (3, 1))
     jobs = [queue.add() for queue in (new, old, old)]
     for queue in (new, old):
-        queue.run(OutdatedJobs(queue.service.store, queue.service.definitions).catch_up())
+        queue.run(OutdatedJobs(queue.service.store, queue.service.checker).catch_up())
     [first] = old.claim()
     assert first["job_id"] == jobs[0]
     assert ids(new.work(finished=[ticket(first, ok=True)], claim=9)["jobs"]) == jobs[1:2]
