@@ -111,13 +111,15 @@ class Launcher:
         answer = b""
         with contextlib.suppress(ConnectionError):
             answer = server.recv(1)
+        if answer:
+            self.forks = answer == FORKS
         if answer != FORKS:
             self._drop_server()
-        self.forks = answer == FORKS if answer else None
         self._not_importing.set()
 
     def _drop_server(self) -> None:
+        """A fork server takes all its forks with it when it dies, so none follows it."""
         if self._server:
             asyncio.get_running_loop().remove_reader(self._server[0])
             self._server[0].close()
-            self._server, self.forks = None, None
+            self._server, self.forks = None, None if self.forks is None else False

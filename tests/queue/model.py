@@ -1,6 +1,8 @@
 """The queue's promises as plainly as they can be written: lists, searched from end to end."""
 
-from collections import defaultdict
+import itertools
+import math
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 PENDING = ("scheduled", "blocked", "ready")
@@ -17,10 +19,13 @@ class Job:
     args: dict
     calls: list
     id: str | None = None
-    status: str = "scheduled"
+    status: str = "new"
     attempt: int = 0
     failures: int = 0
-    suspect: bool = False
+    submitted: int = 0
+    arrival: int = 0  # when it last became ready or blocked
+    expires: float = math.inf
+    suspicion: str | None = None
     crashes: int = 0  # while it was a suspect
     lapsed: list = field(default_factory=list)  # attempts whose workers have not reported since
     interruptions: int = 0
@@ -43,8 +48,22 @@ class Job:
         return (self.key("coalesce"), self.request["batch_id"]) if replaces else None
 
     @property
-    def place(self):
+    def ordered(self):
+        return bool(self.request["concurrency"] and self.request["concurrency"]["ordered"])
+
+    @property
+    def holds_key(self):
+        return self.status in ("ready", "running") or (self.ordered and self.status == "scheduled")
+
+    @property
+    def age(self):
         return self.request["priority"], self.number
+
+    @property
+    def place(self):
+        if self.ordered and self.status == "blocked":
+            return -math.inf, self.number
+        return self.request["priority"], self.arrival
 
 
 @dataclass(eq=False)
@@ -67,6 +86,7 @@ class Model:
         self.jobs, self.batches, self.paused = [], {}, set()
         self.limits, self.rates, self.starts = {}, {}, defaultdict(list)
         self.started_orders, self.declared = {}, {}
+        self._arrivals = itertools.count()
 
     def submit(self, request):
         """The job and the outcome, or None if the batch takes no more."""
@@ -74,6 +94,7 @@ class Model:
         if batch and (batch.final or batch.cancelled):
             return None
         job = Job(request, len(self.jobs), now, now + request["delay"], request["args"], [])
+        job.submitted, job.expires = next(self._arrivals), now + (request["expires"] or math.inf)
         if request["concurrency"]:
             self.limits[job.key("concurrency")] = request["concurrency"]["limit"]
         if request["rate_limit"]:
@@ -96,14 +117,11 @@ class Model:
                         job.args,
                         holder.request | {"job_order": request["job_order"] or holder.request["job_order"]},
                     )
-                self._take_call(holder, request)
+                holder.expires = max(holder.expires, job.expires)
+                if self._take_call(holder, request):
+                    self._start_when_due(holder)
                 if other_keys and replaces:
-                    holder.request = holder.request | {
-                        name: request[name] for name in LIMITS if request[name]
-                    }
-                    holder.status = "scheduled"
-                    if holder.due <= now:
-                        self._fall_due(holder)
+                    self._change_limits(holder, {name: request[name] for name in LIMITS if request[name]})
                 return holder, "coalesced"
         self.jobs.append(job)
         if batch:
@@ -111,7 +129,7 @@ class Model:
         if policy:
             job.takes_calls = True
             self._take_call(job, request)
-        return job, self._fall_due(job) if job.due <= now or self._superseded(job) else "created"
+        return job, self._start_when_due(job)
 
     def claim(self, count, queues, lease):
         claimed = []
@@ -127,7 +145,7 @@ class Model:
             queue, key = job.request["queue"], job.key("rate_limit")
             if len(claimed) == count or queue in self.paused or queue not in queues:
                 continue
-            if job.suspect and any(other.suspect for other in claimed):
+            if job.suspicion == "lapse" and any(other.suspicion == "lapse" for other in claimed):
                 continue
             if self._superseded(job):
                 superseded.append(job)
@@ -140,7 +158,7 @@ class Model:
                     continue
                 self.starts[key].append(now)
             job.status, job.attempt, job.due, job.takes_calls = "running", job.attempt + 1, now + lease, False
-            job.progress = None
+            job.progress, job.expires = None, math.inf
             claimed.append(job)
             if job.order_key:
                 self.started_orders[job.order_key] = job.order
@@ -152,9 +170,13 @@ class Model:
     def report(self, job, news, retry_at=None):
         job.failures += news == "failed"
         if news == "lapsed" or (news == "crashed" and not job.cancelling):
-            job.crashes += news == "crashed" and job.suspect
+            job.crashes += news == "crashed" and job.suspicion is not None
             job.lapsed += [job.attempt] * (news == "lapsed")
-            job.suspect, job.interruptions = True, job.interruptions + 1
+            job.interruptions += 1
+            if len(job.lapsed) >= 2:
+                job.suspicion = "lapse"
+            elif news == "crashed":
+                job.suspicion = "crash"
         given_up = job.crashes == 2 or len(job.lapsed) == 3 or job.interruptions == 10
         if news == "succeeded":
             self._end(job, "succeeded")
@@ -179,7 +201,7 @@ class Model:
         if key and not any(other.key("concurrency") == key for other in self._having(*PENDING, "running")):
             self.limits[key] = job.request["concurrency"]["limit"]
         job.failures, job.cancelling = 0, False
-        job.suspect, job.crashes, job.lapsed, job.interruptions = False, 0, [], 0
+        job.suspicion, job.crashes, job.lapsed, job.interruptions = None, 0, [], 0
         self._retry(job, self.clock.now)
 
     def declare(self, kind, policy):
@@ -189,20 +211,28 @@ class Model:
         self.declared[kind] = policy
         jobs = [job for job in self.jobs if job.request["kind"] == kind and job.status != "succeeded"]
         jobs = [job for job in jobs if job.declared != policy]
-        for job in sorted(jobs, key=lambda job: (job.status != "running", job.place)):
+        for job in sorted(jobs, key=lambda job: (job.status != "running", job.age)):
             if policy:
                 self.limits[kind, policy["key"]] = policy["limit"]
-            changed, was_due = job.request["concurrency"] != policy, job.status in ("ready", "blocked")
-            job.request, job.declared = job.request | {"concurrency": policy}, policy
-            if changed and was_due:
-                self._retry(job, self.clock.now)
+            job.declared = policy
+            if job.request["concurrency"] != policy:
+                self._change_limits(job, {"concurrency": policy})
 
     def tick(self):
-        due = [job for job in self._having("scheduled", "running") if job.due <= self.clock.now]
-        for job in sorted(due, key=lambda job: (job.due, job.place)):
-            if job.status == "running":
+        now = self.clock.now
+
+        def timer(job):
+            return job.due if job.status in ("scheduled", "running") else 0
+
+        due = [
+            job for job in self._having(*PENDING, "running") if 0 < timer(job) <= now or job.expires <= now
+        ]
+        for job in sorted(due, key=lambda job: (timer(job), job.age)):
+            if job.expires <= now:
+                self._end(job, "discarded")
+            elif job.status == "running":
                 self.report(job, "lapsed")
-            else:
+            elif job.status == "scheduled" and job.due <= now:
                 self._fall_due(job)
 
     def settle(self):
@@ -215,52 +245,110 @@ class Model:
     def _having(self, *statuses):
         return [job for job in self.jobs if job.status in statuses]
 
-    def _sharing(self, job, *statuses):
-        return sum(other.key("concurrency") == job.key("concurrency") for other in self._having(*statuses))
+    def _sharing(self, job):
+        return [other for other in self.jobs if other.key("concurrency") == job.key("concurrency")]
+
+    def _blocked_beside(self, job):
+        return sum(other.status == "blocked" for other in self._sharing(job))
 
     def _has_room(self, job):
-        return self._sharing(job, "ready", "running") < self.limits[job.key("concurrency")]
+        return sum(other.holds_key for other in self._sharing(job)) < self.limits[job.key("concurrency")]
 
     def _unblock(self):
+        admitted = []
         for job in sorted(self._having("blocked"), key=lambda job: job.place):
             if self._has_room(job):
-                job.status = "ready"
+                admitted.append((job.arrival, job))
+                self._admit(job)
+        for _, job in sorted(admitted):
+            job.arrival = next(self._arrivals)
+
+    def _admit(self, job):
+        self._line_up(job, "scheduled" if job.ordered and job.due > self.clock.now else "ready")
+
+    def _line_up(self, job, status):
+        """A job with an ordered key waits for it in the place that its submit gave it."""
+        job.status = status
+        job.arrival = job.submitted if job.ordered and status == "blocked" else next(self._arrivals)
 
     def _take_call(self, job, request):
+        """Returns whether the call postpones the job."""
         policy, now = request["coalesce"], self.clock.now
         if policy["mode"] == "collect":
             job.calls.append(request["args"])
             job.takes_calls = len(job.calls) < policy["max_calls"]
-        if (due := min(now + policy["debounce"], job.created + policy["max_wait"])) > max(job.due, now):
-            job.status, job.due = "scheduled", due
+        due = min(now + policy["debounce"], job.created + policy["max_wait"])
+        if later := due > max(job.due, now):
+            job.due = due
+        return later
+
+    def _change_limits(self, job, limits):
+        job.request = job.request | limits
+        if job.ordered and job.status in PENDING:
+            self._line_up(job, "blocked")
+        elif job.status in ("ready", "blocked"):
+            job.status = "scheduled"
+            self._start_when_due(job)
+
+    def _start_when_due(self, job):
+        if job.due <= self.clock.now or self._superseded(job) or (job.ordered and not job.holds_key):
+            return self._fall_due(job)
+        job.status = "scheduled"
+        return "created"
 
     def _fall_due(self, job):
         policy, fresh, job.fresh = job.request["concurrency"], job.fresh, False
         if self._superseded(job):
             self._end(job, "discarded")
             return "discarded"
-        if policy and fresh:
+        if policy and fresh and not job.holds_key:
             self._unblock()
-        if not policy or (self._has_room(job) and not self._sharing(job, "blocked")):
-            job.status = "ready"
+        if not policy or job.holds_key or (self._has_room(job) and not self._blocked_beside(job)):
+            self._admit(job)
         elif fresh and policy["on_conflict"] == "discard":
             self._end(job, "discarded")
             return "discarded"
         elif (
-            fresh
-            and policy["max_blocked"] is not None
-            and self._sharing(job, "blocked") >= policy["max_blocked"]
+            fresh and policy["max_blocked"] is not None and self._blocked_beside(job) >= policy["max_blocked"]
         ):
             self._end(job, "discarded")
             return "dropped"
         else:
-            job.status = "blocked"
+            self._line_up(job, "blocked")
         return "created"
 
     def _retry(self, job, due):
-        job.status, job.due, job.fresh = "scheduled", due, False
-        if due <= self.clock.now or self._superseded(job):
-            self._fall_due(job)
+        job.due, job.fresh = due, False
+        if not job.ordered:
+            job.status = "scheduled"
+        self._start_when_due(job)
 
     def _end(self, job, status):
-        job.status, job.takes_calls = status, False
+        job.status, job.takes_calls, job.expires = status, False, math.inf
+
+
+class TurnsModel:
+    """The promise to tenants. It leaves the queue some freedom, so it judges each start instead of choosing it."""
+
+    def __init__(self):
+        self.lines = defaultdict(lambda: defaultdict(list))  # by priority and tenant, the ids of ready jobs
+        self._passed_by = defaultdict(Counter)  # for the first job of a tenant, the others that have started
+        self._cancelled = Counter()
+
+    def line_up(self, job_id, priority, tenant):
+        self.lines[priority][tenant].append(job_id)
+
+    def cancel(self, job_id, priority, tenant):
+        """The tenant's later jobs keep their turns."""
+        line = self.lines[priority][tenant]
+        for later in line[line.index(job_id) + 1 :]:
+            self._cancelled[later] += 1 + self._cancelled[job_id]
+        line.remove(job_id)
+
+    def start(self, job_id, priority, tenant):
+        assert not any(jobs for each, line in self.lines.items() if each < priority for jobs in line.values())
+        assert self.lines[priority][tenant].pop(0) == job_id, "a tenant's jobs keep their order"
+        for other, jobs in self.lines[priority].items():
+            if jobs and other != tenant:
+                self._passed_by[jobs[0]][tenant] += 1
+                assert self._passed_by[jobs[0]][tenant] <= 2 + self._cancelled[jobs[0]]

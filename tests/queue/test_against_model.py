@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -18,8 +19,8 @@ from bridge.queue.background.outdated_jobs import OutdatedJobs
 from bridge.queue.checking.checker import Checker
 from bridge.queue.domain.validation import Definitions
 from tests.queue.conftest import empty
-from tests.queue.model import FAILED, PENDING, Batch, Model
-from tests.support.queue import ids
+from tests.queue.model import FAILED, PENDING, Batch, Model, TurnsModel
+from tests.support.queue import ids, ticket
 
 one_of = st.sampled_from
 QUEUES = one_of(["a", "a", "b"])
@@ -29,8 +30,9 @@ CONCURRENCY = st.fixed_dictionaries(
         "limit": one_of([1, 1, 2]),
         "on_conflict": one_of(["block", "block", "block", "discard"]),
         "max_blocked": one_of([None, None, 0, 2]),
+        "ordered": st.booleans(),
     }
-)
+).map(lambda policy: policy | {"key": policy["key"].upper(), "limit": 1} if policy["ordered"] else policy)
 COALESCE = st.builds(
     lambda mode, debounce: {"key": mode, "mode": mode, "debounce": debounce, "max_wait": 5, "max_calls": 3},
     one_of(["keep", "replace", "collect"]),
@@ -43,6 +45,7 @@ REQUEST = st.fixed_dictionaries(
         "queue": QUEUES,
         "priority": one_of([0, 0, 1, -1]),
         "delay": one_of([0, 0, 0, 2]),
+        "expires": one_of([None, None, 1, 5]),
         "max_attempts": one_of([1, 3]),
         "retry_delay": one_of([0, 2]),
         "concurrency": st.none() | CONCURRENCY | CONCURRENCY,
@@ -191,7 +194,7 @@ class QueueMachine(RuleBasedStateMachine):
             (job["suspect"], job["progress"] and job["progress"]["fraction"])
             for job in stored
             if not job["callback_of"]
-        ] == [(job.suspect, job.progress) for job in self.model.jobs]
+        ] == [(job.suspicion is not None, job.progress) for job in self.model.jobs]
         for batch in self.queue.read("/v1/batches")["batches"] if self.model.batches else ():
             expected = self.model.batches[batch["batch_id"]].tally
             assert (
@@ -205,13 +208,62 @@ class QueueMachine(RuleBasedStateMachine):
             assert kinds == called.get(batch["status"], [])
 
 
+class TurnsMachine(RuleBasedStateMachine):
+    def __init__(self, queue):
+        super().__init__()
+        empty(queue)
+        self.queue, self.model, self.ready, self.running = queue, TurnsModel(), {}, []
+
+    def line_up(self, job_id, priority, tenant):
+        self.ready[job_id] = priority, tenant
+        self.model.line_up(job_id, priority, tenant)
+
+    @rule(
+        tenants=st.lists(one_of([None, "a", "b", "c"]), min_size=1, max_size=3),
+        times=one_of([1, 1, 4, 30]),
+        kind=one_of(["task", "other"]),
+        priority=one_of([0, 0, 0, 1]),
+    )
+    def submit(self, tenants, times, kind, priority):
+        sent = [{"tenant": tenant, "kind": kind, "priority": priority} for tenant in tenants * times]
+        for request, job_id in zip(sent, ids(self.queue.bulk(sent)), strict=True):
+            self.line_up(job_id, priority, request["tenant"])
+
+    @rule(count=one_of([1, 1, 3, 25]))
+    def claim(self, count):
+        claimed = self.queue.claim(count)
+        assert len(claimed) == min(count, len(self.ready)), "no slot stays idle"
+        for job in claimed:
+            self.model.start(job["job_id"], *self.ready.pop(job["job_id"]))
+        self.running += claimed
+
+    @precondition(lambda self: self.running)
+    @rule(number=PICK)
+    def come_back(self, number):
+        job = self.running.pop(number % len(self.running))
+        self.queue.work(finished=[ticket(job, ok=False, retry_after=0)])
+        self.line_up(job["job_id"], job["priority"], job["tenant"])
+
+    @precondition(lambda self: self.ready)
+    @rule(number=PICK)
+    def cancel(self, number):
+        job_id = pick(list(self.ready), number)
+        self.queue.post(f"/v1/jobs/{job_id}/cancel")
+        self.model.cancel(job_id, *self.ready.pop(job_id))
+
+    @rule()
+    def sweep(self):
+        self.queue.sweep()
+
+
 def pick(items, number):
     return items[number % len(items)]
 
 
-def test_the_queue_keeps_its_promises(queue):
+@pytest.mark.parametrize("machine", [QueueMachine, TurnsMachine])
+def test_the_queue_keeps_its_promises(queue, machine):
     effort = settings(
-        max_examples=12,
+        max_examples=int(__import__("os").environ.get("N",12)),
         stateful_step_count=40,
         derandomize=True,
         database=None,
@@ -219,4 +271,4 @@ def test_the_queue_keeps_its_promises(queue):
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(lambda: QueueMachine(queue), settings=effort)
+    run_state_machine_as_test(lambda: machine(queue), settings=effort)

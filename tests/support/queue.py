@@ -51,6 +51,7 @@ class RunningQueue:
         clock=None,
         port=0,
         any_kind=False,
+        source=None,
         timings=USUAL_TIMINGS,
         **settings,
     ):
@@ -62,7 +63,7 @@ class RunningQueue:
         self.http = httpx.Client(timeout=PATIENCE, verify=_UNUSED_TLS, trust_env=False)
         try:
             loaded = QueueSettings.load(QUEUE_DATABASE_URL=database_url, **settings)
-            definitions = Definitions(jobs or {}, any_kind or jobs is None)
+            definitions = Definitions(jobs or {}, any_kind or jobs is None, source)
             service = serving(loaded, "127.0.0.1", port, definitions, page, clock, timings)
             self.url, self.service = self.run(self._stack.enter_async_context(service))
         except BaseException:

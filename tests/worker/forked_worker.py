@@ -61,7 +61,7 @@ class ForkedWorker:
 def _work(folder, environment, logs, options, timing):
     os.chdir(folder)
     os.environ.clear()
-    os.environ.update(environment)
+    os.environ.update(environment, SUPERVISOR=str(os.getpid()))
     for descriptor, log in enumerate(logs, start=1):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), descriptor)
     configure_logs()

@@ -18,15 +18,16 @@ JOBS = Path(__file__).with_name("jobs.py")
 ONE = {"limit": 1, "group": "one"}
 # No deadline passes on a slow machine, so a test shortens only those that it waits for.
 PATIENT = {"lease": 600, "clean_up": 100, "stall_notice": 100, "grace": 100, "last_reports": 100}
+PATIENT |= {"slow_start": 100, "sign_off": 100}
 PROMPT = {"longest_poll": 0.25, "longest_renewal": 0.2, "retry_pause": 0.1, "restart_after_bad_start": 0.2}
 
 # The queue's time then passes only with `advance`, so even a short lease lapses only when the test says so.
 stopped_clock = pytest.mark.parametrize("clock", [pytest.param(Clock(), id="stopped_clock")])
 
 
-def start_worker(launcher, url, jobs=JOBS, processes=1, concurrency=16, **timing):
+def start_worker(launcher, url, jobs=JOBS, processes=1, concurrency=16, limits=(), **timing):
     """Starts a real worker. Other keywords change its `Timing`."""
-    options = PoolOptions(str(jobs), processes, concurrency)
+    options = PoolOptions(str(jobs), processes, concurrency, **dict(limits))
     return ForkedWorker(launcher, url, options, Timing(**PATIENT | PROMPT | timing))
 
 

@@ -19,6 +19,8 @@ from pydantic import BaseModel
 
 from bridge import PermanentError, current_job, job
 
+HOARD, IMPORTED_BY = [], os.getpid()
+
 
 def note(word):
     with Path("trail").open("a") as file:
@@ -138,9 +140,31 @@ def crash(how):
     if how == "segfault":
         ctypes.string_at(0)
     if how == "container":
-        os.kill(os.getppid(), signal.SIGKILL)
+        os.kill(int(os.environ["SUPERVISOR"]), signal.SIGKILL)
         wait_for("never")
     os._exit(0) if how == "exit" else os.kill(os.getpid(), signal.SIGKILL)
+
+
+@job
+def copying(asks: bool = False):
+    note("start")
+    while not (asks and current_job().cancelled):
+        if not asks:
+            current_job().report_progress(0.5)
+        time.sleep(0.01)
+    return "half done"
+
+
+@job
+def hoard(megabytes: int):
+    HOARD.append(b"x" * megabytes * 2**20)
+    return os.getpid()
+
+
+@job
+def imported_by(gate="."):
+    plain(gate)
+    return IMPORTED_BY
 
 
 @job

@@ -36,11 +36,11 @@ def test_a_job_that_ends_its_process_fails_alone_and_no_lease_is_waited_for(
     work()
     trail.started(culprit, *neighbours)
     trail.open("go")
-    until(lambda: trail.attempts(neighbours[0]) == [2])
-    assert reaches(queue, queue.add(kind="pid"), "succeeded")["result"] != trail("start")[-1].pid
-    assert queue.counts() == {"running": 1, "ready": 4, "succeeded": 1}, "one suspect at a time"
-    trail.open()
+    until(lambda: trail.attempts(*neighbours) == [2] * 4, "the suspects to run side by side")
     assert error in reaches(queue, culprit, "failed")["error"]
+    suspects = {note.pid for note in trail("start", *neighbours) if note.attempt == 2}
+    assert len(suspects) == 4 and reaches(queue, queue.add(kind="pid"), "succeeded")["result"] not in suspects
+    trail.open()
     all_succeed(queue, neighbours)
     assert trail.attempts(culprit, *neighbours) == [3, 2, 2, 2, 2]
 
@@ -53,6 +53,11 @@ def test_a_job_that_kills_the_whole_worker_fails_alone(queue, work, trail):
     trail.started(culprit, *neighbours)
     trail.open("go")
     until(lambda: not any(alive(note.pid) for note in trail("start")[:4]))
+    until(lambda: not workers[-1].running)
+    queue.advance(61)
+    workers.append(work(lease=60))  # a first lapse changes nothing, so they all die together once more
+    until(lambda: not workers[-1].running)
+    until(lambda: not any(alive(note.pid) for note in trail("start")))
     trail.open()
 
     def ended():
@@ -63,7 +68,7 @@ def test_a_job_that_kills_the_whole_worker_fails_alone(queue, work, trail):
 
     until(ended, queue.counts)
     assert queue.status(culprit) == "failed"
-    assert trail.attempts(culprit, *neighbours) == [3, 2, 2, 2]
+    assert [queue.job(each)["attempt"] for each in (culprit, *neighbours)] == [3, 3, 3, 3]
 
 
 @pytest.mark.parametrize("kind", ["plain", "regex", "awaited"])
@@ -137,7 +142,7 @@ def test_an_async_job_that_ignores_its_timeout_restarts_the_others_once(queue, w
 @stopped_clock
 def test_a_job_that_holds_the_interpreter_for_good_ends_up_alone(queue, work, trail):
     neighbour, hog = queue.add(kind="plain", max_attempts=1), queue.add(kind="regex", args={"gate": "go"})
-    worker = work(lease=3, stall_limit=3, stall_notice=0.5)
+    worker = work(lease=3, stall_limit=3, stall_notice=0.5, clean_up=1)
     trail.started(neighbour, hog)
     trail.open("go")
     until(lambda: trail.attempts(neighbour) == [2])
@@ -197,7 +202,7 @@ def test_a_jobs_own_timeout_that_ran_out_behind_a_blocker_is_not_counted(queue, 
 def test_a_long_suspect_from_a_crash_lets_the_next_one_start(queue, work, trail):
     long, short = queue.add(kind="plain", args={"gate": "never"}), queue.add(kind="pid")
     queue.work(crashed=[ticket(job, error="in any words") for job in queue.claim()])
-    work(stall_limit=0.3)
+    work()
     reaches(queue, short, "succeeded")
     assert queue.status(long) == "running"
 
@@ -213,3 +218,15 @@ def test_jobs_that_were_held_up_do_not_start_faster_than_their_rate_limit(queue,
     late, other = all_succeed(queue, jobs)
     assert datetime.fromisoformat(late["started_at"]) > unblocked, "it was handed back and claimed again"
     assert (late["attempt"], other["attempt"], trail.attempts(*jobs)) == (1, 1, [1, 1])
+
+
+@stopped_clock
+def test_the_jobs_of_a_killed_worker_run_together_again(queue, work, trail):
+    jobs = [queue.add(kind=kind) for kind in ("plain", "awaited") * 5]
+    first = work(lease=60)
+    trail.started(*jobs)
+    first.kill()
+    queue.advance(61)
+    work(lease=60)
+    until(lambda: trail.attempts(*jobs) == [2] * 10)
+    assert len({note.pid for note in trail("start") if note.attempt == 2}) == 1

@@ -59,7 +59,7 @@ def test_a_signal_lets_running_jobs_finish_and_claims_no_more(queue, work, trail
 
 def test_stopping_releases_what_outlasts_the_grace(queue, work, trail):
     jobs = [queue.add(kind=kind, max_attempts=1) for kind in ("plain", "awaited")]
-    worker = work(grace=0.2)
+    worker = work(grace=0.2, clean_up=2)
     trail.started(*jobs)
     assert worker.terminate() == 0
     assert [note.job_id for note in trail("end")] == jobs[1:]
@@ -67,6 +67,36 @@ def test_stopping_releases_what_outlasts_the_grace(queue, work, trail):
     trail.open()
     work()
     all_succeed(queue, jobs)
+
+
+@pytest.mark.parametrize("asks", [False, True])
+@pytest.mark.parametrize("beside", [[], ["plain"]])
+def test_a_plain_job_hears_of_its_cancel_and_its_process_lives_on(queue, work, trail, asks, beside):
+    neighbours, job_id = (
+        [queue.add(kind=kind) for kind in beside],
+        queue.add(kind="copying", args={"asks": asks}),
+    )
+    worker = work()
+    trail.started(job_id, *neighbours)
+    queue.post(f"/v1/jobs/{job_id}/cancel")
+    assert reaches(queue, job_id, "cancelled")["error"] is None
+    assert reaches(queue, queue.add(kind="pid"), "succeeded")["result"] == trail("start")[0].pid
+    assert queue.statuses(neighbours) == ["running"] * len(beside) and "job_failed" not in worker.stderr
+
+
+def test_a_job_that_returns_because_its_worker_stops_is_run_again(queue, work, trail):
+    job_id, worker = queue.add(kind="copying", args={"asks": True}, max_attempts=1), work(grace=0)
+    trail.started(job_id)
+    assert (worker.terminate(), queue.status(job_id)) == (0, "ready")
+
+
+def test_a_worker_that_exits_signs_off(queue, work):
+    leaving, staying = work(), work()
+    until(lambda: "worker_ready" in leaving.stderr and "worker_ready" in staying.stderr)
+    queue.run(queue.service.timer.note_workers())
+    assert len(queue.read("/v1/workers")["workers"]) == 2
+    assert leaving.terminate() == 0
+    assert len(queue.read("/v1/workers")["workers"]) == 1
 
 
 def test_a_second_interrupt_waits_for_nothing(queue, work, trail):

@@ -170,20 +170,47 @@ def test_a_claim_says_which_jobs_have_a_concurrency_limit(queue):
     assert [job["has_concurrency_limit"] for job in queue.claim()] == [True, False, False]
 
 
-def test_suspects_are_handed_out_singly_and_hold_no_other_job_up(queue):
+def test_jobs_that_lapsed_twice_are_handed_out_singly_and_hold_no_other_job_up(queue):
     suspects = [queue.add(max_attempts=1) for _ in range(3)]
-    first, *others = queue.claim(lease=5)
-    assert queue.work(crashed=[ticket(job, error="signal 11") for job in others])["lost"] == []
-    queue.advance(5)
+    for _ in range(2):
+        assert [job["suspect"] for job in queue.claim(lease=5, suspects=0)] == [False] * 3
+        queue.advance(5)
     healthy = [queue.add() for _ in range(3)]
     assert ids(queue.claim(1, suspects=0)) == healthy[:1]
     claimed = queue.claim(2) + queue.claim()
     assert ids(claimed) == [suspects[0], healthy[1], suspects[1], healthy[2]]
-    assert [job["suspect"] for job in (first, *claimed)] == [False, True, False, True, False]
-    for expected in ("ready", "failed"):
-        queue.work(crashed=[ticket(queue.take(), error="signal 11")])
-        assert (queue.status(suspects[2]), queue.job(suspects[2])["error"]) == (expected, "signal 11")
-    assert not queue.post(f"/v1/jobs/{suspects[2]}/retry")["suspect"]
+    assert [job["suspect"] for job in claimed] == [True, False, True, False]
+
+
+def test_jobs_whose_process_died_are_handed_out_together_and_fail_by_their_own_crashes(queue):
+    suspects = [queue.add(max_attempts=1) for _ in range(3)]
+    assert queue.work(crashed=[ticket(job) for job in queue.claim()])["lost"] == []
+    culprit, *others = queue.claim(suspects=0)
+    assert [(job["suspect"], job["crashed"]) for job in (culprit, *others)] == [(True, True)] * 3
+    queue.work(crashed=[ticket(culprit)])
+    queue.work(crashed=[ticket(queue.take(), error="signal 11")])
+    assert queue.statuses(suspects) == ["failed", "running", "running"]
+    assert queue.job(suspects[0])["error"] == "signal 11"
+    assert not queue.post(f"/v1/jobs/{suspects[0]}/retry")["suspect"]
+
+
+@pytest.mark.parametrize(
+    ("options", "longest"),
+    [
+        ({}, 3600),
+        ({"max_retry_delay": 10}, 10),
+        ({"retry_delay": 7200}, 7200),
+        ({"max_retry_delay": 10**5}, 10**5),
+    ],
+)
+def test_the_wait_after_a_failure_stops_doubling(any_queue, options, longest):
+    queue = any_queue
+    queue.add(max_attempts=25, **options)
+    for _ in range(20):
+        queue.fail(queue.take())
+        [(wait,)] = queue.sql("SELECT due_at - :now FROM queue_pending", now=queue.clock.now)
+        queue.advance(wait + 1)
+    assert longest / 2 <= wait <= longest
 
 
 def test_an_errors_type_is_kept_until_the_next_attempt_ends(queue):

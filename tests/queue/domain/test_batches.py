@@ -73,6 +73,7 @@ def test_a_fault_before_the_callbacks_are_queued_undoes_the_finish(queue, monkey
 
 def test_counters_count_jobs_and_not_attempts(queue):
     batch_id = new_batch(queue, [JOB | {"max_attempts": 2, "retry_delay": 0}] * 3)
+    third = queue.take()
     for expected in [("running", 3, 0, 0), ("running", 1, 0, 2)]:
         failed = queue.claim(2)
         queue.fail(*failed, *failed)
@@ -80,7 +81,7 @@ def test_counters_count_jobs_and_not_attempts(queue):
     assert queue.read(f"/v1/batches/{batch_id}")["progress_percentage"] == 66.66
     queue.post(f"/v1/jobs/{failed[0]['job_id']}/retry")
     assert tally(queue, batch_id) == ("running", 2, 0, 1)
-    queue.finish(*queue.claim())
+    queue.finish(third, *queue.claim())
     queue.post(f"/v1/jobs/{failed[1]['job_id']}/retry")
     queue.run_next(queues=["default"])
     assert (tally(queue, batch_id), callbacks(queue, batch_id)) == (("failed", 0, 2, 1), FAILURE)

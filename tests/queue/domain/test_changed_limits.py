@@ -85,7 +85,7 @@ def test_running_scheduled_and_failed_jobs_are_bound_too(deploy):
 
 def test_a_limit_that_came_with_a_submit_stays(deploy):
     deploy(**paced(9)).bulk([{"concurrency": {}}, {"concurrency": {}, "kind": "other"}] * 2)
-    assert [job["kind"] for job in deploy().claim()] == ["task", "other"]
+    assert sorted(job["kind"] for job in deploy().claim()) == ["other", "task"]
 
 
 def test_a_coalescing_job_keeps_its_calls_and_its_key(deploy):

@@ -86,8 +86,7 @@ def test_replace_runs_under_the_concurrency_key_of_its_newest_call(queue):
     assert queue.submit(**call("south"))["job_id"] == moved
     assert queue.statuses([moved, behind]) == ["blocked", "ready"]
     queue.finish(busy)
-    assert queue.run_next()["args"] == {"shop": "south"}
-    queue.run_next()
+    assert [queue.run_next()["args"] for _ in range(2)] == [{}, {"shop": "south"}]
     assert queue.sql("SELECT id FROM queue_slots") == []
 
 

@@ -78,7 +78,7 @@ def test_no_retry_is_shed(queue):
     queue.advance(3)
     assert queue.statuses([failed, by_hand]) == ["blocked", "blocked"]
     queue.work(release=[ticket(running)])
-    assert queue.statuses([failed, by_hand, holder]) == ["ready", "blocked", "blocked"]
+    assert queue.statuses([failed, by_hand, holder]) == ["blocked", "ready", "blocked"]
 
 
 def test_a_slot_has_no_timer_and_is_freed_once(queue):

@@ -19,7 +19,8 @@ def interrupt(queue, how):
     "history",
     [
         "crash crash crash",
-        "kill crash crash",
+        "kill crash crash crash",
+        "kill kill crash crash",
         "kill kill kill",
         "crash freeze kill kill kill",
         "timeout kill freeze crash kill kill",
@@ -47,12 +48,21 @@ def test_a_lapse_is_excused_while_another_worker_runs_the_job(queue):
     assert queue.status(job_id) == "ready"
 
 
-def test_a_job_says_whether_its_worker_survived_its_latest_crash(queue):
-    queue.add()
+@pytest.mark.parametrize(
+    ("history", "suspect", "crashed"),
+    [
+        ("kill", False, False),
+        ("freeze kill", False, False),
+        ("crash", True, True),
+        ("crash kill", True, True),
+        ("timeout", True, True),
+        ("kill kill", True, False),
+        ("kill kill crash", True, False),
+    ],
+)
+def test_a_job_says_how_it_must_run(queue, history, suspect, crashed):
+    queue.add(retry_delay=0)
+    for how in history.split():
+        interrupt(queue, how)
     job = queue.take()
-    assert not job["crashed"]
-    queue.work(crashed=[ticket(job)])
-    assert queue.take(lease=1)["crashed"]
-    queue.advance(1)
-    job = queue.take()
-    assert job["suspect"] and not job["crashed"]
+    assert (job["suspect"], job["crashed"]) == (suspect, crashed)

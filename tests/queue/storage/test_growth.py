@@ -59,10 +59,23 @@ def test_a_claim_visits_neither_other_queues_nor_suspects_that_it_does_not_take(
     queue, costs = start(clock=Clock()), []
     for size in (2, 200):
         queue.bulk([{}] * size)
-        queue.work(crashed=[ticket(job) for job in queue.claim(queues=["default"], suspects=0)])
+        for _ in range(2):
+            queue.claim(queues=["default"], suspects=0, lease=1)
+            queue.advance(1)
         queue.bulk([{"queue": f"other{n}"} for n in range(size)] + [{}])
         steps.clear()
         assert not queue.take(queues=["default"], suspects=0)["suspect"]
+        costs.append(len(steps))
+    assert costs[1] < costs[0] * 1.2
+
+
+def test_neither_a_submit_nor_a_claim_costs_more_with_more_tenants(steps, start):
+    queue, costs = start(clock=Clock()), []
+    for tenants in (2, 500):
+        queue.bulk([{"tenant": n % tenants, "concurrency": {"limit": 750}} for n in range(1000)])
+        steps.clear()
+        queue.bulk([{"tenant": 1}, {"tenant": 1, "concurrency": {"limit": 750}}])
+        queue.run_next()
         costs.append(len(steps))
     assert costs[1] < costs[0] * 1.2
 

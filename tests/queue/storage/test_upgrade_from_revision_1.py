@@ -71,7 +71,7 @@ def test_keys_limits_and_batches_go_on(upgraded):
     assert queue.finish({"job_id": IDS["running"], "attempt": 1}) == []
     assert ids(queue.claim()) == [IDS["blocked"]]
     queue.advance(30)
-    digest, paced = queue.claim()
+    digest, paced = sorted(queue.claim(), key=lambda job: job["kind"] != "digest")
     assert (digest["calls"], paced["job_id"]) == ([{"n": 1}, {"n": 2}, {"n": 3}], IDS["paced"])
     queue.post("/v1/queues/held/resume")
     queue.run_next(kinds=["member"])

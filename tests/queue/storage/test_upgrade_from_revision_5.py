@@ -49,13 +49,22 @@ def queue(start, database_url, engine):
 def test_every_row_is_kept_and_its_work_goes_on(queue, engine):
     migrated = contents(engine)
     for name, rows in RELEASED["tables"].items():
-        assert len(migrated[name]) == len(rows)
+        assert name == "queue_lanes" or len(migrated[name]) == len(rows)  # lanes are listed anew
     assert all(old.items() <= new.items() for old, new in zip(RELEASED["jobs"], queue.jobs(), strict=True))
     assert queue.job(IDS["cancelling"])["cancelling"]
     assert queue.work(renew=[{"job_id": IDS["cancelling"], "attempt": 1}])["lost"] == [IDS["cancelling"]]
     assert queue.take(kinds=["crashes"])["crashed"]
     queue.post(f"/v1/batches/{IDS['batch']}/close")
     assert queue.take(kinds=["finish"])["callback_of"]["batch_id"] == IDS["batch"]
+
+
+def test_pending_jobs_keep_their_order_and_a_new_tenant_takes_turns_with_them(queue):
+    kinds = ["sync", "crashes"]
+    ready = [job for job in queue.jobs(status="ready") if job["kind"] in kinds]
+    later, tenants = queue.add(kind="sync"), [queue.add(kind="sync", tenant="new") for _ in range(9)]
+    claimed = ids(queue.claim(kinds=kinds))
+    assert len(ready) > 1 and [each for each in claimed if each not in tenants] == [*ids(ready), later]
+    assert claimed.index(tenants[0]) == 1
 
 
 def test_an_order_that_had_started_supersedes_older_ones(queue):
