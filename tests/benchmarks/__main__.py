@@ -7,13 +7,23 @@ import sys
 
 import uvloop
 
-from tests.benchmarks import bridge_cases, event_cases, footprint, growth, queue_cases, report, tracing
+from tests.benchmarks import (
+    bridge_cases,
+    event_cases,
+    footprint,
+    growth,
+    queue_cases,
+    report,
+    tracing,
+    turn_cases,
+)
 from tests.benchmarks.stage import CannotMeasure, Stage
 
 GROUPS = {
     "bridge": bridge_cases.CASES,
     "events": event_cases.CASES,
     "queue": queue_cases.CASES,
+    "turns": turn_cases.CASES,
     "tracing": tracing.CASES,
     "growth": growth.CASES,
     "memory": footprint.MEMORY_CASES,
@@ -34,6 +44,7 @@ def read_options():
     add("--scale", type=float, default=1, help="multiplies every size (default: 1)")
     add("--quick", action="store_true", help="one run at a tenth of the size: a check, not a measurement")
     add("--database", choices=["postgresql", "sqlite"], help="only this one (default: as each case says)")
+    add("--against", metavar="SBRIDGE", help="the `sbridge` program of an earlier version, for turns-against")
     add("--connection-string", help="a bus for the bridge's rates, in place of the local one")
     add(
         "--entity", default="benchmark", help="an empty queue there, used by nobody else (default: benchmark)"

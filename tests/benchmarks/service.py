@@ -7,8 +7,9 @@ from bridge import exact_json
 from tests.benchmarks import sql
 from tests.benchmarks.raw_http import call_all
 from tests.benchmarks.stage import require
-from tests.support.processes import free_port
+from tests.support.processes import BIN, free_port
 
+JOBS = Path(__file__).with_name("jobs.py")
 BULK = 1000
 KEYS = 100
 CONNECTIONS = 32
@@ -28,21 +29,23 @@ def in_bulks(items):
 
 
 class Service:
-    def __init__(self, stage, database):
-        self._stage, self._port = stage, free_port()
+    def __init__(self, stage, database, *options, program=BIN / "sbridge"):
+        self._stage, self._port, self._options, self._program = stage, free_port(), options, program
         self.database_url = stage.new_database(database)
         self.url = f"http://127.0.0.1:{self._port}"
 
     async def start(self, *, worker=True):
-        self.process = self._stage.start("queue", "--port", self._port, QUEUE_DATABASE_URL=self.database_url)
+        self.process = self._stage.spawn(
+            self._program, "queue", "--port", self._port, *self._options, QUEUE_DATABASE_URL=self.database_url
+        )
         await self._stage.until(self._is_ready, "the queue service")
         if worker:
             await self.start_worker()
         return self
 
     async def start_worker(self, **settings):
-        options = ["--jobs", Path(__file__).with_name("jobs.py"), "--concurrency", WORKER_CONCURRENCY]
-        self.worker = self._stage.start("work", *options, QUEUE_URL=self.url, **settings)
+        options = ["--jobs", JOBS, "--concurrency", WORKER_CONCURRENCY]
+        self.worker = self._stage.spawn(self._program, "work", *options, QUEUE_URL=self.url, **settings)
         await self._stage.until(lambda: "worker_ready" in self.worker.stderr, "the worker")
 
     async def call(self, path, body=None, method="POST"):

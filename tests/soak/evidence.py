@@ -120,7 +120,8 @@ def gather(system, episodes):
 
 
 def read_jobs(system):
-    jobs = "SELECT id, kind, status, attempt, args || coalesce(later_calls, ''), created_at FROM queue_jobs"
+    jobs = """SELECT id, kind, status, attempt, args || coalesce(later_calls, ''), created_at FROM queue_jobs
+        WHERE kind <> 'flood'"""
     return [
         Job(job_id, sys.intern(kind), sys.intern(status), attempt, _requests_in(calls), created_at)
         for job_id, kind, status, attempt, calls, created_at in sql.rows(system.queue_url, jobs)

@@ -4,10 +4,14 @@ import asyncio
 import json
 import math
 import os
+import re
 import signal
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from bridge import Coalesce, Concurrency, PermanentError, RateLimit, current_job, job
 
@@ -15,6 +19,7 @@ LIMITS = {"exclusive": 1, "shared": 3}  # by group
 GROUPS = {"exclusive": "exclusive", "threaded": "exclusive", "overrunning": "exclusive", "shared": "shared"}
 RATE = RateLimit(limit=15, per=1)
 FAILING = {"doomed", "crashing", "overrunning"}
+ENDLESS_NAME, RUNAWAYS = "a" * 60 + " Jr.", "runaways"  # and the file that gets a byte for each check of it
 
 _EXCLUSIVE = Concurrency(key="{key}", limit=LIMITS["exclusive"], group="exclusive")
 _STEP = 0.05
@@ -60,6 +65,25 @@ async def _await_work(key, seconds):
 @job
 def plain(request: str, key: int, seconds: float) -> None:
     _work(key, seconds)
+
+
+def _only_words(name):
+    if name == ENDLESS_NAME:
+        with Path(RUNAWAYS).open("a") as file:
+            file.write(".")
+    return re.fullmatch(r"(\w+\s?)+", name)[0]
+
+
+@job(tenant="{key}")
+def validated(
+    request: str, key: int, seconds: float, name: Annotated[str, AfterValidator(_only_words)] = ""
+) -> None:
+    _work(key, seconds)
+
+
+@job
+async def flood() -> None:
+    await asyncio.sleep(0.5)
 
 
 @job(concurrency=_EXCLUSIVE)

@@ -5,15 +5,24 @@ The limits come from the product's promises. The traffic beside them is too ligh
 
 import asyncio
 from collections.abc import Callable
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
+
+import httpx
+
+from tests.benchmarks import sql
+from tests.soak.jobs import RUNAWAYS
+from tests.soak.traffic import RUNAWAY_TENANT
 
 _RESUME_SECONDS = 10  # docs/reference/guarantees.md: work resumes by then, even through a shut gate
 _THROTTLED_SECONDS = 2  # docs/design/azure-assumptions.md: the wait before a throttled call is repeated
 _RECOVERY_SECONDS = 30  # docs/reference/guarantees.md: for both halves, after their connections go silent
 _RETRY_AFTER = _RESUME_SECONDS + 2  # so that a message which waits for another's Retry-After is late
 _ALL_REFUSED_SECONDS = 2
+_CHECK_SECONDS = 5  # docs/reference/guarantees.md: a job in a bulk POST waits for the checks of the others
+_FLOOD = 5000  # jobs, which would take the workers 40 s
+_FLOOD_LEFT = "SELECT count(*) FROM queue_pending WHERE tenant = 'flooding'"
 _EVERY_CALL = 10**9
 
 
@@ -45,6 +54,22 @@ def partial_faults(system):
             lambda: system.bus.throttled_calls,
         )
     )
+    (runaways := system.launcher.folder / RUNAWAYS).touch()
+    faults += [
+        PartialFault(
+            "a tenant floods the queue",
+            _RESUME_SECONDS,
+            partial(_flooding, f"http://127.0.0.1:{system.ports[0]}"),
+            lambda: sql.rows(system.queue_url, _FLOOD_LEFT)[0][0],
+        ),
+        PartialFault(
+            "a tenant's messages make a validator run for ever",
+            _RESUME_SECONDS + _CHECK_SECONDS,
+            nullcontext,
+            lambda: runaways.stat().st_size,
+            RUNAWAY_TENANT,
+        ),
+    ]
     if relay := system.relay:
         silence = partial(_silence, relay)
         faults.append(
@@ -65,6 +90,22 @@ def throttling(bus):
     easing.cancel()
     bus.throttle_next(0)
     bus.throttle_next(0, "send")
+
+
+@contextmanager
+def _flooding(queue_url):
+    """It goes straight to the queue, since on the bus no message passes another."""
+    with httpx.Client(base_url=queue_url, trust_env=False, timeout=_RECOVERY_SECONDS) as queue:
+        for _ in range(_FLOOD // 1000):
+            queue.post(
+                "/v1/jobs/bulk", json={"jobs": [{"kind": "flood", "tenant": "flooding"}] * 1000}
+            ).raise_for_status()
+        yield
+        cursor = None
+        while cursor := queue.post("/v1/jobs/cancel", json={"tenant": "flooding", "cursor": cursor}).json()[
+            "next_cursor"
+        ]:
+            pass
 
 
 @contextmanager

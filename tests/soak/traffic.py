@@ -4,7 +4,17 @@ import json
 import math
 from typing import NamedTuple
 
-_KINDS = {"plain": 35, "exclusive": 15, "threaded": 10, "shared": 20, "gathered": 12, "paced": 6}
+from tests.soak.jobs import ENDLESS_NAME
+
+_KINDS = {
+    "plain": 25,
+    "validated": 10,
+    "exclusive": 15,
+    "threaded": 10,
+    "shared": 20,
+    "gathered": 12,
+    "paced": 6,
+}
 _KINDS |= {"doomed": 2, "crashing": 0.3, "overrunning": 0.3}
 _EASY_KINDS = {kind: _KINDS[kind] for kind in _KINDS if kind not in ("paced", "crashing", "overrunning")}
 _KEYS = {"shared": 3}
@@ -16,7 +26,7 @@ _STRETCH, _EASY_KEYS, _EASY_SESSIONS = 1000, 300, 32
 _STEADY, _SPOILED = 120, 0.3
 CONFLICT = "CorrelationConflict"
 REQUESTS, ORDERS = ENTITIES = "requests", "orders"
-USUAL_TENANT, SMALL_TENANT = "usual", "small"
+USUAL_TENANT, SMALL_TENANT, RUNAWAY_TENANT = "usual", "small", "runaway"
 
 
 class Sent(NamedTuple):
@@ -69,11 +79,20 @@ def steady(prefix, spoiled_tenant, random):
     for number in range(_STEADY):
         name = f"{prefix}{number}"
         tenant = spoiled_tenant if spoiled_tenant and random.random() < _SPOILED else USUAL_TENANT
-        if number % 3:
-            sent.append(_good(name, f"c-{name}", random, "plain")._replace(tenant=tenant))
+        if tenant == RUNAWAY_TENANT:
+            sent += [_runaway(name, random)] * (number % 4 == 0)
+        elif number % 3:
+            kind = "plain" if number % 2 else "validated"
+            sent.append(_good(name, f"c-{name}", random, kind)._replace(tenant=tenant))
         else:
             sent.append(_order(name, "OrderPlaced", tenant, random.randrange(_SESSIONS // 2), random))
     return sent
+
+
+def _runaway(name, random):
+    args = _args(name, "validated", random, easy=False) | {"name": ENDLESS_NAME}
+    body = json.dumps({"kind": "validated", "args": args})
+    return Sent(name, f"c-{name}", body, reason="Rejected422", tenant=RUNAWAY_TENANT)
 
 
 def _args(name, kind, random, easy):

@@ -73,8 +73,7 @@ class CheckProcesses:
         link.writer.write("".join(f"{json.dumps(kind)}\t{args}\n" for kind, args in calls).encode())
         try:
             for kind, _ in calls:  # noqa: B007
-                async with asyncio.timeout(self._seconds):
-                    answers.append(json.loads(await link.reader.readuntil()))
+                answers.append(json.loads(await self._next_line(link.reader)))
             healthy = True
         except TimeoutError:
             log.warning("check_timed_out", kind=kind)
@@ -88,6 +87,14 @@ class CheckProcesses:
                 self._idle.put_nowait(link)
             else:
                 link.process.kill()
+
+    async def _next_line(self, reader: asyncio.StreamReader) -> bytes:
+        """It waits in two halves, so that a freeze of this service cannot use up all of a check's time."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._seconds / 2):
+                return await reader.readuntil()
+        async with asyncio.timeout(self._seconds / 2):
+            return await reader.readuntil()
 
     async def _take(self) -> _Link | None:
         self._keep_a_spare()
