@@ -51,6 +51,8 @@ def run_console(text):
         "guides/write-jobs.md",
         "guides/add-hooks-and-logging.md",
         "guides/limit-jobs.md",
+        "guides/share-among-tenants.md",
+        "guides/keep-jobs-in-order.md",
         "guides/run-batches.md",
         "guides/run-workers.md",
         "reference/http-api.md",

@@ -328,7 +328,7 @@ class Model:
 
 
 class TurnsModel:
-    """The promise to tenants. It leaves the queue some freedom, so it judges each start instead of choosing it."""
+    """The promise to tenants leaves the queue some freedom, so this judges each start and chooses none."""
 
     def __init__(self):
         self.lines = defaultdict(lambda: defaultdict(list))  # by priority and tenant, the ids of ready jobs

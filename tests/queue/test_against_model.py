@@ -263,7 +263,7 @@ def pick(items, number):
 @pytest.mark.parametrize("machine", [QueueMachine, TurnsMachine])
 def test_the_queue_keeps_its_promises(queue, machine):
     effort = settings(
-        max_examples=int(__import__("os").environ.get("N", 12)),
+        max_examples=12,
         stateful_step_count=40,
         derandomize=True,
         database=None,

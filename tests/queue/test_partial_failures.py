@@ -1,6 +1,7 @@
 """The service goes on through silent connections, a pooler, its own bugs and idle clients."""
 
 import socket
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -192,3 +193,29 @@ def test_submits_go_on_beside_more_idle_connections_than_the_process_has_files(s
             assert post("/v1/jobs", kind="task")["outcome"] == "created"
         assert post("/v1/jobs", kind="last")["job_id"] == poll.result()["jobs"][0]["job_id"]
     assert "too_many_connections" in process.stderr and "Traceback" not in process.stderr
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (folder := tmp_path / "disk").mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", folder], capture_output=True
+    ).returncode:
+        pytest.skip("a small file system cannot be mounted here")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def test_a_nearly_full_disk_is_used_up_and_its_outage_is_logged_once(small_disk, start):
+    (ballast := small_disk / "ballast").write_bytes(bytes(4 * 2**20))
+    clock, large = Clock(), {"kind": "task", "args": {"text": "x" * 100_000}}
+    queue = start(f"sqlite:///{small_disk}/queue.db", clock=Clock(), timings=Timings(monotonic=clock))
+    with capture_logs() as logs:
+        answers = [queue.request("POST", "/v1/jobs", large).status_code for _ in range(250)]
+        assert answers.index(503) > 170, "the jobs have most of the 20 MB, and the write-ahead log does not"
+        assert [queue.counts() and queue.submit(code=503, **large) for _ in range(5)]
+        ballast.unlink()
+        queue.add(**large)
+        clock.now += 60
+        assert queue.counts() == {"ready": answers.count(202) + 1}
+    assert [entry["event"] for entry in logs] == ["database_unavailable", "database_available"]

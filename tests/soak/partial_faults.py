@@ -22,7 +22,7 @@ _RETRY_AFTER = _RESUME_SECONDS + 2  # so that a message which waits for another'
 _ALL_REFUSED_SECONDS = 2
 _CHECK_SECONDS = 5  # docs/reference/guarantees.md: a job in a bulk POST waits for the checks of the others
 _FLOOD = 5000  # jobs, which would take the workers 40 s
-_FLOOD_LEFT = "SELECT count(*) FROM queue_pending WHERE tenant = 'flooding'"
+_FLOOD_LEFT = "SELECT count(*) FROM queue_pending WHERE turn_of = 'flooding'"
 _EVERY_CALL = 10**9
 
 

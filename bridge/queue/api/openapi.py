@@ -77,7 +77,7 @@ def _complete_call(call: str, operation: Document) -> None:
         "413": has_body and f"The body is larger than {wire.MAX_REQUEST_BYTES // 2**20} MiB.",
         "422": (has_body or parameters) and "A field or parameter is invalid or unknown.",
         "429": call in LIMITED_CALLS
-        and "This submit token has made too many submit calls. See `Retry-After`.",
+        and "This submit token has made too many submit calls, or too many validators are running.",
         "503": "The database is unavailable. Try again.",
     }
     operation["responses"].pop("4XX", None)

@@ -36,9 +36,9 @@ def fall_due(tx: Transaction, job: JobRow) -> Outcome:
             unblock(tx)  # jobs that are already blocked get the free slots first
         placement = concurrency.place(slots.slot_of(tx, job), job)
     job.sheddable, job.reason = False, None
-    if placement == "ready":
+    if placement == "ready" and job.slot:
         _admit(tx, job)
-    elif placement == "blocked":
+    elif placement == "ready" or placement == "blocked":
         _move(tx, job, placement)
     else:
         _discard(tx, job, placement, concurrency.REASONS[placement])
@@ -55,8 +55,8 @@ def discard_if_stale(tx: Transaction, job: JobRow) -> bool:
 
 
 def _admit(tx: Transaction, job: JobRow) -> None:
-    """The job has its concurrency slot, if it needs one."""
-    if job.slot and job.run_at > tx.now and job.ordered:
+    """The job has got its concurrency slot."""
+    if job.run_at > tx.now and job.ordered:
         _schedule(tx, job)
     else:
         _move(tx, job, "ready")
@@ -155,8 +155,9 @@ def _move(
         job.coalesce_key = job.expires_at = None
     if before:
         tx.counts[before, job.queue, job.kind] -= 1
-    tx.jobs.save(job)
-    if not keeps_turn:
+    if keeps_turn:
+        tx.jobs.save(job)
+    else:
         tx.jobs.line_up(job)
     tx.counts[status, job.queue, job.kind] += 1
     if job.slot:

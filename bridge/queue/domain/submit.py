@@ -138,7 +138,7 @@ def create(tx: Transaction, call: PreparedCall, callback_of: str | None = None) 
         run_at,
         request.batch_id,
         call.policies,
-        request.tenant or "",
+        request.tenant or None,
         request.max_retry_delay,
     )
     job.expires_at = request.expires and now + request.expires

@@ -104,9 +104,11 @@ def prepare(sent: JobRequest, definitions: Definitions, trace: TraceContext = NO
         raise ApiError(422, "run_at: more than 100 years ahead")
     if not ((definition := definitions.by_kind.get(sent.kind)) or definitions.any_kind):
         raise ApiError(422, "kind: no such job is declared", ErrorCode.UNKNOWN_KIND)
-    unchecked = definition is not None and definition.runs_users_code
-    call = assemble(sent if unchecked else _declared(sent, definitions), args, trace)
-    call.unchecked = unchecked
+    if definition and definition.runs_users_code:
+        call = assemble(sent, args, trace)
+        call.unchecked = True
+    else:
+        call = assemble(_declared(sent, definitions), args, trace)
     call.declaration = definitions.declarations.get(sent.kind)
     if sent.idempotency_key:
         call.key = _request_key(sent, sent.idempotency_key)
@@ -136,7 +138,8 @@ def assemble(request: JobRequest, args: str, trace: TraceContext = NO_TRACE) -> 
     )
     if request.traceparent or request.tracestate:
         call.trace = trace_context.parse(request.traceparent, request.tracestate, trace)
-    _add_policies(call)
+    if request.concurrency or request.coalesce or request.rate_limit:
+        _add_policies(call)
     return call
 
 

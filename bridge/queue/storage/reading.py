@@ -54,7 +54,7 @@ def job_view(row: Row) -> View:
         "job_id": job_id,
         "kind": kind,
         "queue": queue,
-        "tenant": tenant or None,
+        "tenant": tenant,
         "status": status,
         "attempt": attempt,
         "args": Raw(args),

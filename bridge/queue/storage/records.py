@@ -68,7 +68,7 @@ class JobRow(Struct, gc=False):
     run_at: float
     batch_id: str | None
     policies: str | None
-    tenant: str = ""  # empty for the jobs that have none
+    tenant: str | None = None
     max_retry_delay: float | None = None
     slot: str | None = None  # the id of its concurrency key
     rate_key: str | None = None
@@ -78,6 +78,7 @@ class JobRow(Struct, gc=False):
     status: str = ""  # empty until `lifecycle` gives it one
     due_at: float | None = None  # when a scheduled job falls due, or a running one's lease lapses
     turn: int = 0  # its place among the ready or the blocked jobs; see `turns.py`
+    turn_of: str | None = None  # its tenant, or "" for none; unset where no query looks for it
     expires_at: float | None = None  # until it has begun
     attempt: int = 0
     failures: int = 0
@@ -110,9 +111,9 @@ class JobRow(Struct, gc=False):
         return self.suspicion == "lapse"
 
     @property
-    def ordered(self) -> bool:
+    def ordered(self) -> bool | None:
         """It is read for every job that is stored, and parsing would be slow. A key's quotes are escaped."""
-        return self.slot is not None and ',"ordered":true' in str(self.policies)
+        return None if self.slot is None else ',"ordered":true' in str(self.policies)
 
     @property
     def blocked_priority(self) -> int | None:

@@ -10,7 +10,6 @@ import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, CheckConstraint, Column, Double, Index, Integer, Table, Text, text
 
 _LISTED = "seq > 0"  # always true: a listing repeats it, and every other query stays off that index
-_IN_TURN = "turn > 0"  # the same for the queries that look for a tenant's last turn
 
 metadata = sa.MetaData()
 sa.Sequence("queue_job_seq", metadata=metadata)
@@ -37,10 +36,6 @@ def _seq() -> list[Column[Any]]:
     return _primary(BigInteger().with_variant(Integer, "sqlite"), "seq")
 
 
-def _tenant() -> Column[Any]:
-    return Column("tenant", Text, nullable=False, server_default="")
-
-
 def _carried() -> list[Column[Any]]:
     """What a job carries along from table to table."""
     return [
@@ -64,8 +59,7 @@ Table(
         Text, "batch_id", "slot", "rate_key", "job_order", "policies", "correlation_id", "callback_of"
     ),
     *_needed(Text, "args"),
-    *_optional(Text, "traceparent", "tracestate", "declaration"),
-    _tenant(),
+    *_optional(Text, "traceparent", "tracestate", "declaration", "tenant"),
     _partial("queue_requests_in_a_batch", "batch_id IS NOT NULL", "batch_id", "seq"),
 )
 
@@ -79,7 +73,7 @@ Table(
     *_optional(Integer, "blocked_priority"),
     *_optional(BigInteger, "turn"),
     *_optional(Boolean, "ordered"),
-    _tenant(),
+    *_optional(Text, "turn_of"),
     *_needed(Boolean, "sheddable", "parked", "suspect"),
     *_needed(Text, "status", "queue", "kind"),
     *_optional(Text, "slot", "rate_key", "coalesce_key", "order_key"),
@@ -104,19 +98,19 @@ Table(
     ),
     _partial(
         "queue_pending_ready_by_tenant",
-        f"status = 'ready' AND {_IN_TURN}",
+        "status = 'ready' AND turn_of IS NOT NULL",
         "queue",
         "priority",
-        "tenant",
+        "turn_of",
         "parked",
         "turn",
     ),
     _partial(
         "queue_pending_blocked_by_tenant",
-        f"status = 'blocked' AND {_IN_TURN}",
+        "status = 'blocked' AND turn_of IS NOT NULL",
         "slot",
         "blocked_priority",
-        "tenant",
+        "turn_of",
         "turn",
     ),
     _partial("queue_pending_expiring", "expires_at IS NOT NULL", "expires_at", "seq"),

@@ -107,10 +107,12 @@ class JobTable:
         self._known[job.seq] = self._changed[job.seq] = job
 
     def line_up(self, job: JobRow) -> None:
-        """Call it when a saved job's status has changed. A ready or blocked one joins the end of its line."""
-        self._lining_up.pop(job.seq, None)
+        """Saves a job whose status has changed. A ready or blocked one joins the end of its line."""
+        seq = job.seq
+        self._known[seq] = self._changed[seq] = job
+        self._lining_up.pop(seq, None)
         if job.status in _IN_LINE:
-            self._lining_up[job.seq] = job
+            self._lining_up[seq] = job
 
     def set_parked(self, seqs: list[int], parked: bool) -> set[int]:
         """Returns the jobs that it changed. It skips any that another transaction has locked."""

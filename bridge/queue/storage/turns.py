@@ -46,9 +46,13 @@ class Turns:
         self._seqs_are_next &= all_new
         numbers = [job.seq for job in jobs] if self._seqs_are_next else self._sql.new_seqs(len(jobs))
         for job, number in zip(jobs, numbers, strict=True):
-            job.turn = job.seq if job.status == "blocked" and job.ordered else number
+            job.turn = number
+            if job.status == "blocked":
+                job.turn, job.turn_of = job.seq if job.ordered else number, job.tenant or ""
         if queues := self._queues_with_tenants(jobs):
             jobs = [job for job in jobs if job.queue in queues]
+            for job in jobs:
+                job.turn_of = job.tenant or ""
             self._share_queues([job for job in jobs if job.status == "ready"])
             self._share_keys([job for job in jobs if job.status == "blocked" and not job.ordered])
 
@@ -68,6 +72,7 @@ class Turns:
             known.update({queue: queue in found for queue in unknown})
         for queue in sorted({job.queue for job in jobs if job.tenant and not known[job.queue]}):
             self._sql.run("add_queue_with_tenants", queue=queue)
+            self._sql.run("list_last_jobs_by_tenant", queue=queue)
             known[queue] = True
         return {queue for queue in queues if known[queue]}
 
@@ -79,7 +84,7 @@ class Turns:
             line = self._lines.get((job.queue, job.priority)) or self._read_line(job)
             own = fronts[_rate_key(job)][0] or None if job.rate_key else line.behind.get(job.kind)
             floors.append(line.serving if own is None else min(line.serving, own))
-        tenants = [(job.queue, job.priority, job.tenant) for job in jobs]
+        tenants = [(job.queue, job.priority, job.turn_of) for job in jobs]
         lasts = self._look_up("last_ready_turns", tenants, since=min(floors, default=0))
         for job, floor, tenant in zip(jobs, floors, tenants, strict=True):
             last = lasts[tenant]  # among the jobs that are not parked, and among those that are
@@ -88,9 +93,9 @@ class Turns:
     def _share_keys(self, jobs: Sequence[JobRow]) -> None:
         """Tenants that share a concurrency key take turns at it too."""
         fronts = self._look_up("first_blocked_turn", ((job.slot, job.priority) for job in jobs))
-        lasts = self._look_up("last_blocked_turn", ((job.slot, job.priority, job.tenant) for job in jobs))
+        lasts = self._look_up("last_blocked_turn", ((job.slot, job.priority, job.turn_of) for job in jobs))
         for job in jobs:
-            front, last = fronts[job.slot, job.priority], lasts[job.slot, job.priority, job.tenant]
+            front, last = fronts[job.slot, job.priority], lasts[job.slot, job.priority, job.turn_of]
             job.turn = last[0] = max(front[0], last[0]) + 1 if front[0] else job.turn
             front[0] = front[0] or job.turn
 

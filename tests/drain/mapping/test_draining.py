@@ -1,10 +1,14 @@
 """Routes with rules, from the bus to the target."""
 
 import asyncio
+import gzip
 import json
+import threading
+import tomllib
 
 import pytest
 from azure.servicebus import ServiceBusMessage
+from azure.servicebus.amqp import AmqpAnnotatedMessage
 
 from bridge import BridgeError
 from bridge.admin.burst.plan import BurstPlan
@@ -14,10 +18,11 @@ from bridge.admin.trace import trace
 from bridge.drain.domain.verdict import Outcome, Verdict
 from bridge.drain.ledger.claims import Claims
 from tests.admin.helpers import places, start_replica
+from tests.docs.examples import blocks
 from tests.drain.events.conftest import submit_without_settling
 from tests.drain.mapping.samples import SAMPLES, route_for
 from tests.support.deliveries import on_route
-from tests.support.queue import RunningQueue
+from tests.support.queue import Clock, RunningQueue
 from tests.support.target import Answer
 from tests.support.waiting import until
 
@@ -142,3 +147,42 @@ def test_a_burst_makes_jobs_only_when_it_is_asked_to(bridge, target):
     assert (ignored.problems, ignored.completed, target.calls) == ([], 3, [])
     load = asyncio.run(run(BurstPlan(bridge.load(), 3, 2, '{"n": {n}}', True)))
     assert (load.problems, load.accepted, load.deduped) == ([], 3, 2)
+
+
+def test_a_small_message_passes_gzip_bodies_that_swell(bridge, bus, target):
+    going_on = threading.Event()
+    target.script = lambda call: Answer(202, after=going_on if len(call.content) > 2**18 else None)
+    bodies = [{"kind": "large", "args": {"n": n, "text": "x" * 300_000}} for n in range(30)] + [
+        {"kind": "small"}
+    ]
+    for n, body in enumerate(bodies):
+        data = gzip.compress(json.dumps(body).encode())
+        bus.send(
+            AmqpAnnotatedMessage(
+                data_body=data, properties={"content_encoding": "gzip", "message_id": str(n)}
+            )
+        )
+    bridge.start()
+    until(lambda: bus.counts().completed == 1 and len(target.calls) >= 5)
+    assert len(target.calls) == 5, "only a few are unpacked at a time"
+    going_on.set()
+    until(lambda: bus.counts().completed == 31)
+
+
+def test_the_manuals_rule_keeps_a_sessions_jobs_in_order_through_retries(bridge, start_bus, tmp_path):
+    [text] = [text for language, text in blocks("guides/keep-jobs-in-order.md") if language == "toml"]
+    route = tomllib.loads(text)["routes"]["accounts"]
+    bus = bridge.use(start_bus(session_queues=["requests"]))
+    for n, session in enumerate("aab"):
+        bus.send(ServiceBusMessage(json.dumps({"n": n}), session_id=session, subject="Posted"))
+    with RunningQueue(f"sqlite:///{tmp_path}/queue.db", clock=Clock()) as queue:
+        bridge.settings |= {
+            "BRIDGE_TARGET_URL": f"{queue.url}/v1/jobs",
+            "SERVICEBUS_SESSIONS": route["sessions"],
+        }
+        bridge.drain(rules=route["rules"])
+        first, other = sorted(queue.claim(), key=lambda job: job["args"]["entry"]["n"])
+        queue.fail(first)
+        assert (other["args"]["entry"], queue.claim()) == ({"n": 2}, [])
+        queue.advance(3)
+        assert [queue.run_next()["args"]["entry"]["n"] for _ in range(2)] == [0, 1]

@@ -65,6 +65,13 @@ def test_jobs_without_a_tenant_get_their_turn_beside_a_flood(queue):
     assert served(queue, 5, queues=["default"]) == "a-a-a"
 
 
+def test_jobs_without_a_tenant_keep_their_order_when_the_first_tenant_comes(queue):
+    older = flood(queue, None, 5)
+    flood(queue, "a", 2)
+    newer = flood(queue, None, 2)
+    assert [job["job_id"] for job in queue.claim() if not job["tenant"]] == older + newer
+
+
 def test_a_priority_outranks_a_turn(queue):
     flood(queue, "a", 3), flood(queue, "b", 2, priority=1), flood(queue, "c", 2, priority=1)
     assert served(queue, 7) == "aaabcbc"

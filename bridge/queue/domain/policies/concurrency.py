@@ -40,7 +40,7 @@ def place(slot: Slot, job: JobRow) -> Placement:
 
 
 def holds(job: JobRow, status: str) -> bool:
-    return status in ("ready", "running") or (status == "scheduled" and job.ordered)
+    return status in ("ready", "running") or (status == "scheduled" and bool(job.ordered))
 
 
 def count(slot: Slot, job: JobRow, status: str, change: int) -> None:

@@ -14,9 +14,10 @@ down_revision = "5"
 
 _STAGES = ("queue_pending", "queue_running", "queue_ended")
 _NEW_COLUMNS: dict[str, dict[str, Any]] = {
-    "queue_requests": {"max_retry_delay": sa.Double},
+    "queue_requests": {"max_retry_delay": sa.Double, "tenant": sa.Text},
     "queue_pending": {
         "turn": sa.BigInteger,
+        "turn_of": sa.Text,
         "blocked_priority": sa.Integer,
         "ordered": sa.Boolean,
         "expires_at": sa.Double,
@@ -35,8 +36,8 @@ _REPLACED_INDEXES = {
     ),
 }
 _NEW_INDEXES = {
-    "ready_by_tenant": ("queue priority tenant parked turn", "status = 'ready' AND turn > 0"),
-    "blocked_by_tenant": ("slot blocked_priority tenant turn", "status = 'blocked' AND turn > 0"),
+    "ready_by_tenant": ("queue priority turn_of parked turn", "status = 'ready' AND turn_of IS NOT NULL"),
+    "blocked_by_tenant": ("slot blocked_priority turn_of turn", "status = 'blocked' AND turn_of IS NOT NULL"),
     "expiring": ("expires_at seq", "expires_at IS NOT NULL"),
 }
 
@@ -51,7 +52,8 @@ def upgrade() -> None:
     _name_suspicions()
     op.execute(
         """UPDATE queue_pending SET turn = seq, suspect = coalesce(suspicion = 'lapse', false),
-        blocked_priority = CASE WHEN status = 'blocked' THEN priority END"""
+        blocked_priority = CASE WHEN status = 'blocked' THEN priority END,
+        turn_of = CASE WHEN status = 'blocked' THEN '' END"""
     )
     for name, (columns, where) in (_REPLACED_INDEXES | _NEW_INDEXES).items():
         condition = sa.text(where)
@@ -70,8 +72,6 @@ def upgrade() -> None:
 
 
 def _add_columns() -> None:
-    for table in ("queue_requests", "queue_pending"):
-        op.add_column(table, sa.Column("tenant", sa.Text, nullable=False, server_default=""))
     for table, columns in _NEW_COLUMNS.items():
         for name, kind in columns.items():
             op.add_column(table, sa.Column(name, kind))

@@ -9,12 +9,12 @@ FROM generate_series(1, CAST(:count AS integer))
 -- A blocked job changes only under the lock of its concurrency key, which the caller holds.
 SELECT seq, id, job.kind, job.queue, job.priority, max_attempts, retry_delay, created_at, run_at,
     batch_id, policies, tenant, max_retry_delay, job.slot, job.rate_key, job_order, declaration, size, status, due_at, turn,
-    expires_at, attempt, failures, lapses, suspicion, worker, started_at, NULL, reason, error, error_type, collected, NULL,
+    turn_of, expires_at, attempt, failures, lapses, suspicion, worker, started_at, NULL, reason, error, error_type, collected, NULL,
     sheddable, parked, coalesce_key
 FROM unnest(CAST(:slots AS text[])) AS wanted, LATERAL (
     SELECT * FROM queue_pending WHERE slot = wanted AND status = 'blocked' ORDER BY blocked_priority, turn, seq LIMIT :room
 ) AS job, LATERAL (
-    SELECT id, max_attempts, retry_delay, max_retry_delay, created_at, batch_id, policies, job_order, declaration
+    SELECT id, max_attempts, retry_delay, max_retry_delay, created_at, batch_id, policies, tenant, job_order, declaration
     FROM queue_requests WHERE seq = job.seq OFFSET 0) AS request
 
 -- name: claim_candidates

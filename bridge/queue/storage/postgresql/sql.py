@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import starmap
 from operator import attrgetter
 from pathlib import Path
@@ -24,23 +24,21 @@ _BUSIEST = ("insert_requests", "insert_pending")  # they take an array for each 
 _DIALECT = dialect()  # type: ignore[no-untyped-call]
 
 
-def _compiled(name: str, query: str) -> str:
-    """Records are passed as one JSON text, or as arrays. `unnest` pads an empty array with nulls."""
+def _compiled(query: str) -> str:
+    """Records are passed as one JSON text."""
     if "VALUES :rows" in query:
-        table = table_of(query)
-        rows = f"SELECT * FROM json_populate_recordset(NULL::{table.name}, :rows)"
-        if name in _BUSIEST:
-            arrays = (f"unnest(CAST(:{each.name} AS {each.type.compile(_DIALECT)}[]))" for each in table.c)
-            rows = f"({', '.join(table.c.keys())}) SELECT {', '.join(arrays)}"
+        rows = f"SELECT * FROM json_populate_recordset(NULL::{table_of(query).name}, :rows)"
         query = query.replace("VALUES :rows", rows)
     return text(query).compile(dialect=_DIALECT).string
 
 
-QUERIES = {name: _compiled(name, query) for name, query in read_queries(Path(__file__).parent).items()}
+QUERIES = {name: _compiled(query) for name, query in read_queries(Path(__file__).parent).items()}
 _LOOKS = 20
+_STATEMENTS = 1024
 _PARAMETER = re.compile(r"%\((\w+)\)")
 _ESCAPED_CONTROL = re.compile(rb"\\[bfnrtu]")
 Parameters = dict[str, object]
+Statement = tuple[str, Parameters]
 
 
 class PostgresqlSql(Sql):
@@ -50,7 +48,7 @@ class PostgresqlSql(Sql):
         self._no_offer_before = -math.inf
         self._may_have_tenants = True
         self._driver = Driver(connection)
-        self._unsent: dict[str, tuple[str, Parameters]] = {}  # by table, a query's name and parameters
+        self._unsent: dict[str, Statement] = {}  # by table
 
     def run(self, name: str, /, **parameters: Any) -> Cursor[Any]:
         self.send()
@@ -71,14 +69,16 @@ class PostgresqlSql(Sql):
 
     def delete(self, name: str, keys: Sequence[int | str]) -> None:
         if keys:
-            self._defer(name, {"keys": _array(keys)})
+            self._defer(name, (QUERIES[name], {"keys": _array(keys)}))
 
     def send(self) -> None:
         if self._unsent:
-            queries = dict(self._unsent.values())
+            statements = list(self._unsent.values())
             self._unsent.clear()
-            parameters = {f"{name}.{key}": value for name in queries for key, value in queries[name].items()}
-            self._driver.execute(_together(*queries), parameters)
+            parameters = {
+                f"{n}.{key}": value for n, (_, own) in enumerate(statements) for key, value in own.items()
+            }
+            self._driver.execute(_together(*(query for query, _ in statements)), parameters)
 
     def send_ahead(self) -> None:
         self._driver.start_pipeline()
@@ -88,7 +88,7 @@ class PostgresqlSql(Sql):
         self._driver.finish_pipeline()
 
     def write_unique(self, name: str, records: Sequence[object]) -> None:
-        if records and self.run(name, **_encoder(name)(records)).rowcount < len(records):
+        if records and self.run(name, **_encoder(name)(records)[1]).rowcount < len(records):
             raise LostRace
 
     def now(self) -> float:
@@ -143,10 +143,10 @@ class PostgresqlSql(Sql):
                 return rows
             reach *= 8
 
-    def _defer(self, name: str, parameters: Parameters) -> None:
+    def _defer(self, name: str, statement: Statement) -> None:
         if _table_of(name) in self._unsent:
             self.send()  # the parts of one statement run in no set order
-        self._unsent[_table_of(name)] = name, parameters
+        self._unsent[_table_of(name)] = statement
 
 
 def _array(values: Sequence[Any]) -> object:
@@ -161,26 +161,34 @@ def _table_of(name: str) -> str:
 
 
 @cache
-def _encoder(name: str) -> Callable[[Sequence[object]], Parameters]:
+def _encoder(name: str) -> Callable[[Sequence[object]], Statement]:
     columns = [str(column.name) for column in table_of(QUERIES[name]).columns]
     values_of = attrgetter(*columns)
     row = msgspec.defstruct("Row", [(column, Any, None) for column in columns], omit_defaults=True, gc=False)
 
-    def as_rows(records: Sequence[object]) -> Parameters:
-        return {"rows": msgspec.json.encode(list(starmap(row, map(values_of, records)))).decode()}
+    def as_rows(records: Sequence[object]) -> Statement:
+        rows = msgspec.json.encode(list(starmap(row, map(values_of, records))))
+        return QUERIES[name], {"rows": rows.decode()}
 
-    def as_arrays(records: Sequence[object]) -> Parameters:
+    def as_arrays(records: Sequence[object]) -> Statement:
         nulls, arrays = (None,) * len(records), zip(*map(values_of, records), strict=True)
-        return {
-            key: "{}" if each == nulls else _array(each) for key, each in zip(columns, arrays, strict=True)
-        }
+        given = {key: _array(each) for key, each in zip(columns, arrays, strict=True) if each != nulls}
+        return _insert_arrays(name, *given), given
 
     return as_arrays if name in _BUSIEST else as_rows
 
 
-@cache
-def _together(*names: str) -> str:
-    """One statement, in which each parameter has its query's name in front."""
-    *others, last = (_PARAMETER.sub(rf"%({name}.\1)", QUERIES[name]) for name in names)
-    parts = ", ".join(f"{name} AS ({query})" for name, query in zip(names, others, strict=False))
+@lru_cache(_STATEMENTS)
+def _insert_arrays(name: str, *columns: str) -> str:
+    """Most columns of most jobs are null, and those are left out."""
+    table = table_of(QUERIES[name])
+    arrays = (f"unnest(CAST(%({each})s AS {table.c[each].type.compile(_DIALECT)}[]))" for each in columns)
+    return f"INSERT INTO {table.name} ({', '.join(columns)}) SELECT {', '.join(arrays)}"
+
+
+@lru_cache(_STATEMENTS)
+def _together(*queries: str) -> str:
+    """One statement, in which each parameter has its query's number in front."""
+    *others, last = (_PARAMETER.sub(rf"%({n}.\1)", query) for n, query in enumerate(queries))
+    parts = ", ".join(f"part{n} AS ({query})" for n, query in enumerate(others))
     return f"WITH {parts} {last}" if parts else last

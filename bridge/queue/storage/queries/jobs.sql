@@ -2,8 +2,8 @@
 
 -- name: load_jobs
 SELECT seq, id, kind, queue, priority, max_attempts, retry_delay, created_at, run_at, batch_id, policies, tenant,
-    max_retry_delay, slot, rate_key, job_order, declaration, size, status, due_at, turn, expires_at, attempt, failures,
-    lapses, suspicion, worker, started_at, ended_at, reason, error, error_type, collected, cancelled_at, sheddable, parked,
+    max_retry_delay, slot, rate_key, job_order, declaration, size, status, due_at, turn, coalesce(tenant, ''), expires_at,
+    attempt, failures, lapses, suspicion, worker, started_at, ended_at, reason, error, error_type, collected, cancelled_at, sheddable, parked,
     coalesce_key
 FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq
 

@@ -17,7 +17,7 @@ ORDER BY attempt DESC LIMIT :limit
 -- name: matching_jobs
 SELECT seq, size, status FROM queue_jobs job WHERE seq = ANY(:seqs) AND status = ANY(:statuses)
 AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue)
-AND tenant = coalesce(:tenant, tenant) AND (CAST(:batch_id AS text) IS NULL OR batch_id = :batch_id)
+AND (CAST(:tenant AS text) IS NULL OR tenant = :tenant) AND (CAST(:batch_id AS text) IS NULL OR batch_id = :batch_id)
 AND (CAST(:key AS text) IS NULL OR CAST(policies AS json) -> 'concurrency' ->> 'key' = :key)
 AND (CAST(:group AS text) IS NULL OR CAST(policies AS json) -> 'concurrency' ->> 'group' = :group)
 AND (CAST(:correlation_id AS text) IS NULL

@@ -6,6 +6,14 @@ SELECT queue FROM queue_with_tenants WHERE queue = ANY(:queues)
 -- name: add_queue_with_tenants
 INSERT INTO queue_with_tenants (queue) VALUES (:queue) ON CONFLICT DO NOTHING
 
+-- name: list_last_jobs_by_tenant
+-- Of the jobs that came before a queue's first tenant, only the last ones need to be found by their tenant.
+UPDATE queue_pending SET turn_of = '' WHERE turn_of IS NULL AND seq = ANY(ARRAY(
+    SELECT (
+        SELECT seq FROM queue_pending WHERE status = 'ready' AND NOT parked AND queue = :queue AND kind = lane.kind
+        AND suspect = false AND priority = lane.priority ORDER BY turn DESC LIMIT 1 FOR UPDATE SKIP LOCKED)
+    FROM (SELECT DISTINCT kind, priority FROM queue_pending WHERE status = 'ready' AND NOT parked AND queue = :queue) AS lane))
+
 -- name: raise_rounds
 INSERT INTO queue_rounds AS stored VALUES :rows
 ON CONFLICT (queue, priority, kind, shard) DO UPDATE SET turn = excluded.turn WHERE excluded.turn > stored.turn
@@ -33,12 +41,12 @@ FROM json_array_elements(CAST(:wanted AS json))
 -- name: last_ready_turns
 -- `since` keeps it off the rows of jobs that have started.
 SELECT (
-    SELECT turn FROM queue_pending WHERE status = 'ready' AND turn > 0 AND queue = value ->> 0
-    AND priority = CAST(value ->> 1 AS integer) AND tenant = value ->> 2 AND parked = false AND turn > :since
+    SELECT turn FROM queue_pending WHERE status = 'ready' AND queue = value ->> 0
+    AND priority = CAST(value ->> 1 AS integer) AND turn_of = value ->> 2 AND parked = false AND turn > :since
     ORDER BY turn DESC LIMIT 1
 ), (
-    SELECT turn FROM queue_pending WHERE status = 'ready' AND turn > 0 AND queue = value ->> 0
-    AND priority = CAST(value ->> 1 AS integer) AND tenant = value ->> 2 AND parked = true AND turn > :since
+    SELECT turn FROM queue_pending WHERE status = 'ready' AND queue = value ->> 0
+    AND priority = CAST(value ->> 1 AS integer) AND turn_of = value ->> 2 AND parked = true AND turn > :since
     ORDER BY turn DESC LIMIT 1)
 FROM json_array_elements(CAST(:wanted AS json))
 
@@ -50,14 +58,14 @@ FROM json_array_elements(CAST(:wanted AS json))
 
 -- name: last_blocked_turn
 SELECT (
-    SELECT turn FROM queue_pending WHERE status = 'blocked' AND turn > 0 AND slot = value ->> 0
-    AND blocked_priority = CAST(value ->> 1 AS integer) AND tenant = value ->> 2 ORDER BY turn DESC LIMIT 1)
+    SELECT turn FROM queue_pending WHERE status = 'blocked' AND slot = value ->> 0
+    AND blocked_priority = CAST(value ->> 1 AS integer) AND turn_of = value ->> 2 ORDER BY turn DESC LIMIT 1)
 FROM json_array_elements(CAST(:wanted AS json))
 
 -- name: prune_rounds
 DELETE FROM queue_rounds WHERE (queue, priority, kind, shard) IN (
     SELECT queue, priority, kind, shard FROM queue_rounds stored WHERE NOT EXISTS (
-        SELECT 1 FROM queue_pending
-        WHERE status = 'ready' AND turn > 0 AND queue = stored.queue AND priority = stored.priority OFFSET 0)
+        SELECT 1 FROM queue_pending WHERE status = 'ready' AND NOT parked AND queue = stored.queue AND kind = stored.kind
+        AND suspect = false AND priority = stored.priority AND turn >= stored.turn OFFSET 0)
     LIMIT :limit FOR UPDATE SKIP LOCKED)
 RETURNING queue

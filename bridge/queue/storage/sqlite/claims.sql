@@ -8,7 +8,7 @@ RETURNING seq
 -- name: first_blocked
 SELECT seq, request.id, request.kind, request.queue, request.priority, max_attempts, retry_delay, created_at, run_at,
     batch_id, policies, request.tenant, max_retry_delay, request.slot, request.rate_key, job_order, declaration, size, status,
-    due_at, turn, expires_at, attempt, failures, lapses, suspicion, worker, started_at, NULL, reason, error, error_type,
+    due_at, turn, turn_of, expires_at, attempt, failures, lapses, suspicion, worker, started_at, NULL, reason, error, error_type,
     collected, NULL, sheddable, parked, coalesce_key
 FROM json_each(:slots) AS wanted CROSS JOIN queue_pending job CROSS JOIN queue_requests request USING (seq)
 WHERE job.seq IN (
