@@ -68,12 +68,12 @@ def test_retry_and_cancel_take_the_filters_of_list_and_never_act_by_accident(que
             jobs("cancel", *arguments)
 
     queue.fail(queue.take(), retry=False)
-    queue.take()
+    queue.claim()
     cancelled = jobs("cancel", "--key", "hot", "--yes").stdout
     assert cancelled == "Cancelled 1 job(s).\nThe cancel is waiting for 1 running job(s) to stop.\n"
     retried = jobs("retry", "--kind", "task", "--yes")
     assert retried.stdout == "Retried 1 job(s).\n" and "leaves out 1 cancelled" in retried.stderr
-    assert queue.statuses([*hot, cold]) == ["blocked", "running", "cancelled", "ready"]
+    assert queue.statuses([*hot, cold]) == ["blocked", "running", "cancelled", "running"]
     assert json.loads(jobs("retry", "--status", "cancelled", "-y", "--json").stdout)["jobs"] == {
         "cancelled": 1
     }
@@ -135,3 +135,10 @@ def test_the_queue_of_a_running_up_is_found_on_any_port(queue, tmp_path, monkeyp
     UP_FILE.write_text(json.dumps({"BRIDGE_TARGET_URL": f"{queue.url}/v1/jobs"}))
     monkeypatch.delenv("QUEUE_URL")
     assert job_id in jobs("list").stdout
+
+
+def test_jobs_are_listed_and_cancelled_by_tenant(queue):
+    own, other = queue.add(tenant="north"), queue.add(tenant="south")
+    assert ids(json.loads(jobs("list", "--tenant", "north", "--json").stdout)["jobs"]) == [own]
+    assert jobs("cancel", "--tenant", "north", "--yes").stdout == "Cancelled 1 job(s).\n"
+    assert queue.statuses([own, other]) == ["cancelled", "ready"]

@@ -70,8 +70,10 @@ def test_a_missing_attribute_beside_the_sdk_is_a_bug_and_no_outage(
         replica = bridge.start(SERVICEBUS_SESSIONS=sessions)
         assert "met a bug" in until(lambda: replica.health.problem)
         replica.stop()
-    events = {entry["event"]: entry for entry in logs}
-    assert isinstance(events["bug"]["exc_info"], AttributeError | TypeError) and "bus_lost" not in events
+    [bug, *_] = (entry["exc_info"] for entry in logs if entry["event"] == "bug")
+    assert isinstance(bug, AttributeError | TypeError)
+    # The SDK closes a link whose call has failed, so another call may truly find that it has lost the bus.
+    assert not [entry for entry in logs if entry["event"] == "bus_lost" and "bug" in entry["error"]]
 
 
 @pytest.mark.parametrize("sessions", [False, True])
