@@ -5,7 +5,7 @@ The limits come from the product's promises. The traffic beside them is too ligh
 
 import asyncio
 from collections.abc import Callable
-from contextlib import contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ _EVERY_CALL = 10**9
 class PartialFault(NamedTuple):
     name: str
     limit: float  # seconds from sending a healthy message to the start of its job
-    in_force: Callable  # makes the context
+    in_force: Callable  # makes the context, plain or async
     hits: Callable[[], int]  # how many calls it has spoiled since the start of the run
     tenant: str | None = None  # whose messages it spoils
 
@@ -92,20 +92,19 @@ def throttling(bus):
     bus.throttle_next(0, "send")
 
 
-@contextmanager
-def _flooding(queue_url):
+@asynccontextmanager
+async def _flooding(queue_url):
     """It goes straight to the queue, since on the bus no message passes another."""
-    with httpx.Client(base_url=queue_url, trust_env=False, timeout=_RECOVERY_SECONDS) as queue:
+    tenant, cursor = {"tenant": "flooding"}, None
+    async with httpx.AsyncClient(base_url=queue_url, trust_env=False, timeout=_RECOVERY_SECONDS) as queue:
         for _ in range(_FLOOD // 1000):
-            queue.post(
-                "/v1/jobs/bulk", json={"jobs": [{"kind": "flood", "tenant": "flooding"}] * 1000}
-            ).raise_for_status()
+            reply = await queue.post("/v1/jobs/bulk", json={"jobs": [tenant | {"kind": "flood"}] * 1000})
+            reply.raise_for_status()
         yield
-        cursor = None
-        while cursor := queue.post("/v1/jobs/cancel", json={"tenant": "flooding", "cursor": cursor}).json()[
-            "next_cursor"
-        ]:
-            pass
+        while True:
+            reply = await queue.post("/v1/jobs/cancel", json=tenant | {"cursor": cursor})
+            if not (cursor := reply.json()["next_cursor"]):
+                return
 
 
 @contextmanager

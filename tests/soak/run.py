@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from pathlib import Path
 from random import Random
 
@@ -99,7 +99,11 @@ class Soak:
     async def _send_through(self, system, fault, prefix):
         """The fault lasts until every healthy message has started its job or is late."""
         sent_at, starts, hits_before = {}, {}, fault.hits()
-        with fault.in_force():
+        async with AsyncExitStack() as stack:
+            if isinstance(context := fault.in_force(), AbstractAsyncContextManager):
+                await stack.enter_async_context(context)
+            else:
+                stack.enter_context(context)
             for message in traffic.steady(prefix, fault.tenant, Random(f"{self._options.seed} {prefix}")):
                 if message.tenant != fault.tenant:
                     sent_at[message.request] = time.time()
