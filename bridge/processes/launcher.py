@@ -13,8 +13,13 @@ import sys
 from asyncio.subprocess import DEVNULL
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
 
 from bridge.processes.parent_link import FORKS
+
+log = structlog.get_logger()
 
 
 @dataclass
@@ -36,6 +41,12 @@ class Process:
             return int(code)
         self.kill()  # the fork server has died, so nobody could say when this one does
         return -signal.SIGKILL
+
+    def seconds_without_a_core(self) -> float:
+        """How long it has been ready to run while others ran, where the system says so."""
+        with contextlib.suppress(OSError):
+            return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[1]) / 1e9
+        return 0
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -113,6 +124,11 @@ class Launcher:
             answer = server.recv(1)
         if answer:
             self.forks = answer == FORKS
+        if answer != FORKS and self.forks is not None and sys.platform == "linux":
+            cause = (
+                "its import left a thread, a file or a random generator" if answer else "the fork server died"
+            )
+            log.info("module_not_forked", cause=cause, effect="each process imports it")
         if answer != FORKS:
             self._drop_server()
         self._not_importing.set()

@@ -5,6 +5,7 @@ import fcntl
 import functools
 import gc
 import os
+import random
 import select
 import signal
 import socket
@@ -32,10 +33,10 @@ class ParentLink:
             after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM]),
             after_in_child=_end_on_sigterm,
         )
-        self._before_import = _threads_and_files()
+        self._before_import = _not_for_forks()
 
     def fork_if_safe(self) -> None:
-        """A fork would lack the threads that the module has started, and share its connections and files."""
+        """A fork would lack the module's threads, share its connections and repeat its random numbers."""
         if self._requests:
             self._offer_forks()
 
@@ -49,7 +50,7 @@ class ParentLink:
 
     def _offer_forks(self) -> None:
         with Socket(fileno=self._requests.pop()) as requests:
-            safe = self._before_import is not None and self._before_import == _threads_and_files()
+            safe = self._before_import is not None and self._before_import == _not_for_forks()
             requests.sendall(FORKS if safe else DOES_NOT_FORK)
             if safe:
                 on_sigterm = signal.getsignal(signal.SIGTERM)  # the module may have set its own
@@ -67,11 +68,21 @@ class ParentLink:
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _threads_and_files() -> tuple[int, int] | None:
-    """None where they cannot be counted. On macOS, system libraries do not survive a fork anyway."""
-    with contextlib.suppress(OSError):
-        return len(list(Path("/proc/self/task").iterdir())), len(list(Path("/proc/self/fd").iterdir()))
-    return None
+def _not_for_forks() -> tuple[int, int, int] | None:
+    """Counts threads, open files and random generators. On macOS, system libraries do not survive a fork."""
+    try:
+        threads, files = (list(Path("/proc/self", name).iterdir()) for name in ("task", "fd"))
+    except OSError:
+        return None
+    generators = sum(type(each) is random.Random for each in gc.get_objects())
+    return len(threads), sum(not _is_a_log(int(each.name)) for each in files), generators
+
+
+def _is_a_log(descriptor: int) -> bool:
+    """Processes can share a file to which they only append."""
+    with contextlib.suppress(OSError):  # the listing's own descriptor is closed by now
+        return bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND)
+    return False
 
 
 def _serve_forks(requests: Socket, descriptors: list[int]) -> list[int]:

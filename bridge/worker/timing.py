@@ -14,7 +14,7 @@ class Timing:
     stall_limit: float = 60  # or the lease, if that is longer; the process is then killed
     prompt_start: float = 0.2  # a job with a rate limit that cannot start this soon is claimed again
     surplus_idle: float = 600  # until a process beyond `--processes` exits
-    slow_start: float = 10  # beyond three times the first process's start; a later one is then killed
+    slow_start: float = 5  # beyond twice the first process's start; a later one is then killed
     restart_after_bad_start: float = 5
     grace: float = 17  # for running jobs, after SIGTERM
     last_reports: float = 3

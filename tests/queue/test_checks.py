@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
@@ -16,6 +17,7 @@ from pydantic import AfterValidator, BaseModel, Field
 from bridge import Concurrency
 from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.declaring.loading import load_jobs
+from bridge.processes.launcher import Process
 from bridge.queue.timings import Timings
 from tests.queue import checked_jobs
 from tests.support.queue import Clock, ids, ticket
@@ -64,7 +66,8 @@ def test_others_are_answered_while_checks_hang_and_no_process_outlives_the_queue
 
 
 @pytest.mark.parametrize("bad", [welcome(ENDLESS), {"kind": "export", "args": {"shop": ENDLESS}}])
-def test_only_the_call_that_takes_too_long_is_refused(checking, begun, bad):
+def test_only_the_call_that_takes_too_long_is_refused(checking, begun, monkeypatch, bad):
+    monkeypatch.setattr(Process, "seconds_without_a_core", lambda _: 0)  # or a busy machine would spare it
     queue = checking(2)
     shop = {"kind": "export", "args": {"shop": "North"}}
     first, refused, invalid, died, *last = queue.bulk(
@@ -77,8 +80,13 @@ def test_only_the_call_that_takes_too_long_is_refused(checking, begun, bad):
 
 
 def test_a_bulk_with_many_bad_calls_is_answered_in_time_and_the_rest_may_come_again(checking):
-    results = checking(600).bulk([welcome("exit")] * 5 + [welcome("Ada"), {"kind": "plain"}])
-    assert [each["code"] for each in results] == [500] * 4 + [429, 429, 202]
+    *bad, unchecked, plain = checking(0.4).bulk([welcome(ENDLESS)] * 6 + [welcome("Ada"), {"kind": "plain"}])
+    assert {each["code"] for each in bad} <= {422, 429} and (unchecked["code"], plain["code"]) == (429, 202)
+
+
+def test_a_check_that_gets_no_core_is_not_blamed(checking, monkeypatch):
+    monkeypatch.setattr(Process, "seconds_without_a_core", lambda _: time.monotonic())
+    assert checking(0.2).submit(code=429, **welcome(ENDLESS))
 
 
 def test_a_batch_is_checked_whole(checking):
@@ -89,9 +97,10 @@ def test_a_batch_is_checked_whole(checking):
     assert [queue.run_next()["tenant"] for _ in range(2)] == ["Ada", "Bo"]
 
 
-def test_a_stored_job_cannot_hang_the_start_or_a_workers_report(start, checking):
+def test_a_stored_job_cannot_hang_the_start_or_a_workers_report(start, checking, monkeypatch):
     with start() as unchecked:
         bad, *good = (unchecked.add(kind="export", args={"shop": shop}) for shop in (ENDLESS, "a", "A"))
+    monkeypatch.setattr(Process, "seconds_without_a_core", lambda _: 0)  # or a busy machine would spare it
     queue = checking(2)
     assert queue.statuses([bad, *good]) == ["ready", "ready", "blocked"]
     claimed = queue.claim()

@@ -12,7 +12,7 @@ from tests.support.queue import RunningQueue
 from tests.support.waiting import until
 from tests.worker.helpers import JOBS, alive, all_succeed, logged, reaches, stopped_clock
 
-OPENS_A_FILE = "log = open('log', 'a')\n"  # so that each process imports the module
+OPENS_A_FILE = "data = open(__file__)\n"  # so that each process imports the module
 STARTS_A_THREAD = "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()\n"
 HANGS_LATER = """
 from bridge import on_startup
@@ -83,8 +83,17 @@ def test_if_the_module_can_be_loaded_only_once_its_jobs_share_that_process(sbrid
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
-@pytest.mark.parametrize(("preamble", "imports"), [("", 1), (OPENS_A_FILE, 3), (STARTS_A_THREAD, 3)])
-def test_processes_are_forks_unless_the_import_has_left_a_file_or_a_thread(
+@pytest.mark.parametrize(
+    ("preamble", "imports"),
+    [
+        ("", 1),
+        ("log = open('log', 'a')\n", 1),
+        (OPENS_A_FILE, 3),
+        (STARTS_A_THREAD, 3),
+        ("import random\ndice = random.Random()\n", 3),
+    ],
+)
+def test_processes_are_forks_unless_the_import_has_left_what_they_cannot_share(
     sbridge, queue, work, trail, preamble, imports
 ):
     (sbridge.folder / "tasks.py").write_text(preamble + JOBS.read_text())
@@ -97,7 +106,7 @@ def test_processes_are_forks_unless_the_import_has_left_a_file_or_a_thread(
     assert len({note.pid for note in trail("start")}) == 3
     importers = {job["result"] for job in all_succeed(queue, jobs)}
     assert (len(importers), worker.terminate()) == (imports, 0)
-    assert not any(map(alive, importers))
+    assert not any(map(alive, importers)) and len(logged(worker, "module_not_forked")) == (imports > 1)
 
 
 def test_the_worker_goes_on_when_its_fork_server_is_killed(queue, work, trail):

@@ -64,7 +64,7 @@ class OutdatedJobs:
         for seqs in _in_lots(sorted(map(tuple, jobs))):
             stored = await self._store.read(Sql.rows, "job_args", seqs=seqs)
             calls = [(kind, args) for _, kind, args in stored if self._definitions.by_kind[kind].limits]
-            keys = dict(zip(calls, await self._checker.keys(calls), strict=True))
+            keys = dict(zip(calls, await self._checker.keys(calls, patient=True), strict=True))
             await self._store.write(declared_limits.apply, self._definitions, seqs, keys)
 
     def _find(self, sql: Sql, kind: str, before: int) -> tuple[list[Row], int | None]:

@@ -36,10 +36,11 @@ class Checker:
                 refusals[number] = refusal.with_traceback(None)
         return refusals
 
-    async def keys(self, calls: Sequence[Call]) -> list[Keys | ApiError]:
+    async def keys(self, calls: Sequence[Call], *, patient: bool = False) -> list[Keys | ApiError]:
+        """Unless it is `patient`, it gives up on the calls that are left when a caller would."""
         by_kind, answers = self.definitions.by_kind, list[Answer]()
         if self._processes and any(by_kind[kind].runs_users_code for kind, _ in calls):
-            answers = await self._processes.check(calls)
+            answers = await self._processes.check(calls, patient=patient)
         elif calls:
             answers = await asyncio.to_thread(
                 lambda: [keys_or_refusal(by_kind[kind], args.encode()) for kind, args in calls]

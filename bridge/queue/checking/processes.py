@@ -19,10 +19,10 @@ log = structlog.get_logger()
 Call = tuple[str, str]  # a kind, and its `args` as JSON
 Answer = Keys | str | ApiError  # text is the job's own refusal
 
-_MOST_FORKS, _MOST_IMPORTS = 64, 8
+_MOST_FORKS, _MOST_IMPORTS, _MOST_IDLE = 128, 8, 8
 _WAIT_BEFORE_ADDING = 0.05
-# A request gets this many times the limit of one check, so that it is answered before its caller gives up.
-_ROUNDS = 4
+_CHECKS_PER_REQUEST = 4.5  # times the limit of one, so that a request is answered before its caller gives up
+_LEAST_SHARE = 1 / 5  # of its limit, for which a check must have had a core or slept before it is blamed
 
 
 @dataclass
@@ -58,13 +58,13 @@ class CheckProcesses:
         await asyncio.gather(*self._lives, return_exceptions=True)
         await self._launcher.close()
 
-    async def check(self, calls: Sequence[Call]) -> list[Answer]:
+    async def check(self, calls: Sequence[Call], *, patient: bool) -> list[Answer]:
         answers: list[Answer] = []
-        for _ in range(_ROUNDS):
-            if len(answers) == len(calls) or not (link := await self._take()):
-                break
-            await self._ask(link, calls, answers)
-        busy = ApiError(429, "args: not checked yet, because the checks of other calls are running too long")
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None if patient else _CHECKS_PER_REQUEST * self._seconds):
+                while len(answers) < len(calls):
+                    await self._ask(await self._take(), calls, answers)
+        busy = ApiError(429, "args: not checked in time, because validators are running for long; try again")
         return answers + [busy] * (len(calls) - len(answers))
 
     async def _ask(self, link: _Link, calls: Sequence[Call], answers: list[Answer]) -> None:
@@ -73,7 +73,7 @@ class CheckProcesses:
         link.writer.write("".join(f"{json.dumps(kind)}\t{args}\n" for kind, args in calls).encode())
         try:
             for kind, _ in calls:  # noqa: B007
-                answers.append(json.loads(await self._next_line(link.reader)))
+                answers.append(json.loads(await self._next_line(link)))
             healthy = True
         except TimeoutError:
             log.warning("check_timed_out", kind=kind)
@@ -83,24 +83,26 @@ class CheckProcesses:
             log.error("check_died", kind=kind)
             answers.append(ApiError(500, f"args: the process that was checking them for {kind} died"))
         finally:
-            if healthy:
+            if healthy and self._idle.qsize() < _MOST_IDLE:
                 self._idle.put_nowait(link)
             else:
                 link.process.kill()
 
-    async def _next_line(self, reader: asyncio.StreamReader) -> bytes:
-        """It waits in two halves, so that a freeze of this service cannot use up all of a check's time."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._seconds / 2):
-                return await reader.readuntil()
-        async with asyncio.timeout(self._seconds / 2):
-            return await reader.readuntil()
+    async def _next_line(self, link: _Link) -> bytes:
+        """It waits in steps, so that neither a freeze nor other checks can use up all of this one's time."""
+        step, own_times = self._seconds / 2, list[float]()
+        while not own_times or own_times[-1] - own_times[0] < _LEAST_SHARE * self._seconds:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(step):
+                    return await link.reader.readuntil()
+            own_times.append(step * len(own_times) - link.process.seconds_without_a_core())
+        raise TimeoutError
 
-    async def _take(self) -> _Link | None:
+    async def _take(self) -> _Link:
         self._keep_a_spare()
         self._waiting += 1
         try:
-            for _ in range(round(self._seconds / _WAIT_BEFORE_ADDING) * 2):
+            while True:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_WAIT_BEFORE_ADDING):
                         while (link := await self._idle.get()).reader.at_eof():
@@ -109,7 +111,6 @@ class CheckProcesses:
                 most = _MOST_FORKS if self._launcher.forks else _MOST_IMPORTS
                 if self._starting < self._waiting and len(self._lives) < most:
                     self._add()
-            return None
         finally:
             self._waiting -= 1
 

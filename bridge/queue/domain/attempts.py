@@ -45,6 +45,7 @@ def _all_succeeded(tx: Transaction, seqs: list[int], reports: list[AttemptReport
 
 def lapse(tx: Transaction, job: JobRow) -> None:
     tx.log("lease_lapsed", job_id=job.id, kind=job.kind, worker=job.worker)
+    job.expires_at = None
     _interrupt(tx, job, _LAPSED, "lapse")
     job.worker = None
 
@@ -90,6 +91,8 @@ def _end_attempt(tx: Transaction, job: JobRow, report: AttemptReport) -> bool:
     """A success outranks a cancel: the work is done, and calling it cancelled would invite a second run."""
     if job.started_at and report.event not in ("released", "postponed"):
         tx.after_commit.durations.append((tx.now, [((job.kind, job.started_at), 1)]))
+    if report.event != "postponed":  # an unfit worker did not begin it
+        job.expires_at = None
     if report.event != "succeeded" and _end_if_cancelled(tx, job):
         return False
     match report.event:

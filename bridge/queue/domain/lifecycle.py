@@ -94,7 +94,7 @@ def change_limits(
 
 def retry(tx: Transaction, job: JobRow, delay: float = 0) -> None:
     """Queues another attempt. Unless its key is ordered, the job gives up its slot, and waits for one."""
-    job.sheddable, job.expires_at = False, None
+    job.sheddable = False
     if not job.ordered:
         _move(tx, job, Status.SCHEDULED, due_at=tx.now)
     start_at(tx, job, tx.now + delay)

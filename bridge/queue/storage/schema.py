@@ -102,6 +102,7 @@ Table(
         "queue",
         "priority",
         "turn_of",
+        "kind",
         "parked",
         "turn",
     ),

@@ -7,12 +7,16 @@ In any other queue, the jobs with one turn are a *round*, which has one job of e
 round after its tenant's last job, or after the round that is being served if that is later. So a tenant that
 was idle has no credit, and one whose jobs have all left has no debt.
 
+Jobs wait only for those of their tenant that move at the same pace. Others are held back by a rate limit, or
+belong to a kind whose workers are slower, faster or missing, which shows in the round that it has reached.
+
 Nothing is locked. Transactions that run together may put a tenant into the same rounds twice.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from bridge import exact_json
@@ -27,7 +31,10 @@ class _Line:
     """The ready jobs of one queue and priority."""
 
     serving: int
-    behind: dict[str, int] = field(default_factory=dict)  # the same by kind, where its workers are slower
+    by_kind: dict[str, int] = field(default_factory=dict)  # the same for each kind that has jobs on offer
+
+    def kinds_at(self, serving: int) -> tuple[str, ...]:
+        return tuple(kind for kind, own in self.by_kind.items() if abs(own - serving) <= 1)
 
 
 class Turns:
@@ -39,6 +46,7 @@ class Turns:
         self._has_tenants: dict[str, bool] = {}  # by queue
         self._lines: dict[Key, _Line] = {}
         self._read: dict[str, dict[Key, list[int]]] = defaultdict(dict)
+        self._placed: dict[Key, list[int]] = {}  # a tenant's last turn, and that of its parked jobs
         self._reached: dict[tuple[str, int, str], int] = {}
 
     def assign(self, jobs: Sequence[JobRow], *, all_new: bool) -> None:
@@ -77,18 +85,22 @@ class Turns:
         return {queue for queue in queues if known[queue]}
 
     def _share_queues(self, jobs: Sequence[JobRow]) -> None:
-        """A job does not wait for its tenant's jobs that a rate limit holds back, unless it has one too."""
         fronts = self._look_up("first_turn_of_rate_key", (_rate_key(job) for job in jobs if job.rate_key))
-        floors = []
+        floors, peers = [], {}  # by queue, priority, tenant and floor, the lanes that a job waits for
         for job in jobs:
             line = self._lines.get((job.queue, job.priority)) or self._read_line(job)
-            own = fronts[_rate_key(job)][0] or None if job.rate_key else line.behind.get(job.kind)
-            floors.append(line.serving if own is None else min(line.serving, own))
-        tenants = [(job.queue, job.priority, job.turn_of) for job in jobs]
-        lasts = self._look_up("last_ready_turns", tenants, since=min(floors, default=0))
-        for job, floor, tenant in zip(jobs, floors, tenants, strict=True):
-            last = lasts[tenant]  # among the jobs that are not parked, and among those that are
-            job.turn = last[job.parked] = max(floor, last[False], last[job.parked]) + 1
+            own = fronts[_rate_key(job)][0] or None if job.rate_key else line.by_kind.get(job.kind)
+            floors.append(floor := line.serving if own is None else min(line.serving, own))
+            if (tenant := (job.queue, job.priority, job.turn_of, floor)) not in peers:
+                peers[tenant] = [(*tenant[:3], kind, 0) for kind in line.kinds_at(floor)]
+        wanted = chain(*peers.values(), (_parked_key(job) for job in jobs if job.parked))
+        lasts = self._look_up("last_ready_turn", wanted, since=min(floors, default=0))
+        for tenant, lanes in peers.items():
+            self._placed.setdefault(tenant, [max((lasts[lane][0] for lane in lanes), default=0), 0])
+        for job, floor in zip(jobs, floors, strict=True):
+            last = self._placed[job.queue, job.priority, job.turn_of, floor]
+            parked = max(last[1], *lasts[_parked_key(job)]) if job.parked else 0
+            job.turn = last[job.parked] = max(floor, last[0], parked) + 1
 
     def _share_keys(self, jobs: Sequence[JobRow]) -> None:
         """Tenants that share a concurrency key take turns at it too."""
@@ -123,8 +135,13 @@ def _line_of(rows: Sequence[Row]) -> _Line | None:
     by_kind = {kind: max(reached.get(kind, 0), first - 1) for kind, _, first in rows if first}
     if not (reached or by_kind):
         return None
-    return _Line(max([*reached.values(), min(by_kind.values(), default=0)]), by_kind)
+    serving = max([*reached.values(), min(by_kind.values(), default=0)])
+    return _Line(serving, {kind: min(own, serving) for kind, own in by_kind.items()})
 
 
 def _rate_key(job: JobRow) -> Key:
     return job.rate_key, job.queue, job.kind, job.priority
+
+
+def _parked_key(job: JobRow) -> Key:
+    return job.queue, job.priority, job.turn_of, job.kind, 1

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from bridge.worker import reports
+from bridge.worker.execution.job_to_run import JobToRun
 from bridge.worker.reports import Report, Ticket
 from bridge.worker.timing import Timing
 
@@ -64,6 +65,10 @@ class Attempt:
         """Its process gets a moment to say where the job timed out, and to log that."""
         waiting = self.stop_cause == "timeout" and not self.timeout_logged
         return waiting and now - self.stopped_at < timing.clean_up
+
+    def report_unstarted(self) -> Report:
+        """For an attempt that no process was given."""
+        return reports.unstarted(self.ticket, JobToRun.read(self.json).started_at)
 
     def report_on_end(self, outcome: Report, timing: Timing) -> Report:
         report = self._judge_end(outcome, timing)

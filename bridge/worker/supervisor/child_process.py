@@ -28,10 +28,12 @@ _LOST_SPAN_ENDINGS: dict[StopCause | None, tuple[str, str | None]] = {
 
 
 class Child(asyncio.Protocol):
-    """`on_change` is called when it becomes ready, and with the reports of the attempts that have ended."""
+    """`on_change` is called with the reports of the attempts that have ended."""
 
-    def __init__(self, timing: Timing, on_change: Callable[[list[Report]], None]) -> None:
-        self._timing, self._on_change = timing, on_change
+    def __init__(
+        self, timing: Timing, on_ready: Callable[["Child"], None], on_change: Callable[[list[Report]], None]
+    ) -> None:
+        self._timing, self._on_ready, self._on_change = timing, on_ready, on_change
         self._watchdog, self._spans = Watchdog(timing), AttemptSpans()
         self.attempts = self._watchdog.attempts
         self.kinds: dict[str, Kind] | None = None  # once it has loaded the module and run the startup hooks
@@ -163,7 +165,7 @@ class Child(asyncio.Protocol):
                 case child_protocol.Ready(kinds):
                     self.kinds, self.takes_jobs = kinds, not self._leaving
                     self.idle_since = time.monotonic()
-                    self._on_change([])
+                    self._on_ready(self)
                 case child_protocol.CannotStart(cause):
                     self.start_error = cause
 

@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ import structlog
 from bridge.errors import BridgeError
 from bridge.processes.launcher import Launcher
 from bridge.worker.child_protocol import Kind
-from bridge.worker.reports import Report, release
+from bridge.worker.reports import Report
 from bridge.worker.supervisor.attempt import Attempt, Placement, StopCause
 from bridge.worker.supervisor.changes import Changes
 from bridge.worker.supervisor.child_process import Child
@@ -50,7 +50,8 @@ class Pool:
         self._children: dict[Child, asyncio.Task[None]] = {}  # oldest first
         self._waiting: dict[Placement, deque[Attempt]] = defaultdict(deque)
         self._next_start = 0.0  # it lies ahead only after a process has failed to start
-        self._start_error: str | None = None
+        self._start_error: str | None = None  # until a process has started again
+        self._fell_back = False
         self._start_limit = math.inf  # seconds; the first processes may take as long as they need
         self._launcher = Launcher("bridge.worker.child.main", options.jobs, str(options.concurrency))
         self._closing = False
@@ -76,7 +77,7 @@ class Pool:
         )
         if self._start_error:
             raise BridgeError(self._start_error)
-        self._start_limit = self._timing.slow_start + 3 * (time.monotonic() - began)
+        self._start_limit = self._timing.slow_start + 2 * (time.monotonic() - began)
 
     async def keep_checking(self) -> None:
         while True:
@@ -108,7 +109,7 @@ class Pool:
             if released := list(filter(applies, waiting)):
                 for attempt in released:
                     waiting.remove(attempt)
-                self._report([release(attempt.ticket) for attempt in released])
+                self._report([attempt.report_unstarted() for attempt in released])
 
     async def close(self) -> None:
         """What is still running is killed and released."""
@@ -159,8 +160,9 @@ class Pool:
 
     def _fall_back(self, ready: list[Child], attempt: Attempt) -> Child | None:
         """While no process can be added, as when the module binds a port, sharing one beats waiting."""
-        if attempt.job.suspect or time.monotonic() >= self._next_start:
+        if attempt.job.suspect or not self._start_error:
             return None
+        self._fell_back = True
         return self._choose([each for each in ready if not _holds_a_suspect(each)], "shared")
 
     def _missing(self) -> int:
@@ -176,11 +178,14 @@ class Pool:
             if now - attempt.claimed_at >= self._timing.tick
         ]
         at_once = _FORKS_AT_ONCE if self._launcher.forks else _IMPORTS_AT_ONCE
-        wanted = min(late.count("alone") + len({*late} - {"alone"}), at_once)
+        sharing = Counter(placement for placement in late if placement != "alone").values()
+        each = self.options.max_jobs or len(late)
+        wanted = min(late.count("alone") + sum(math.ceil(count / each) for count in sharing), at_once)
         if now >= self._next_start and not self._closing:
+            wanted, self._fell_back = max(wanted, self._fell_back), False
             starting = sum(child.is_starting for child in self._children)
             for _ in range(max(self._missing(), wanted - starting)):
-                child = Child(self._timing, self._child_changed)
+                child = Child(self._timing, self._child_ready, self._child_changed)
                 self._children[child] = asyncio.create_task(self._keep(child))
         for child in reversed(self._children):
             if not child.attempts:
@@ -208,9 +213,16 @@ class Pool:
                 log.error("worker_cannot_start", cause=child.start_error)
         self._changes.notify()
 
+    def _child_ready(self, child: Child) -> None:
+        """The module can change on disk between the start of one process and the next."""
+        self.kinds = self.kinds or child.kinds or {}
+        if gone := self.kinds.keys() - (child.kinds or {}).keys():
+            child.reject(f"the module no longer declares {min(gone)}; restart the worker")
+        elif self._start_limit < math.inf:  # an error of the first processes stops the worker
+            self._start_error = None
+        self._child_changed([])
+
     def _child_changed(self, reports: list[Report]) -> None:
-        if not reports:
-            self._check_kinds()
         if most := self.options.max_memory_mb:
             for child in self._children:
                 if child.peak_mb > most:
@@ -221,14 +233,6 @@ class Pool:
     def _report(self, reports: list[Report]) -> None:
         self._unheard.waiting += reports
         self._changes.notify()
-
-    def _check_kinds(self) -> None:
-        """The module can change on disk between the start of one process and the next."""
-        for child in self._children:
-            if child.kinds and child.takes_jobs:
-                self.kinds = self.kinds or child.kinds
-                if gone := self.kinds.keys() - child.kinds.keys():
-                    child.reject(f"the module no longer declares {min(gone)}; restart the worker")
 
 
 def _suits(child: Child, placement: Placement) -> bool:

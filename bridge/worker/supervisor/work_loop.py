@@ -13,7 +13,7 @@ import structlog
 from bridge.errors import BridgeError
 from bridge.jobs.wire import MAX_JOBS
 from bridge.worker.child_protocol import Kind
-from bridge.worker.reports import Ticket, release
+from bridge.worker.reports import Ticket
 from bridge.worker.supervisor.attempt import Attempt, ClaimedJob
 from bridge.worker.supervisor.changes import Changes
 from bridge.worker.supervisor.process_pool import Pool
@@ -174,7 +174,7 @@ class Supervisor:
             ticket, is_async = Ticket(job.job_id, job.attempt), self._pool.kinds[job.kind].is_async
             attempts.append(Attempt(job, ticket, bytes(json), is_async, now, lease_ends))
         if self._stopping:
-            self._unheard.waiting += [release(attempt.ticket) for attempt in attempts]
+            self._unheard.waiting += [attempt.report_unstarted() for attempt in attempts]
         elif attempts:
             self._pool.add(attempts)
 

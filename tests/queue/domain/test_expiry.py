@@ -1,6 +1,7 @@
 """A job that has not begun in time is discarded."""
 
-from tests.support.queue import ids, ticket
+from bridge.jobs.declaring.definition import JobDefinition
+from tests.support.queue import Clock, ids, ticket
 
 ONE = {"concurrency": {}}
 
@@ -57,3 +58,11 @@ def test_a_coalesced_job_lasts_as_long_as_its_most_patient_call(queue):
     assert queue.statuses([brief, lasting]) == ["ready", "ready"]
     queue.advance(1)
     assert queue.statuses([brief, lasting]) == ["discarded", "ready"]
+
+
+def test_a_worker_that_finds_it_unfit_has_not_begun_it(start):
+    queue = start(clock=Clock(), jobs={"task": JobDefinition(lambda: None, kind="task")})
+    job_id = queue.add(expires=5)
+    queue.fail(queue.take(), retry=False, unfit=True)
+    queue.advance(5)
+    assert queue.status(job_id) == "discarded"

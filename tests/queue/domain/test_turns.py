@@ -112,6 +112,26 @@ def test_a_backlog_that_its_rate_limit_holds_back_delays_no_other_job_of_its_ten
     assert "a" in served(queue, 2)
 
 
+@pytest.mark.parametrize(
+    ("stuck", "policy"),
+    [({"kind": "unserved"}, {}), ({"kind": "paced", "rate_limit": HOURLY}, {"rate_limit": ALWAYS})],
+)
+def test_a_tenants_job_does_not_wait_for_its_backlog_of_a_kind_that_is_stuck(queue, stuck, policy):
+    kinds = ["task", "paced"]
+    flood(queue, "a", **stuck), flood(queue, "b")
+    queue.claim(5, kinds=kinds)
+    queue.add(tenant="a", **policy)
+    assert "a" in served(queue, 2, kinds=kinds)
+
+
+def test_tenants_take_turns_at_each_kind_whose_workers_have_their_own_pace(queue):
+    queue.bulk([{"tenant": "a", "kind": kind} for kind in ("quick", "slow") * 200])
+    flood(queue, "b", 300, kind="quick")
+    queue.claim(300, kinds=["quick"]), queue.claim(5, kinds=["slow"])
+    queue.add(tenant="b", kind="slow")
+    assert "b" in served(queue, 2, kinds=["slow"])
+
+
 def test_tenants_take_turns_at_a_rate_limit_that_they_share(queue):
     flood(queue, "a", rate_limit=HOURLY), flood(queue, "c")
     queue.finish(*queue.claim(60))

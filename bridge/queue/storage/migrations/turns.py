@@ -36,7 +36,10 @@ _REPLACED_INDEXES = {
     ),
 }
 _NEW_INDEXES = {
-    "ready_by_tenant": ("queue priority turn_of parked turn", "status = 'ready' AND turn_of IS NOT NULL"),
+    "ready_by_tenant": (
+        "queue priority turn_of kind parked turn",
+        "status = 'ready' AND turn_of IS NOT NULL",
+    ),
     "blocked_by_tenant": ("slot blocked_priority turn_of turn", "status = 'blocked' AND turn_of IS NOT NULL"),
     "expiring": ("expires_at seq", "expires_at IS NOT NULL"),
 }

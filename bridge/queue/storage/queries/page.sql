@@ -3,7 +3,7 @@
 -- name: job_details
 SELECT seq, id AS job_id, kind, queue, tenant, status, reason, priority, turn, attempt, failures, max_attempts, timeout,
     worker, batch_id, slot, rate_key, policies, created_at, started_at, due_at, ended_at, callback_of,
-    CASE WHEN attempt = 0 THEN expires_at END AS expires_at,
+    CASE WHEN status <> 'running' THEN expires_at END AS expires_at,
     cancelled_at IS NOT NULL AS cancelling,
     substr(args, 1, :length) AS args, substr(later_calls, 1, :length) AS calls,
     substr(result, 1, :length) AS result

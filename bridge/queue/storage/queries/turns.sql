@@ -38,16 +38,12 @@ SELECT (
     AND kind = value ->> 2 AND suspect = false AND priority = CAST(value ->> 3 AS integer) ORDER BY turn LIMIT 1)
 FROM json_array_elements(CAST(:wanted AS json))
 
--- name: last_ready_turns
+-- name: last_ready_turn
 -- `since` keeps it off the rows of jobs that have started.
 SELECT (
     SELECT turn FROM queue_pending WHERE status = 'ready' AND queue = value ->> 0
-    AND priority = CAST(value ->> 1 AS integer) AND turn_of = value ->> 2 AND parked = false AND turn > :since
-    ORDER BY turn DESC LIMIT 1
-), (
-    SELECT turn FROM queue_pending WHERE status = 'ready' AND queue = value ->> 0
-    AND priority = CAST(value ->> 1 AS integer) AND turn_of = value ->> 2 AND parked = true AND turn > :since
-    ORDER BY turn DESC LIMIT 1)
+    AND priority = CAST(value ->> 1 AS integer) AND turn_of = value ->> 2 AND kind = value ->> 3
+    AND parked = (CAST(value ->> 4 AS integer) = 1) AND turn > :since ORDER BY turn DESC LIMIT 1)
 FROM json_array_elements(CAST(:wanted AS json))
 
 -- name: first_blocked_turn
