@@ -1,4 +1,4 @@
-"""What fairness costs, and how soon it gives a tenant its turn. Only PostgreSQL has targets for rates."""
+"""What fairness costs, and how soon it gives a tenant its turn."""
 
 import asyncio
 import statistics
@@ -33,11 +33,8 @@ async def tenants(stage):
             runs |= {each: partial(_drain, shared, _shared_among(each, count)) for each in _TENANTS}
             rates = await stage.medians(runs, BRIEF_REPEATS)
             for each in _TENANTS:
-                measure, target = (
-                    f"drain, {each:,} tenant(s), {DATABASES[kind]}",
-                    0.85 * (kind == "postgresql"),
-                )
-                yield report.compared(measure, rates[each], "no tenants", rates["no tenants"], target)
+                measure = f"drain, {each:,} tenant(s), {DATABASES[kind]}"
+                yield report.compared(measure, rates[each], "no tenants", rates["no tenants"], 0.85)
 
 
 async def lone_job(stage):
@@ -96,7 +93,7 @@ async def earlier_version(stage):
                     for name, each in services.items()
                 }
                 rates = await stage.medians(runs, BRIEF_REPEATS)
-                target = 0.95 * (kind == "postgresql" and "keys" not in measure)
+                target = 0.95 * ("keys" not in measure)
                 yield report.compared(
                     f"{measure}, {DATABASES[kind]}", rates["this"], "earlier", rates["earlier"], target
                 )
