@@ -1,3 +1,4 @@
+import math
 from contextlib import ExitStack
 
 import pytest
@@ -12,6 +13,8 @@ def empty(queue):
             connection.exec_driver_sql(f"DELETE FROM {table}")
 
     queue.run(queue.service.store._database.write(delete_all))
+    # A fraction that an earlier test left would make this test's sums and dates inexact.
+    queue.clock.now = float(math.ceil(queue.clock.now))
 
 
 @pytest.fixture(scope="session")
