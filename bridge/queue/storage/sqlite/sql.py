@@ -1,6 +1,7 @@
 """Runs the named queries on SQLite. A list is passed as JSON, and a query may have several statements."""
 
 import re
+import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -15,6 +16,9 @@ from sqlalchemy.dialects.sqlite import dialect
 from bridge import exact_json
 from bridge.queue.storage.records import Success
 from bridge.queue.storage.sql import Row, Sql, read_queries, table_of
+
+# Most columns of most jobs are null, and sqlite3 searches slowly for an adapter that is not registered.
+sqlite3.register_adapter(type(None), {None: None}.get)
 
 # PostgreSQL's spellings, and SQLite's for the same.
 _SPELLINGS = {
