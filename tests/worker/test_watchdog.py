@@ -1,6 +1,7 @@
 """The deadlines of a child process, on a clock that the test moves."""
 
 from bridge.worker.child.late_starts import LateStarts
+from bridge.worker.child_protocol import Pong
 from bridge.worker.reports import Ticket
 from bridge.worker.supervisor.attempt import Attempt, ClaimedJob
 from bridge.worker.supervisor.watchdog import Watchdog
@@ -20,6 +21,14 @@ def test_only_a_job_with_a_limit_is_stopped_and_then_killed_before_its_lease_end
     assert (watchdog.kill_at, watchdog.gone_by) == (58, 59)
     del watchdog.attempts[limited.ticket]
     assert (watchdog.kill_at, watchdog.gone_by) == (None, None)
+
+
+def test_a_job_that_has_ended_earns_the_next_one_no_time():
+    running = attempt("b", limited=False, lease_ends=60)
+    watchdog = Watchdog(Timing(), {running.ticket: running})
+    watchdog.hear(Pong(False, Ticket("a", 1)))
+    watchdog.pass_time(3, now=3)
+    assert (running.ran, running.held_up) == (3, 0)
 
 
 def test_late_starts_are_refused_unless_every_start_has_been_late_for_a_while():

@@ -36,10 +36,11 @@ class Watchdog:
             self.silent_for += seconds
         if self.blocked_for is not None:
             self.blocked_for += seconds
+        loop_is_taken = self.on_the_loop in self.attempts  # the last answer may name a job that has ended
         for attempt in self.attempts.values():
             # Many short blocks never add up to a stall, but each ping shows whose task has the loop.
             # That time is credited only up to `stall_limit`, or a busy loop would suspend timeouts for good.
-            sampled = attempt.is_async and self.on_the_loop not in (None, attempt.ticket)
+            sampled = attempt.is_async and loop_is_taken and self.on_the_loop != attempt.ticket
             if self._is_held_up(attempt) or (sampled and attempt.held_up < self.timing.stall_limit):
                 attempt.held_up += seconds
             else:
