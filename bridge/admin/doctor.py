@@ -17,6 +17,7 @@ from bridge.drain.bus.entity_properties import EntityProperties, PropertiesUnava
 from bridge.drain.bus.peeker import Peeker
 from bridge.drain.domain.verdict import Reply
 from bridge.drain.settings import BridgeSettings
+from bridge.drain.target.celery import open_celery_target
 from bridge.drain.target.words import own_words
 from bridge.errors import BridgeError
 from bridge.variables import unknown_variables
@@ -38,8 +39,9 @@ async def run_checks(settings: BridgeSettings, routes_file: Path | None = None) 
     """`routes_file` is needed only if BRIDGE_ROUTES_FILE does not name it."""
     pace = f"{settings.max_messages} messages every {settings.tick_seconds:g} s"
     pace = "with catch-up" if settings.catch_up else f"at most {pace}"
+    check_target = _check_celery if settings.celery_app else _check_target
     bus, database, target = await asyncio.gather(
-        _check_bus(settings), _check_database(settings), _check_target(settings)
+        _check_bus(settings), _check_database(settings), check_target(settings)
     )
     found = [Finding("settings", "ok", f"drains {settings.scope}, {pace}")]
     if unknown := unknown_variables(routes_file):
@@ -120,6 +122,17 @@ async def _check_database(settings: BridgeSettings) -> list[Finding]:
 def _writable(file: Path) -> bool:
     nearest = next(path for path in (file, *file.absolute().parents) if os.access(path, os.F_OK))
     return os.access(nearest, os.W_OK) and nearest.is_dir() == (nearest != file)
+
+
+async def _check_celery(settings: BridgeSettings) -> Finding:
+    async with open_celery_target(settings) as target:
+        try:
+            await target.check_rules(with_args=True)
+        except BridgeError as error:
+            return Finding("target", "failed", str(error))
+        if problem := await target.problem_with("ping", seconds=10):
+            return Finding("target", "failed", problem)
+    return Finding("target", "ok", f"{settings.celery_app} has the rules' tasks, and its broker answers")
 
 
 async def _check_target(settings: BridgeSettings) -> Finding:

@@ -1,7 +1,7 @@
 """Finds requests in the ledger by any of their ids, each with the steps that it went through."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -13,7 +13,7 @@ from bridge.admin.time_formats import utc_datetime
 from bridge.drain.domain.correlation import CorrelationState
 from bridge.drain.domain.request import ledger_id
 from bridge.drain.domain.verdict import Outcome
-from bridge.drain.ledger.schema import correlations, history
+from bridge.drain.ledger.schema import correlations, history, parts
 
 REDELIVERED = "redelivered"  # the very message that was accepted came again, as it does after a probe
 
@@ -30,6 +30,13 @@ class HistoryStep:
 
 
 @dataclass
+class SplitJob:
+    kind: str
+    job_id: str | None
+    job: TargetJobStatus | None = None
+
+
+@dataclass
 class RequestHistory:
     """The history of one correlation id, which several messages may share."""
 
@@ -40,6 +47,7 @@ class RequestHistory:
     steps: list[HistoryStep]
     job_id: str | None
     job: TargetJobStatus | None = None
+    jobs: list[SplitJob] = field(default_factory=list)  # in place of those two, if its message was split
 
 
 def find_requests(
@@ -60,7 +68,8 @@ def _matching(scope: str, wanted: Collection[str]) -> Any:
         # The `+ ""` keeps the planner off the index on scope, which every row shares.
         return select(column.table.c.id).where(column.in_(names), column.table.c.scope + "" == scope)
 
-    searches = [named(correlations.c.job_id)]
+    of_parts = select(correlations.c.id).join(parts).where(correlations.c.scope + "" == scope)
+    searches = [named(correlations.c.job_id), of_parts.where(parts.c.job_id.in_(names))]
     for table in (correlations, history):
         searches += [select(table.c.id).where(table.c.id.in_(ids)), named(table.c.message_id)]
         indexed = table.c.dedupe_id.is_not(None)
@@ -86,7 +95,13 @@ def _history_of(connection: Connection, identity: str, now: float) -> RequestHis
     if own.outcome != Outcome.WITHHELD or not steps:  # any other state has its step in `history`
         steps = sorted([*steps, own], key=lambda step: step.at)
     verdict = own.outcome if own.outcome == Outcome.ACCEPTED else steps[-1].outcome
-    return RequestHistory(identity, row.correlation, verdict, row.tries, steps, row.job_id)
+    made = (
+        select(parts.c.kind, parts.c.job_id)
+        .where(parts.c.id == identity)
+        .order_by(parts.c.kind, parts.c.name)
+    )
+    jobs = [SplitJob(*each) for each in connection.execute(made)] if row.split else []
+    return RequestHistory(identity, row.correlation, verdict, row.tries, steps, row.job_id, jobs=jobs)
 
 
 def _step_of(row: Any, now: float) -> HistoryStep:

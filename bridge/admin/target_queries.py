@@ -1,5 +1,7 @@
 """Requests to the target that create no job. They carry its token, so they never leave its origin."""
 
+import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +10,7 @@ from sqlalchemy import Connection, select
 from bridge.drain.domain.body import field_at
 from bridge.drain.domain.request import unpack_fields
 from bridge.drain.domain.verdict import Reply, json_object
+from bridge.drain.ledger.parts import read_parts
 from bridge.drain.ledger.schema import correlations, outbox, watches
 from bridge.drain.settings import BridgeSettings, TargetSettings
 from bridge.drain.target.client import TargetClient
@@ -15,11 +18,12 @@ from bridge.drain.target.status_path import status_path
 from bridge.errors import BridgeError
 
 _CALL_SECONDS = 10
+_MOST_ASKED = 100
 
 
 class JobAddress(NamedTuple):
     job_id: str
-    path: str | None = None  # of the status URL that the target gave, which is kept until the job ends
+    status_urls: Sequence[str | None] = ()  # that the target gave, if they are still kept
     header_fields: str | None = None  # those of its POST, packed
 
 
@@ -29,10 +33,15 @@ class TargetJobStatus:
     detail: str | None  # the job's error, or why its status is unknown
 
 
-def job_address(connection: Connection, identity: str, job_id: str) -> JobAddress:
+def job_addresses(connection: Connection, identity: str) -> list[JobAddress]:
+    """Of the job or the jobs that a request has made."""
+    row = connection.execute(select(correlations).where(correlations.c.id == identity)).first()
+    if row is None:
+        return []
     watched = select(watches.c.path).join(outbox, outbox.c.key == watches.c.key)
-    fields = connection.scalar(select(correlations.c.header_fields).where(correlations.c.id == identity))
-    return JobAddress(job_id, connection.scalar(watched.where(outbox.c.id == identity)), fields)
+    jobs = [(row.job_id, [connection.scalar(watched.where(outbox.c.id == identity))])]
+    jobs += [(each.job_id, list(each.status_urls)) for each in read_parts(connection, [identity])[identity]]
+    return [JobAddress(job_id, urls, row.header_fields) for job_id, urls in jobs if job_id]
 
 
 async def call_target(settings: TargetSettings, method: str, job: JobAddress | None = None) -> Reply:
@@ -41,14 +50,23 @@ async def call_target(settings: TargetSettings, method: str, job: JobAddress | N
     target = TargetClient(settings.model_copy(update={"timeout_seconds": timeout}))
     try:
         await target.credential.headers()
-        path = status_path(target.url, [job.path], job.job_id) if job else None
+        path = status_path(target.url, job.status_urls, job.job_id) if job else None
         fields = unpack_fields(job.header_fields if job else None)
         return await target.ask(method, path or target.url.raw_path.decode(), fields)
     finally:
         await target.close()
 
 
+async def read_jobs(settings: BridgeSettings, addresses: Sequence[JobAddress]) -> dict[str, TargetJobStatus]:
+    """By id. It asks about no more than `_MOST_ASKED` of them."""
+    asked = addresses[:_MOST_ASKED]
+    statuses = await asyncio.gather(*(read_job(settings, address) for address in asked))
+    return {address.job_id: status for address, status in zip(asked, statuses, strict=True)}
+
+
 async def read_job(settings: BridgeSettings, address: JobAddress) -> TargetJobStatus:
+    if settings.celery_app:
+        return TargetJobStatus("sent", "Celery knows the task by this id")
     try:
         reply = await call_target(settings, "GET", address)
     except BridgeError as error:

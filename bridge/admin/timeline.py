@@ -60,6 +60,11 @@ def _entries_of(request: RequestHistory) -> Iterator[TimelineEntry]:
         )
     if job := request.job:
         yield TimelineEntry(None, "job", job.status, job.detail, correlation, job_id=job_id)
+    for each in request.jobs:
+        status, detail = (each.job.status, each.job.detail) if each.job else ("accepted", None)
+        yield TimelineEntry(
+            None, "job", status, ": ".join(filter(None, [each.kind, detail])), correlation, job_id=each.job_id
+        )
 
 
 def _event_entry(event: EventRecord) -> TimelineEntry:

@@ -10,7 +10,7 @@ from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused
 from bridge.admin.event_reports import EventRecord, read_events
 from bridge.admin.message_summary import MessageSummary, id_variants
 from bridge.admin.request_history import RequestHistory, find_requests
-from bridge.admin.target_queries import JobAddress, job_address, read_job
+from bridge.admin.target_queries import JobAddress, job_addresses, read_jobs
 from bridge.admin.timeline import TimelineEntry, timeline_of
 from bridge.drain.bus.client import Bus, Forwarded
 from bridge.drain.bus.peeker import PARTITIONS_HIDE, SESSIONS_HIDE, Peeker
@@ -74,17 +74,18 @@ async def _read_ledger(result: Trace, settings: BridgeSettings, wanted: Collecti
     except BridgeError as error:
         result.errors.append(f"BRIDGE_DATABASE_URL: {error}")
         return False
-    statuses = await asyncio.gather(*(read_job(settings, address) for address in jobs.values()))
-    status_of = dict(zip(jobs, statuses, strict=True))
+    status_of = await read_jobs(settings, jobs)
     for request in result.requests:
         request.job = status_of.get(request.job_id or "")
+        for each in request.jobs:
+            each.job = status_of.get(each.job_id or "")
     return True
 
 
 def _read_rows(
     connection: Connection, result: Trace, ledger: Ledger, wanted: Collection[str]
-) -> dict[str, JobAddress]:
-    """Fills in the requests and events. Returns the address of each job, by its id."""
+) -> list[JobAddress]:
+    """Fills in the requests and events. Returns the address of each job."""
     requests = find_requests(connection, ledger.scope, wanted, ledger.now(), _MOST_SHOWN + 1)
     result.requests = requests[:_MOST_SHOWN]
     if len(requests) > _MOST_SHOWN:
@@ -94,7 +95,7 @@ def _read_rows(
     result.events = [
         event for each in dict.fromkeys(ids) for event in read_events(connection, each, _MOST_SHOWN)
     ]
-    return {r.job_id: job_address(connection, r.id, r.job_id) for r in result.requests if r.job_id}
+    return [address for request in result.requests for address in job_addresses(connection, request.id)]
 
 
 async def _read_bus(result: Trace, settings: BridgeSettings) -> None:

@@ -35,8 +35,9 @@ def run(routes_file: RoutesFile = None) -> None:
     """Run the bridge until stopped: a Celery worker with its own beat."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until Celery takes the signal over
     use_routes_file(routes_file)
-    from bridge_tasks.standalone import app
+    from bridge_tasks.standalone import app, use_embedded_broker
 
+    use_embedded_broker()
     worker = app.Worker(beat=True, quiet=True)
     worker.start()
     raise typer.Exit(worker.exitcode or 0)

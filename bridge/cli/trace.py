@@ -62,6 +62,10 @@ def _print_history(request: "RequestHistory") -> None:
     print_line("")
     print_table(["at", "outcome", "reason", "message"], rows)
     print_line("")
+    if request.jobs:
+        jobs = ([j.kind, j.job_id, j.job and j.job.status, j.job and j.job.detail] for j in request.jobs)
+        print_table(["kind", "job", "status", "detail"], jobs)
+        print_line("")
 
 
 def _print_events(result: "Trace") -> None:

@@ -23,8 +23,7 @@ log = logging.getLogger(__name__)
 _EXIT_SECONDS = 25
 
 
-def install(app: Celery) -> None:
-    """Adds the drain task and its beat entry. Each worker that takes the task also runs a replica."""
+def embed(app: Celery) -> None:
     add_drain_task(app, TickSettings.load().tick_seconds, send_tick)
     app.steps["worker"].add(ReplicaProcess)
 

@@ -12,6 +12,8 @@ from bridge_tasks.replica import ProcessReplica
 from bridge_tasks.settings import CelerySettings
 from bridge_tasks.standalone_worker import EMBEDDED_BROKER, StandaloneBeat, StandaloneWorker
 
+_EMBEDDED_OPTIONS = {"polling_interval": 0.1}
+
 try:
     export_env_file()
     configure_logs()
@@ -21,7 +23,9 @@ except BridgeError as error:
 
 signals.setup_logging.connect(lambda **_: None, weak=False)  # or Celery would replace our logs with its own
 
-app = Celery("bridge_tasks", broker=settings.broker_url or EMBEDDED_BROKER)
+# The environment may also describe the Django project and the result backend of an app that is the target.
+app = Celery("bridge_tasks", broker=settings.broker_url or EMBEDDED_BROKER, fixups=[])
+app.backend_cls = "disabled"
 app.Worker = app.subclass_with_self(StandaloneWorker)
 app.Beat = app.subclass_with_self(StandaloneBeat)
 app.conf.update(
@@ -30,7 +34,13 @@ app.conf.update(
     worker_enable_remote_control=False,
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
-    broker_transport_options={} if settings.broker_url else {"polling_interval": 0.1},
+    broker_transport_options={} if settings.broker_url else _EMBEDDED_OPTIONS,
     beat_scheduler="celery.beat:Scheduler",  # keeps no file
 )
 add_drain_task(app, settings.tick_seconds, lambda seconds: ProcessReplica.running.tick(seconds))
+
+
+def use_embedded_broker() -> None:
+    """CELERY_BROKER_URL may be the broker of a target, whose outage must not stop the ticks."""
+    app.conf.broker_read_url = app.conf.broker_write_url = EMBEDDED_BROKER
+    app.conf.broker_transport_options = _EMBEDDED_OPTIONS

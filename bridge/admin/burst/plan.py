@@ -131,7 +131,7 @@ class BurstPlan:
 
 def _only_type(settings: BridgeSettings) -> str | None:
     """The type that the route makes jobs of, if there is just one."""
-    conditions = [each for rule in settings.rules if rule.job for each in rule.when if each.field == "type"]
+    conditions = [each for rule in settings.rules if rule.jobs for each in rule.when if each.field == "type"]
     types = {pattern for condition in conditions for pattern in condition.patterns}
     return types.pop().replace("*", "") if len(types) == 1 else None
 

@@ -147,8 +147,9 @@ class _Replay:
         # A ledger other than the bridge's would see no conflict, and let a second job through.
         presumed = conflicted and (self._as_new or not self._ledger_known)
         verdict = CONFLICT if presumed else await self._submit(request)
-        if verdict is CONFLICT and self._as_new:
-            verdict = await self._submit(await self._as_new_request(message, request))
+        if verdict.outcome is Outcome.CONFLICT and self._as_new:
+            new = await self._as_new_request(message, request)
+            verdict = await self._submit(replace(new, instead_of=request.id))
         if verdict.earlier_body and self._body is not None:
             exists = f"the job {verdict.job_id}" if verdict.job_id else "a job"
             return Verdict(Outcome.CONFLICT, "JobExists", f"{exists} exists, with an earlier body")

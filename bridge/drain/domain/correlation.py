@@ -5,12 +5,14 @@ from enum import StrEnum
 
 from bridge.drain.domain.request import Request, idempotency_key
 from bridge.drain.domain.settlement import back_off_seconds
+from bridge.drain.domain.splitting import as_one_part
 from bridge.drain.domain.timings import Timings
 from bridge.drain.domain.verdict import (
     CONFLICT,
     IGNORED,
     IN_FLIGHT,
     KEY_REUSED,
+    MAY_HAVE_ONE_JOB,
     EarlierPosts,
     Outcome,
     Verdict,
@@ -46,6 +48,7 @@ class CorrelationRow:
     id: str = ""
     correlation: str = ""
     dedupe_id: str | None = None
+    split: bool | None = None  # its POSTs were for the parts of a message
 
     @property
     def may_have_job(self) -> bool:
@@ -91,7 +94,9 @@ def known_verdict(row: CorrelationRow, request: Request, now: float) -> Verdict 
         return None
     if not row.matches(request):
         return CONFLICT
-    return row.duplicate(request) if row.state == CorrelationState.ACCEPTED else None
+    if row.state == CorrelationState.ACCEPTED:
+        return row.duplicate(request)
+    return MAY_HAVE_ONE_JOB if request.parts is not None and not row.split else None
 
 
 def back_off_verdict(
@@ -126,6 +131,8 @@ def verdict_without_a_post(row: CorrelationRow | None, request: Request, now: fl
 
 def with_earlier_key(row: CorrelationRow, request: Request) -> Request:
     """While an earlier POST may have made a job, its key is kept, even if a setting has changed since."""
+    if row.may_have_job and row.split and request.parts is None:
+        request = as_one_part(request)
     if not row.may_have_job or row.fingerprint == request.fingerprint:
         return request
     return _with_key(request, request.id, row.fingerprint)

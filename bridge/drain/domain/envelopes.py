@@ -35,6 +35,7 @@ class Envelope:
 
     def __init__(self, message: Message, body_path: str | None) -> None:
         self.message, self.body_path = message, body_path
+        self.item: Any = ABSENT  # of the `for_each` whose job is being made
         self._prefix = self._property_prefix()
         self._payload: Json | None = None
         self._keyed_payload: Json | None = None

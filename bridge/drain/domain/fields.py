@@ -21,6 +21,8 @@ def value_of(field: str, envelope: Envelope) -> Any:
         case "payload" | "body":
             whole = envelope.payload.value if source == "payload" else envelope.body()
             return find(whole, name, source) if name else whole
+        case "item":
+            return find(envelope.item, name, source) if name else envelope.item
         case "property":
             return message.property_named(name)
         case "subject":

@@ -12,8 +12,9 @@ from bridge.drain.domain.body import ABSENT, UNREADABLE, Malformed, field_at
 from bridge.drain.domain.envelopes import ENVELOPES, Envelope, EnvelopeName
 from bridge.drain.domain.fields import exact_value_of, placeholder_text, text_of, value_of
 from bridge.drain.domain.message import Message, as_id
-from bridge.drain.domain.request import BULK_FIELDS, Request, idempotency_key, key_of, ledger_id, shown
-from bridge.drain.domain.rules import NoMatchingRule, Rule, first_match, job_request
+from bridge.drain.domain.request import Request, idempotency_key, key_of, ledger_id, own_fields_of, shown
+from bridge.drain.domain.rules import NoMatchingRule, Rule, first_match
+from bridge.drain.domain.splitting import split
 from bridge.drain.domain.template import Placeholder, split_field
 from bridge.tracing import trace_context
 
@@ -69,17 +70,21 @@ class Mapper:
         correlation = dedupe_id
         if not self.passes_through:
             correlation = _or_else(envelope.correlation_id, message.correlation_id) or dedupe_id
-        index, post, ignored, problem, unmatched = None, _NO_POST, False, None, False
+        index, post, parts, ignored, problem, unmatched = None, _NO_POST, None, False, None, False
         try:
             index = first_match(self.rules, envelope) if self.rules else None
             if index is None:
                 post = self._post(identity, envelope, *self._as_sent(envelope))
-            elif (template := self.rules[index].job) is None:
+            elif not (rule := self.rules[index]).jobs:
                 ignored = True
+            elif rule.splits:
+                post = self._post(identity, envelope, {}, b"{}")._replace(content=b"")
+                parts = split(rule.jobs, envelope)
             else:
-                job = job_request(template, envelope)
+                job = rule.jobs[0].fill(envelope)
                 post = self._post(identity, envelope, job, exact_json.dumps(job))
         except (Malformed, *UNREADABLE) as error:
+            post = _NO_POST
             problem, unmatched = str(bodies.malformed(error)), isinstance(error, NoMatchingRule)
         defaults = () if dedupe_as else (message.correlation_id, message.message_id)
         return Request(
@@ -103,6 +108,8 @@ class Mapper:
             rule=index,
             ignored=ignored,
             unmatched=unmatched,
+            parts=parts,
+            key_field=self.idempotency_field,
         )
 
     def _dedupe_id(self, envelope: Envelope) -> tuple[str, str]:
@@ -132,7 +139,7 @@ class Mapper:
             properties_digest=self._properties_digest(envelope),
             key=key,
             content=bodies.with_fields(content, added),
-            own_fields=frozenset(f for f in BULK_FIELDS if job.get(f) is not None or f in added),
+            own_fields=own_fields_of(job | added if added else job),
             header_fields=_header_fields(self.header_placeholders, envelope),
         )
 

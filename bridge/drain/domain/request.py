@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from typing import Any
 
 from bridge import exact_json
 
@@ -9,6 +10,15 @@ from bridge import exact_json
 BULK_FIELDS = frozenset({"idempotency_key", "job_order", "correlation_id", "traceparent", "tracestate"})
 
 _LONGEST_ID = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One of the jobs into which a rule splits a message."""
+
+    name: str  # tells it from the message's other jobs
+    kind: str  # made safe by `shown`
+    job: dict[str, Any] = field(repr=False)  # not yet encoded, since all the parts may share a large body
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,13 +40,16 @@ class Request:
     dedupe_id: str | None = None  # made safe by `shown`; None if `correlation` is the whole of it
     digest: str | None = None  # of the message as it was sent
     other_ids: tuple[str, ...] = ()  # its `id` if the correlation id or the message id were the dedupe id
+    instead_of: str | None = None  # the `id` that a replay as a new request has given up
     rule: int | None = None  # the index of the rule that matches
     ignored: bool = False
     unmatched: bool = False  # the problem is that no rule matches
+    parts: tuple[Part, ...] | None = None  # if its rule splits it; these are POSTed, and it has no content
+    key_field: str | None = None  # the field of a body that also gets the key
 
     @property
     def postable(self) -> bool:
-        return not (self.problem or self.ignored)
+        return not (self.problem or self.ignored or self.parts == ())
 
     @property
     def has_own_key(self) -> bool:
@@ -52,6 +65,10 @@ class Request:
     def order(self) -> str:
         """The enqueue time and sequence number, which identify the message and sort it among others."""
         return f"{self.enqueued_ms}-{self.sequence_number}"
+
+
+def own_fields_of(job: dict[str, Any]) -> frozenset[str]:
+    return frozenset(name for name in BULK_FIELDS if job.get(name) is not None)
 
 
 def pack_fields(header_fields: dict[str, str]) -> str | None:

@@ -1,19 +1,18 @@
-"""A rule says which messages it matches, and what job request they become."""
+"""A rule says which messages it matches, and what job requests they become."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
 
-from bridge import exact_json
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain.body import UNREADABLE, Malformed
 from bridge.drain.domain.envelopes import Envelope
-from bridge.drain.domain.fields import placeholder_text, placeholder_value, text_of, value_of
+from bridge.drain.domain.fields import text_of, value_of
+from bridge.drain.domain.job_template import JobTemplate
 from bridge.drain.domain.paths import Ambiguous
 from bridge.drain.domain.request import shown
-from bridge.drain.domain.template import Placeholder, Template, split_field
+from bridge.drain.domain.template import split_field
 from bridge.exact_json import Number
 
 
@@ -63,11 +62,12 @@ class Condition:
 @dataclass(frozen=True, slots=True)
 class Rule:
     when: tuple[Condition, ...]
-    job: dict[str, Any] | None = field(repr=False)  # JSON values and Templates; None if the rule ignores
+    jobs: tuple[JobTemplate, ...]  # none if the rule ignores
+    splits: bool = False  # it has `jobs` or `for_each`, so each job has a key of its own
 
     @property
     def fields(self) -> set[str]:
-        return {each.field for each in self.when} | {each.field for each in _placeholders_in(self.job)}
+        return {each.field for each in self.when}.union(*(job.message_fields for job in self.jobs))
 
     def matches(self, envelope: Envelope) -> bool:
         """Raises Malformed if the answer depends on a field that cannot be read."""
@@ -111,7 +111,7 @@ def first_match(rules: Sequence[Rule], envelope: Envelope) -> int:
         except Malformed as error:
             doubts.append((rule, str(error)))
             continue
-        if rule.job is None and (doubt := next((why for each, why in doubts if each.job is not None), None)):
+        if not rule.jobs and (doubt := next((why for each, why in doubts if each.jobs), None)):
             raise Malformed(
                 f"{doubt}; an earlier rule needs it, so rule {index + 1} may not ignore the message"
             )
@@ -138,28 +138,3 @@ def _near_miss(rules: Sequence[Rule], envelope: Envelope) -> str | None:
         return None
     *_, number, differences = min(misses)
     return f"the nearest is rule {number}, but {' and '.join(differences)}"
-
-
-def job_request(job: dict[str, Any], envelope: Envelope) -> dict[str, Any]:
-    request: dict[str, Any] = _filled(job, envelope)
-    if isinstance(args := job.get("args"), Template) and request["args"] is not None:
-        bodies.as_object(request["args"], f"the field {args.placeholders[0].field!r}, which gives args,")
-    return request
-
-
-def _filled(value: Any, envelope: Envelope) -> Any:
-    """Walks only the rule's own values, so nothing that a producer sent is taken for a template."""
-    if isinstance(value, Template):
-        if only := value.only_field:
-            return placeholder_value(only, envelope)
-        return value.fill({each.field: placeholder_text(each, envelope) or "" for each in value.placeholders})
-    if isinstance(value, dict):
-        return {name: _filled(item, envelope) for name, item in value.items()}
-    return [_filled(item, envelope) for item in value] if isinstance(value, list) else value
-
-
-def _placeholders_in(value: Any) -> Iterator[Placeholder]:
-    if isinstance(value, Template):
-        yield from value.placeholders
-    for child in exact_json.children_of([value]):
-        yield from _placeholders_in(child)

@@ -28,9 +28,9 @@ class Template:
     parts: tuple[str | Placeholder, ...]
 
     @classmethod
-    def parse(cls, text: str) -> Self:
-        """Raises ValueError, which names an unknown field."""
-        return cls(tuple(map(_part, _TOKEN.findall(text))))
+    def parse(cls, text: str, *, has_item: bool = False) -> Self:
+        """Raises ValueError, which names an unknown field. `item` is a field only under a `for_each`."""
+        return cls(tuple(_part(token, has_item) for token in _TOKEN.findall(text)))
 
     @property
     def placeholders(self) -> list[Placeholder]:
@@ -58,17 +58,19 @@ def split_field(field: str) -> tuple[str, str]:
     return source, name
 
 
-def check_field(field: str) -> str:
+def check_field(field: str, has_item: bool = False) -> str:
     source, name = split_field(field)
     if source != "property" and "[" in _ITEM.sub("", field):
         raise ValueError(f"in the field {field!r}, give the number of an item, as in payload.items[0].sku")
-    if field in _PLAIN_FIELDS or (name and source in _FIELDS_WITH_A_NAME):
+    if field in _PLAIN_FIELDS or (name and source in _FIELDS_WITH_A_NAME) or (has_item and source == "item"):
         return field
+    if source == "item":
+        raise ValueError("item is a field only in a job that has for_each")
     known = [*_PLAIN_FIELDS, *(f"{each}.NAME" for each in _FIELDS_WITH_A_NAME)]
     raise ValueError(f"there is no field {field!r}; use one of {', '.join(known)}")
 
 
-def _part(token: str) -> str | Placeholder:
+def _part(token: str, has_item: bool) -> str | Placeholder:
     if token in ("{{", "}}"):
         return token[0]
     if token == "{":
@@ -76,4 +78,4 @@ def _part(token: str) -> str | Placeholder:
     if not token.startswith("{"):
         return token
     inside = token[1:-1].strip()
-    return Placeholder(check_field(inside.removesuffix("?").strip()), inside.endswith("?"))
+    return Placeholder(check_field(inside.removesuffix("?").strip(), has_item), inside.endswith("?"))

@@ -80,6 +80,7 @@ class Verdict:
     retry_after: float | None = None
     timed_out: bool = False
     earlier_body: bool = False  # the request has a job, but that was made from another body
+    which_job: str = field(default="", repr=False)  # how `description` begins, if the message was split
 
     @property
     def completes(self) -> bool:
@@ -123,6 +124,11 @@ CONFLICT = Verdict(
     "this id was already used for a different body, Subject or property. Give each request its own id, or "
     "name one that is unique in BRIDGE_CORRELATION_FROM (in a routes file, correlation_from); "
     "BRIDGE_FINGERPRINT_IGNORE (fingerprint_ignore) names fields that may differ",
+)
+MAY_HAVE_ONE_JOB = replace(
+    CONFLICT,
+    description="it was POSTed as one job before its rule was edited to split it, and that POST may have "
+    "made a job. If the target has none, replay it as a new request",
 )
 
 
@@ -170,9 +176,12 @@ def _own_words(status: int, content: bytes) -> str:
     only_words = list(fields) == ["detail"] or fields.get("code") in tuple(ErrorCode)
     detail = fields.get("detail") if only_words else None
     words = detail if isinstance(detail, str) else content.decode("utf-8-sig", errors="replace")
-    # Service Bus counts characters as .NET does, in UTF-16 units.
-    cut = words.strip().encode("utf-16-le")[: 2 * LONGEST_DESCRIPTION].decode("utf-16-le", errors="ignore")
-    return cut or f"the target answered {status} and gave no reason"
+    return as_description(words) or f"the target answered {status} and gave no reason"
+
+
+def as_description(words: str) -> str:
+    """Service Bus counts characters as .NET does, in UTF-16 units."""
+    return words.strip().encode("utf-16-le")[: 2 * LONGEST_DESCRIPTION].decode("utf-16-le", errors="ignore")
 
 
 def json_object(content: bytes) -> dict[str, Any]:

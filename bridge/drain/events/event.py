@@ -62,12 +62,25 @@ def event_for(request: Request, verdict: Verdict, now: float, latest: Event | No
     return Event(*subject, None, status, verdict.reason, error, now, None, request.message_id)
 
 
+def ending_key(accepted_key: str) -> str:
+    return key_of(accepted_key, "ended")
+
+
+def success_after(accepted: Event) -> Event:
+    """For a message that was split into no jobs at all."""
+    key = ending_key(accepted.key)
+    return accepted._replace(key=key, event_id=key, status=EventStatus.SUCCEEDED)
+
+
 def _gist(verdict: Verdict) -> str:
     """Keeps only the sentences of a JSON answer, because validators such as FastAPI's quote the request."""
-    if not verdict.description.startswith(("{", "[")):
+    words = verdict.description.removeprefix(verdict.which_job)
+    if not words.startswith(("{", "[")):
         return verdict.description
-    said = _sentences(json_object(verdict.description.encode()))
-    return "; ".join(said) or f"the target answered {verdict.status}; the dead letter has its full answer"
+    said = "; ".join(_sentences(json_object(words.encode())))
+    return verdict.which_job + (
+        said or f"the target answered {verdict.status}; the dead letter has its full answer"
+    )
 
 
 def _sentences(value: object) -> list[str]:

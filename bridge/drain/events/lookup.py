@@ -9,14 +9,16 @@ from collections.abc import Collection, Mapping
 from enum import Enum, auto
 from typing import Any
 
+import httpx
+
 from bridge import exact_json
 from bridge.drain.domain.body import field_at
 from bridge.drain.domain.verdict import Reply, json_object
 from bridge.drain.events.endings import GONE, Ending, ending_of, status_of
 from bridge.drain.events.timings import EventTimings
 from bridge.drain.events.watches import Watch
-from bridge.drain.settings import EventSettings
-from bridge.drain.target.client import TargetClient
+from bridge.drain.settings import BridgeSettings
+from bridge.drain.target.interface import Target
 from bridge.drain.target.status_path import status_path
 from bridge.jobs.wire import ErrorCode
 
@@ -34,7 +36,7 @@ Answer = Ending | NoEnding
 
 
 class JobLookup:
-    def __init__(self, target: TargetClient, settings: EventSettings, timings: EventTimings) -> None:
+    def __init__(self, target: Target, settings: BridgeSettings, timings: EventTimings) -> None:
         self.bulk_path: str | None = None
         self._target, self._settings, self._timings = target, settings, timings
         self._resume_at = -math.inf
@@ -60,7 +62,7 @@ class JobLookup:
         links = ", ".join(value for name, value in reply.headers.items() if name.lower() == "link")
         # The bulk call is a POST, so under a rate limit it would take turns from the jobs.
         if (link := _STATUSES_LINK.search(links)) and not self._target.rate_limit.is_set:
-            self.bulk_path = status_path(self._target.url, [link[1]])
+            self.bulk_path = status_path(httpx.URL(self._settings.target_url), [link[1]])
         answer = self._answer(job)
         # Many targets answer 202, and nothing more, until the job has ended.
         return NoEnding.UNDER_WAY if answer is NoEnding.SILENT and reply.status == 202 else answer

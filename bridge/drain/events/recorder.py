@@ -12,9 +12,10 @@ from bridge.drain.domain.request import Request, pack_fields
 from bridge.drain.domain.verdict import Outcome, Verdict
 from bridge.drain.events import outbox, watches
 from bridge.drain.events.endings import Ending
-from bridge.drain.events.event import UNPOSTABLE, event_for
-from bridge.drain.events.watches import Watch
+from bridge.drain.events.event import UNPOSTABLE, Event, event_for, success_after
+from bridge.drain.events.watches import NewWatch, Watch
 from bridge.drain.ledger.claims import read_rows
+from bridge.drain.ledger.parts import read_parts
 from bridge.drain.ledger.store import Ledger
 from bridge.drain.pipeline.notifier import Notifier
 from bridge.drain.settings import BridgeSettings
@@ -48,15 +49,8 @@ class EventRecorder:
         in_use = {each for each, row in rows.items() if row.may_have_job}
         events = [event_for(r, verdict, now, latest.get(r.id), r.id in in_use) for r, verdict in judged]
         outbox.add(connection, self.ledger, events)
-        accepted = [
-            (event, path, pack_fields(request.header_fields))
-            for event, (request, verdict) in zip(events, judged, strict=True)
-            if verdict.outcome is Outcome.ACCEPTED and self._max_age != 0
-            if (path := self._path_of(verdict)) or self._max_age
-        ]
-        if accepted:
-            watches.begin(connection, self.ledger, accepted)
-            self.accepted_at = now
+        if self._max_age != 0:
+            self._watch(connection, [(e, r, v) for e, (r, v) in zip(events, judged, strict=True)])
         self._announce()
 
     def endings(self, connection: Connection, polls: list[list[tuple[Watch, Ending]]]) -> list[None]:
@@ -64,11 +58,30 @@ class EventRecorder:
         self._announce()
         return [None] * len(polls)
 
-    def _path_of(self, verdict: Verdict) -> str | None:
-        path = status_path(self._target, verdict.status_urls)
+    def _watch(self, connection: Connection, judged: list[tuple[Event, Request, Verdict]]) -> None:
+        jobless = [event for event, _, verdict in judged if verdict.outcome is Outcome.IGNORED]
+        outbox.add(connection, self.ledger, list(map(success_after, jobless)))
+        accepted = [each for each in judged if each[2].outcome is Outcome.ACCEPTED]
+        parts = read_parts(connection, [request.id for _, request, _ in accepted if request.parts])
+        new: list[NewWatch] = []
+        for event, request, verdict in accepted:
+            jobs = [(f"{event.key}/{p.name}", p.job_id, p.status_urls) for p in parts.get(request.id, ())]
+            fields = pack_fields(request.header_fields)
+            own = [
+                NewWatch(key, event.id, event.correlation, job_id, self._path_of(job_id, urls), fields)
+                for key, job_id, urls in jobs or [(event.key, verdict.job_id, verdict.status_urls)]
+            ]
+            if self._max_age or all(each.path for each in own):
+                new += own
+        if new:
+            watches.begin(connection, self.ledger, new)
+            self.accepted_at = self.ledger.now()
+
+    def _path_of(self, job_id: str | None, status_urls: Sequence[str]) -> str | None:
+        path = status_path(self._target, status_urls)
         if path is None and not self._warned:
             self._warned = True
-            log.warning("no_status_url", job_id=verdict.job_id, fix=_FIX)
+            log.warning("no_status_url", job_id=job_id, fix=_FIX)
         return path
 
     def _announce(self) -> None:

@@ -12,7 +12,7 @@ from bridge.drain.events.publisher import Publisher
 from bridge.drain.events.recorder import EventRecorder
 from bridge.drain.events.timings import EventTimings
 from bridge.drain.settings import BridgeSettings
-from bridge.drain.target.client import TargetClient
+from bridge.drain.target.interface import Target
 
 
 class EventTasks:
@@ -20,7 +20,7 @@ class EventTasks:
         self,
         settings: BridgeSettings,
         bus: Bus,
-        target: TargetClient,
+        target: Target,
         reader: RequestReader,
         recorder: EventRecorder,
         timings: EventTimings,

@@ -16,9 +16,10 @@ from bridge.drain.domain.correlation import (
     verdict_without_a_post,
     with_earlier_key,
 )
-from bridge.drain.domain.request import Request, pack_fields
+from bridge.drain.domain.request import Part, Request, pack_fields
 from bridge.drain.domain.verdict import DENIALS, IN_FLIGHT, EarlierPosts, Outcome, Verdict
 from bridge.drain.ledger.bulk_sql import Rows, execute_with_rows, query_with_rows
+from bridge.drain.ledger.parts import add_parts, read_parts
 from bridge.drain.ledger.schema import correlations, history
 from bridge.drain.ledger.store import Ledger
 
@@ -29,6 +30,8 @@ class CorrelationClaim:
     fence: str
     peeked: bool
     past: EarlierPosts = EarlierPosts()  # noqa: RUF009
+    made: frozenset[str] = frozenset()  # the names of the request's parts that were accepted before
+    part: Part | None = None  # if this is the share of a claim that covers one part
 
 
 # Called in the transaction that records final verdicts, which are those that complete or dead-letter.
@@ -47,6 +50,9 @@ class Claims:
 
     async def record(self, claim: CorrelationClaim, verdict: Verdict) -> bool:
         """Records the verdict and ends the claim. False if the claim had lapsed and another replaced it."""
+        if claim.part:
+            accepted = (claim.request.id, claim.part, verdict)
+            return not verdict.completes or await self._ledger.write_grouped(add_parts, accepted)
         return await self._ledger.write_grouped(self._record_all, (claim, verdict))
 
     async def renew(self, claims: Collection[CorrelationClaim]) -> None:
@@ -89,7 +95,9 @@ class Claims:
                     answers.append(verdict)
                     continue
                 del rows[request.id]
-                retaken.append(replace(claim, request=with_earlier_key(row, request), past=earlier))
+                parts = read_parts(connection, [row.id])[row.id] if row.split else ()
+                request, made = with_earlier_key(row, request), frozenset(each.name for each in parts)
+                retaken.append(replace(claim, request=request, past=earlier, made=made))
                 answers.append(retaken[-1])
         self._write_claims(connection, retaken, now, _REPLACING)
         judged = zip(wanted, answers, strict=True)
@@ -165,7 +173,7 @@ def _as_known_before(
         return wanted
     rows, known = read_rows(connection, {other for _, other, _ in found}, lock=False), list(wanted)
     for n, other, was_duplicate in found:
-        row = rows.get(other)
+        row = rows.get(other) if other != requests[n].instead_of else None
         if row and row.may_have_job and (was_duplicate or row.is_of_same_message(requests[n])):
             known[n] = replace(wanted[n], request=as_known_before(row, requests[n]))
     return known
@@ -211,6 +219,7 @@ def _as_row(claim: CorrelationClaim) -> tuple[str | int | None, ...]:
         request.properties_digest,
         request.digest,
         request.dedupe_id,
+        request.parts is not None or None,
     )
 
 
@@ -218,9 +227,9 @@ def _state_after(claim: CorrelationClaim, verdict: Verdict) -> CorrelationState:
     if verdict.completes:
         return CorrelationState.ACCEPTED
     if verdict.dead_letters:  # the rejection of one body says nothing of what became of another
-        earlier_job = claim.past.unknown and claim.past.other_body
+        earlier_job = verdict.unknown or (claim.past.unknown and claim.past.other_body)
         return CorrelationState.UNKNOWN if earlier_job else CorrelationState.REJECTED
-    unknown = claim.past.unknown if verdict.outcome is Outcome.WITHHELD else verdict.unknown
+    unknown = verdict.unknown or (claim.past.unknown and verdict.outcome is Outcome.WITHHELD)
     return CorrelationState.UNKNOWN if unknown else CorrelationState.UNTAKEN
 
 
@@ -241,12 +250,12 @@ _OTHER_ROWS = f"""
 
 _CLAIM_COLUMNS = (
     "id text, correlation text, fingerprint text, fence text, message_id text, job_order text, "
-    "tries integer, denials integer, subject text, digest text, dedupe_id text"
+    "tries integer, denials integer, subject text, digest text, dedupe_id text, split boolean"
 )
 _CLAIM = f"""
     INSERT INTO {correlations.name}
         (id, correlation, fingerprint, fence, message_id, job_order, tries, denials, subject, digest,
-         dedupe_id, scope, state, lease_until, updated_at)
+         dedupe_id, split, scope, state, lease_until, updated_at)
     SELECT given.*, :scope, 'claimed', :lease_until, :now FROM {{given}} WHERE true
     ON CONFLICT (id) """
 _IF_NEW = "DO NOTHING"
@@ -255,7 +264,7 @@ _REPLACING = """DO UPDATE SET
     job_order = excluded.job_order, tries = excluded.tries, denials = excluded.denials, state = 'claimed',
     subject = excluded.subject, status = NULL, lease_until = excluded.lease_until,
     updated_at = excluded.updated_at, digest = excluded.digest, correlation = excluded.correlation,
-    dedupe_id = excluded.dedupe_id"""
+    dedupe_id = excluded.dedupe_id, split = excluded.split"""
 
 _RECORD_COLUMNS = (
     "id text, fence text, state text, status integer, job_id text, header_fields text, "

@@ -2,7 +2,19 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
 
 metadata = MetaData()
 
@@ -39,11 +51,24 @@ correlations = Table(
     Column("header_fields", Text),  # see `pack_fields`
     Column("digest", Text),  # of the message as it was sent
     Column("dedupe_id", Text),  # null if `correlation` is the whole of it
+    Column("split", Boolean),  # true if its jobs are in `parts`
     *_indexes_for_trace("bridge_correlations"),
     Index("bridge_correlations_by_time", "scope", "updated_at"),
     Index("bridge_correlations_by_order", "scope", "job_order"),
     _partial_index("bridge_correlations_by_job", "job_id", where="job_id IS NOT NULL"),
     _partial_index("bridge_correlations_by_message", "message_id", where="message_id IS NOT NULL"),
+)
+
+# The jobs that the target has accepted of a message that was split.
+parts = Table(
+    "bridge_parts",
+    metadata,
+    Column("id", Digest, ForeignKey(correlations.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("name", Digest, primary_key=True),
+    *_required(Text, "kind"),
+    Column("job_id", Text),
+    Column("status_urls", Text),  # one on each line
+    Index("bridge_parts_by_job", "job_id"),
 )
 
 # Every verdict except an acceptance, which the correlation's own row records.
@@ -115,11 +140,11 @@ outbox = Table(
     _partial_index("bridge_events_waiting", "scope", "number", where="published_at IS NULL"),
 )
 
-# One row for each accepted request whose job has not ended.
+# One row for each job of an accepted request that has not ended.
 watches = Table(
     "bridge_watches",
     metadata,
-    Column("key", Digest, primary_key=True),  # the key of its `accepted` event
+    Column("key", Digest, primary_key=True),  # that of its `accepted` event; see `watches.py`
     *_required(Text, "scope", "correlation"),
     *_required(Digest, "id"),
     Column("job_id", Text),

@@ -4,23 +4,27 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
 
 import structlog
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.db.database import DatabaseUnavailable
 from bridge.drain.bus.message import RequestReader, swells
+from bridge.drain.domain import splitting
 from bridge.drain.domain.intake import Intake
-from bridge.drain.domain.request import Request
+from bridge.drain.domain.request import Part, Request
 from bridge.drain.domain.verdict import IN_FLIGHT, WITHHELD, Outcome, Reply, Verdict, judge
 from bridge.drain.ledger.claims import Claims, CorrelationClaim
 from bridge.drain.pipeline.metrics import Metrics
 from bridge.drain.pipeline.notifier import Notifier
 from bridge.drain.pipeline.spans import MessageSpans
-from bridge.drain.settings import TargetSettings
+from bridge.drain.settings import BridgeSettings
 from bridge.drain.target.bulk import REQUESTS_PER_POST, BulkPoster
 from bridge.drain.target.client import TargetClient
+from bridge.drain.target.interface import Target
 
 log = structlog.get_logger()
 
@@ -36,10 +40,10 @@ _CUT_SHORT = Verdict(Outcome.FAILED, "the bridge stopped before the answer", unk
 class Submitter:
     def __init__(
         self,
-        settings: TargetSettings,
+        settings: BridgeSettings,
         reader: RequestReader,
         claims: Claims,
-        target: TargetClient,
+        target: Target,
         intake: Intake,
         notifier: Notifier,
         spans: MessageSpans | None,
@@ -50,8 +54,9 @@ class Submitter:
         self._spans, self._notifier, self._under_way = spans, notifier, intake.gate.under_way
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._room_to_swell = asyncio.Semaphore(max(1, min(_MOST_SWOLLEN, settings.concurrency // 2)))
-        url = settings.bulk_url
-        self._bulk = BulkPoster(target, url, self._slots, self._may_post_bulk) if url else None
+        self._bulk = None
+        if settings.bulk_url and isinstance(target, TargetClient):
+            self._bulk = BulkPoster(target, settings.bulk_url, self._slots, self._may_post_bulk)
         self.rate_limit = target.rate_limit
         self.rate_limit.listeners.add(notifier.fire)
         self._recording = 0  # how many POSTs have ended, and await the ledger
@@ -166,11 +171,40 @@ class Submitter:
         ended = asyncio.Event()
         self._claimed[claim.request.id] = (claim, ended)
         try:
-            verdict = await self._post(claim, probe)
+            verdict = await (self._post_parts if claim.request.parts else self._post)(claim, probe)
             return verdict if await self._record(claim, verdict) else IN_FLIGHT
         finally:
             self._claimed.pop(claim.request.id, None)
             ended.set()
+
+    async def _post_parts(self, claim: CorrelationClaim, probe: bool) -> Verdict:
+        """A session's jobs are POSTed one by one, since a session promises order."""
+        request, in_order = claim.request, self._settings.sessions
+        parts = splitting.parts_to_post(request, claim.made, claim.past.tries, in_order=in_order)
+        verdicts: dict[str, Verdict] = {}
+        ended = False
+
+        async def post_each(waiting: Iterator[Part], probe: bool = False) -> None:
+            nonlocal ended
+            while not ended and (part := next(waiting, None)):
+                own = splitting.request_for(request, part)
+                share = replace(claim, request=own, fence=claim.fence + part.name, part=part)
+                verdicts[part.name] = verdict = await self._post(share, probe)
+                ended |= splitting.ends_the_try(verdict, in_order=in_order)
+                await self._record(share, verdict)
+
+        waiting = iter(parts)
+        at_once = 1 if in_order else max(self.concurrency, REQUESTS_PER_POST if self._bulk else 0)
+        try:
+            if probe:  # only one passes a shut gate, and the others follow if that opens it
+                await post_each(islice(waiting, 1), probe)
+            async with asyncio.TaskGroup() as group:
+                for _ in parts[:at_once]:
+                    group.create_task(post_each(waiting))
+        except asyncio.CancelledError:
+            await self._record(claim, _CUT_SHORT, retry=False)
+            raise
+        return splitting.joint_verdict(request, verdicts, claim.past)
 
     async def _post(self, claim: CorrelationClaim, probe: bool) -> Verdict:
         request, verdict = claim.request, WITHHELD

@@ -26,7 +26,9 @@ from bridge.drain.pipeline.spans import MessageSpans
 from bridge.drain.pipeline.submitter import Submitter
 from bridge.drain.settings import UNNAMED, BridgeSettings, Routes
 from bridge.drain.target.bulk import REQUESTS_PER_POST
+from bridge.drain.target.celery import CeleryApp, CeleryTarget
 from bridge.drain.target.client import TargetClient
+from bridge.drain.target.interface import Target
 from bridge.errors import BridgeError
 from bridge.settings import SettingsError
 from bridge.tracing.spans import has_provider
@@ -39,7 +41,7 @@ class Route:
         settings: BridgeSettings,
         bus: Bus,
         ledger: Ledger,
-        target: TargetClient,
+        target: Target,
         event_timings: EventTimings = DEFAULT_EVENT_TIMINGS,
     ) -> None:
         self.event_timings = event_timings
@@ -69,7 +71,7 @@ class Route:
 async def open_routes(
     routes: Routes, timings: Timings = DEFAULT_TIMINGS, event_timings: EventTimings = DEFAULT_EVENT_TIMINGS
 ) -> AsyncIterator[list[Route]]:
-    """They share the ledger's connections and one Entra credential. Nothing connects until it is used."""
+    """They share the ledger, Celery apps and an Entra credential. Nothing connects until it is used."""
     first = next(iter(routes.values()))
     async with contextlib.AsyncExitStack() as shared:
         ledger = Ledger(first.database_url, first.scope, timings=timings)
@@ -79,9 +81,15 @@ async def open_routes(
             credential = default_credential()
             shared.push_async_callback(credential.close)
 
+        names = {settings.celery_app for settings in routes.values() if settings.celery_app}
+        apps = {name: await shared.enter_async_context(CeleryApp(name)) for name in names}
+
         async def open_one(name: str, settings: BridgeSettings, stack: contextlib.AsyncExitStack) -> Route:
-            target = TargetClient(settings)
-            stack.push_async_callback(target.close)
+            target: CeleryTarget | TargetClient
+            if settings.celery_app:
+                await (target := CeleryTarget(settings, apps[settings.celery_app])).check_rules()
+            else:
+                stack.push_async_callback((target := TargetClient(settings)).close)
             # A session mismatch stops a bridge with one route. It must not stop a route's neighbours.
             bus = Bus(settings, timings, credential, retries_mismatch=len(routes) > 1)
             await stack.enter_async_context(bus)

@@ -2,11 +2,14 @@
 
 import re
 import shlex
-from typing import Self
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
 from bridge.db.engine import DatabaseUrl
+from bridge.drain.domain import celery_protocol
+from bridge.drain.domain.job_template import JobTemplate
 from bridge.drain.settings.bus import BusSettings
 from bridge.drain.settings.events import EventSettings
 from bridge.drain.settings.mapping import RequestSettings
@@ -14,6 +17,14 @@ from bridge.drain.settings.target import TargetSettings
 from bridge.settings import Settings
 
 _COMMAND_FOR_A_ROUTE = re.compile(r"(?<=`)sbridge (resume|burst|doctor|status|dlq list)(?=`)")
+
+
+class NamedJob(NamedTuple):
+    """A job whose kind a rule names, and does not take from the message."""
+
+    place: str
+    kind: str
+    argument_names: list[str] | None  # None if the message gives them
 
 
 class TickSettings(Settings):
@@ -37,6 +48,11 @@ class LedgerSettings(Settings):
 class BridgeSettings(
     BusSettings, TickSettings, RequestSettings, TargetSettings, LedgerSettings, EventSettings
 ):
+    ONLY_FOR_HTTP: ClassVar[tuple[str, ...]] = (
+        *("BRIDGE_TARGET_URL", "BRIDGE_IDEMPOTENCY_FIELD", "BRIDGE_JOB_MAX_AGE_SECONDS"),
+        *TargetSettings.NOT_INHERITED,
+    )
+
     metrics_port: int | None = Field(None, alias="BRIDGE_METRICS_PORT", ge=0, le=65535)
     """The port that serves `/metrics` and `/healthz`, with no token. The image sets 9090."""
     metrics_host: str | None = Field(None, alias="BRIDGE_METRICS_HOST")
@@ -61,6 +77,33 @@ class BridgeSettings(
         return _COMMAND_FOR_A_ROUTE.sub(
             lambda command: f"{command[0]} --route {shlex.quote(self._name)}", text
         )
+
+    def named_jobs(self) -> Iterator[NamedJob]:
+        for place, job in self._jobs():
+            if isinstance(kind := job.fields["kind"], str):
+                args = job.fields.get("args", {})
+                yield NamedJob(place, kind, list(args) if isinstance(args, dict) else None)
+
+    def _jobs(self) -> Iterator[tuple[str, JobTemplate]]:
+        for number, rule in enumerate(self.rules, 1):
+            for index, job in enumerate(rule.jobs, 1):
+                yield f"rule {number}" + (f": job {index}" if len(rule.jobs) > 1 else ""), job
+
+    @model_validator(mode="before")
+    @classmethod
+    def _celery_replaces_http(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Celery is not asked how a task ends, so `accepted` is the last event."""
+        if not str(values.get("BRIDGE_TARGET_CELERY_APP") or "").strip("\"' "):
+            return values
+        kept = {name: value for name, value in values.items() if name not in cls.ONLY_FOR_HTTP}
+        return kept | {"BRIDGE_JOB_MAX_AGE_SECONDS": 0}
+
+    @model_validator(mode="after")
+    def _celery_takes_the_options(self) -> Self:
+        for place, job in self._jobs() if self.celery_app else ():
+            if others := [name for name in job.fields if name not in celery_protocol.FIELDS]:
+                raise ValueError(f"{place}: {others[0]}: {celery_protocol.ONLY_THESE}")
+        return self
 
     @model_validator(mode="after")
     def _events_can_be_sent(self) -> Self:

@@ -20,6 +20,8 @@ def check_keys(table: Table) -> None:
     if "queue" in table and "request_queue" in table:
         raise ValueError("set queue or request_queue, not both")
     for key, value in table.items():
+        if table.get("target_celery_app") and setting_of(key) in BridgeSettings.ONLY_FOR_HTTP:
+            raise ValueError(f"{key} is for an HTTP target; set it or target_celery_app, not both")
         if key in _NEVER_EMPTY and not str(value).strip():
             raise ValueError(f"{key} is empty")
         if isinstance(value, bool) and setting_of(key) not in _SWITCHES:

@@ -23,6 +23,7 @@ _OAUTH = [name for name in VARIABLES if name.startswith("BRIDGE_TARGET_OAUTH_")]
 # Each line lists ways to say one thing. A route that uses one way inherits none of the others.
 _ALTERNATIVES = (
     _ENTITY,
+    (["BRIDGE_TARGET_URL"], ["BRIDGE_TARGET_CELERY_APP"]),
     (["SERVICEBUS_CONNECTION_STRING"], ["SERVICEBUS_NAMESPACE_FQDN"]),
     (["SERVICEBUS_RESPONSE_TOPIC"], ["SERVICEBUS_RESPONSE_QUEUE"]),
     (["BRIDGE_TARGET_TOKEN"], ["BRIDGE_TARGET_TOKEN_FILE"], _OAUTH, ["BRIDGE_TARGET_ENTRA_SCOPE"]),

@@ -90,6 +90,8 @@ def _load_route(
 
 def _place(location: tuple[Any, ...], table: Table) -> tuple[Any, ...]:
     match location:
+        case ("rules", int(index), "jobs", int(job), key, *rest):
+            return (f"rule {index + 1}: job {job + 1}: {key}", *rest)
         case ("rules", int(index), *rest):
             return (f"rule {index + 1}" + (f": {rest[0]}" if rest else ""), *rest[1:])
         case ("envelope",):

@@ -85,21 +85,24 @@ def fill_variables(key: str, value: Any, environment: Mapping[str, str], *, mask
 
         return _DOLLAR.sub(replacement, text)
 
-    def in_rule(number: int, name: str, text: str) -> str:
-        place = f"rule {number}: {name}"
-        if name == "when":
-            return in_text(place, text)
-        return in_template(place, text, mask_args and name == "args")
+    def in_rule(place: str, rule: Any) -> Any:
+        """It also serves for each of a rule's `jobs`."""
+        return (
+            {name: in_key(place, name, each) for name, each in rule.items()}
+            if isinstance(rule, dict)
+            else rule
+        )
+
+    def in_key(place: str, name: str, value: Any) -> Any:
+        if name == "jobs" and isinstance(value, list):
+            return [in_rule(f"{place}: job {number}", job) for number, job in enumerate(value, 1)]
+        change = in_text if name == "when" else partial(in_template, masked=mask_args and name == "args")
+        return _each_text(value, partial(change, f"{place}: {name}"))
 
     if key == "rules":
         if not isinstance(value, list):
             raise ValueError("rules: begin each rule with two brackets, as in [[routes.NAME.rules]]")
-        return [
-            {name: _each_text(each, partial(in_rule, number, name)) for name, each in rule.items()}
-            if isinstance(rule, dict)
-            else rule
-            for number, rule in enumerate(value, 1)
-        ]
+        return [in_rule(f"rule {number}", rule) for number, rule in enumerate(value, 1)]
     if key == "target_headers" and not isinstance(value, dict):
         raise ValueError('target_headers: give a table, as in { "X-Tenant" = "{property.tenantId}" }')
     return _each_text(value, partial(in_template if key == "target_headers" else in_text, key))

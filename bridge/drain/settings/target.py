@@ -45,6 +45,8 @@ class TargetSettings(HeaderSettings):
 
     target_url: types.HttpUrl = Field("http://127.0.0.1:8080/v1/jobs", alias="BRIDGE_TARGET_URL", repr=False)
     """Where each request is POSTed."""
+    celery_app: types.AppName | None = Field(None, alias="BRIDGE_TARGET_CELERY_APP")
+    """A Celery app, as in `shop.celery:app`, whose tasks are sent instead of POSTs."""
     bulk_url: types.HttpUrl | None = Field(None, alias="BRIDGE_TARGET_BULK_URL", repr=False)
     """Our queue's `/v1/jobs/bulk`, to send many requests in one POST."""
     token: SecretStr | None = Field(None, alias="BRIDGE_TARGET_TOKEN")

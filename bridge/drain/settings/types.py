@@ -99,6 +99,9 @@ HeaderName = Annotated[
     _matching(r"[A-Za-z0-9_.-]+", "give a header's name, as in X-Api-Key"),
     AfterValidator(_unused_header),
 ]
+AppName = Annotated[
+    str, _matching(r"\w+(\.\w+)*(:\w+)?", "name it as for `celery -A`, as in shop.celery:app")
+]
 EntraScope = Annotated[
     str, _matching(r"\S+/\.default", "give one scope that ends in /.default, as in api://APP-ID/.default")
 ]

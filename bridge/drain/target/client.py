@@ -49,7 +49,6 @@ class TargetClient:
         return await self.call("POST", self.url, request.content, headers, turn=turn)
 
     async def ask(self, method: str, path: str, fields: Mapping[str, str], content: bytes = b"") -> Reply:
-        """Asks about jobs at a `status_path`, with the headers that `fields` gave their POST."""
         url, headers = self.url.copy_with(raw_path=path.encode()), self.headers_for(fields)
         return await self.call(method, url, content, headers, longest_reply=_LONGEST_JOB)
 

@@ -63,6 +63,11 @@ def job(function: Any = None, /, **options: Any) -> Any:
         return functools.partial(job, **options)
     if isinstance(function, type | classmethod):
         raise TypeError("@job goes on a function or a static method, not on a class or a class method")
+    if hasattr(function.__class__, "apply_async"):  # a `shared_task` is a proxy, which `type` would name
+        raise TypeError(
+            "@job cannot go on a Celery task, which would lose its retries and its id; "
+            "name the task in a rule of a route that has target_celery_app"
+        )
     if not callable(function):
         raise TypeError("@job takes its options by name, as in @job(queue='mail')")
     if inspect.ismethod(function) or inspect.isbuiltin(function):  # these take no attributes

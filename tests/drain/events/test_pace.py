@@ -89,7 +89,7 @@ def test_filling_a_batch_does_not_wait_for_the_event_loop(bridge, listener, monk
 
 
 async def watch(ledger, accepted):
-    rows = [(event, f"/jobs/{event.id}", None) for event in accepted]
+    rows = [watches.NewWatch(e.key, e.id, e.correlation, e.job_id, f"/jobs/{e.id}", None) for e in accepted]
     await ledger.write(lambda connection: watches.begin(connection, ledger, rows))
 
 
