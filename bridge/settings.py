@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self, TypeVar
 from dotenv.main import resolve_variables
 from dotenv.parser import Binding, parse_stream
 from pydantic import BeforeValidator, ValidationError, model_validator
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
 from bridge.errors import BridgeError, explain
 
@@ -89,3 +89,13 @@ class Settings(BaseSettings):
             return cls(**from_file | overrides)
         except ValidationError as error:
             raise SettingsError(explain(error.errors(), lambda loc: loc[:1])) from None
+
+
+class OnlyGiven(Settings):
+    """Takes nothing from the environment by itself, so that a default can be withheld."""
+
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, *_: Any, **__: Any
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return (init_settings,)

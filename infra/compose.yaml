@@ -27,6 +27,8 @@ services:
       BRIDGE_TARGET_BULK_URL: http://queue:8080/v1/jobs/bulk
       BRIDGE_TARGET_TOKEN: ${SUBMIT_TOKEN:?run infra/new-secrets}
       BRIDGE_ROUTES_FILE: ${ROUTES:+/etc/sbridge/routes.toml}
+      QUEUE_URL: http://queue:8080
+      QUEUE_TOKEN: ${WORKER_TOKEN} # for the messages that jobs publish
     volumes:
       - &routes-file
         type: bind
@@ -72,7 +74,6 @@ services:
     environment:
       <<: *bridge-settings
       BRIDGE_ADMIN_TOKENS: ${ADMIN_TOKEN:?run infra/new-secrets}
-      QUEUE_URL: http://queue:8080
       QUEUE_TOKEN: ${ADMIN_TOKEN}
     volumes: [*routes-file, *backups]
     ports: ["127.0.0.1:8800:8080"]

@@ -9,9 +9,10 @@ from tests.support.bridge import bridge  # noqa: F401 (fixture)
 from tests.support.bus import bus, start_bus  # noqa: F401 (fixtures)
 from tests.support.deliveries import queue_as_target  # noqa: F401 (fixture)
 from tests.support.postgres import PgBouncer, Postgres, Relay
-from tests.support.processes import Launcher, is_setting
+from tests.support.processes import Launcher, free_port, is_setting, require
 from tests.support.quick import skip_processes_and_servers
 from tests.support.target import target  # noqa: F401 (fixture)
+from tests.support.waiting import until
 
 
 def pytest_addoption(parser):
@@ -91,3 +92,11 @@ def sbridge(tmp_path):
     with closing(Launcher(tmp_path)) as launcher:
         yield launcher
         print(launcher.report())
+
+
+@pytest.fixture
+def redis_url(sbridge):
+    port = free_port()
+    server = sbridge.spawn(require("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "")
+    until(lambda: "Ready to accept" in server.stdout)
+    return f"redis://127.0.0.1:{port}"

@@ -126,11 +126,7 @@ def _writable(file: Path) -> bool:
 
 async def _check_celery(settings: BridgeSettings) -> Finding:
     async with open_celery_target(settings) as target:
-        try:
-            await target.check_rules(with_args=True)
-        except BridgeError as error:
-            return Finding("target", "failed", str(error))
-        if problem := await target.problem_with("ping", seconds=10):
+        if problem := "; ".join(await target.mistakes(with_args=True)) or await target.problem_with("ping"):
             return Finding("target", "failed", problem)
     return Finding("target", "ok", f"{settings.celery_app} has the rules' tasks, and its broker answers")
 

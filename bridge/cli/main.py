@@ -7,7 +7,23 @@ from typing import Annotated
 
 import typer
 
-from bridge.cli import burst, bus, dlq, doctor, jobs, queue, routes, run, send, status, trace, up, web, work
+from bridge.cli import (
+    burst,
+    bus,
+    dlq,
+    doctor,
+    jobs,
+    queue,
+    relay,
+    routes,
+    run,
+    send,
+    status,
+    trace,
+    up,
+    web,
+    work,
+)
 from bridge.errors import BridgeError
 from bridge.logs import configure_logs
 from bridge.settings import export_env_file
@@ -21,7 +37,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (up, run, routes, send, status, trace, doctor, burst, dlq, web, queue, work, jobs, bus):
+for module in (up, run, routes, send, status, trace, doctor, burst, dlq, web, queue, work, relay, jobs, bus):
     app.add_typer(module.commands)
 
 

@@ -23,7 +23,7 @@ from bridge.variables import warn_of_unknown_variables
 
 if TYPE_CHECKING:
     from bridge.drain.runtime.once import TickResult
-    from bridge.drain.settings import Routes
+    from bridge.drain.settings import Destination, Routes
 
 commands = typer.Typer()
 
@@ -51,20 +51,24 @@ def use_routes_file(file: Path | None) -> None:
 
 @commands.command()
 def drain(routes_file: RoutesFile = None, route: RouteName = None, as_json: AsJson = False) -> None:
-    """Run one tick of each route, with no Celery. Exits 75 during an outage of a target or the ledger."""
+    """Run one tick of each route, and send the published messages that wait. Exits 75 during an outage."""
     import uvloop
 
+    from bridge.drain.settings import load_destinations
     from bridge.tracing.export import exporting
 
     warn_of_unknown_variables(routes_file)
     routes = chosen_routes(routes_file, route)
+    destinations = [] if route else load_destinations(routes_file)
     with exporting("sbridge-bridge"):
-        ticks = uvloop.run(_drain_once(routes))
+        ticks, delays = uvloop.run(_drain_once(routes, destinations))
     totals: Counter[str] = Counter()
     for tick in ticks.values():
         totals.update(asdict(tick.counts))
     (print_json if as_json else print_fields)(totals)
-    errors, outage = [], False
+    for delay in delays:
+        print_note(f"Published messages are waiting ({delay}). Nothing is lost: try again later.")
+    errors, outage = [], bool(delays)
     for name, tick in ticks.items():
         prefix = route_prefix(name, ticks)
         if tick.error:
@@ -80,12 +84,17 @@ def drain(routes_file: RoutesFile = None, route: RouteName = None, as_json: AsJs
         raise typer.Exit(_TRY_LATER)
 
 
-async def _drain_once(routes: "Routes") -> dict[str, "TickResult"]:
+async def _drain_once(
+    routes: "Routes", destinations: list["Destination"]
+) -> tuple[dict[str, "TickResult"], list[str]]:
+    from bridge.drain.destinations.publisher import open_publishers
     from bridge.drain.runtime.once import drain_once
     from bridge.drain.runtime.route import open_routes
 
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with open_routes(routes) as opened:
-        return await drain_once(opened, stop)
+    async with open_routes(routes) as opened, open_publishers(destinations) as publishers:
+        ticks = await drain_once(opened, stop)
+        delays = await asyncio.gather(*(each.send_waiting(stop) for each in publishers))
+    return ticks, list(filter(None, delays))

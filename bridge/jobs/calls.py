@@ -1,5 +1,6 @@
-"""Describes a job to submit: `call(...)`, and the `.call(...)` of a `@job` function."""
+"""Describes a job to submit, with `call(...)` or a `@job` function's `.call`, or a message to publish."""
 
+import json
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from types import CodeType
@@ -10,7 +11,9 @@ from pydantic import ValidationError
 from bridge.errors import BridgeError, explain
 from bridge.jobs.arguments.comparison import SECRETS, is_plain
 from bridge.jobs.arguments.conversion import InvalidJob
-from bridge.jobs.arguments.writing import SparseArgs, objects_in
+from bridge.jobs.arguments.writing import SparseArgs, objects_in, with_sorted_sets
+from bridge.jobs.encoding import encode
+from bridge.jobs.messages import PublishedMessage
 from bridge.jobs.policies import Coalesce, Concurrency, RateLimit
 from bridge.jobs.wire import JobRequest
 
@@ -107,6 +110,19 @@ def _objects_in(args: Mapping[str, Any]) -> list[Any]:
         return [] if is_plain(args) else list(objects_in(args))
     except RecursionError:
         raise InvalidJob("args: not JSON, since it is too deep or holds itself") from None
+
+
+def message_of(destination: str, body: Any, **fields: Any) -> PublishedMessage:
+    """Its body and properties become plain JSON, which is the same in every process."""
+    given = {"body": body, **{name: value for name, value in fields.items() if value is not None}}
+    if any(isinstance(each, SECRETS) for each in _objects_in(given)):
+        raise InvalidJob("body: a secret would arrive as asterisks; pass its name, or its value")
+    try:
+        return PublishedMessage(destination=destination, **json.loads(encode(with_sorted_sets(given))))
+    except ValidationError as error:
+        raise InvalidJob(explain(error.errors(), lambda place: place[:2])) from None
+    except (ValueError, TypeError) as error:
+        raise InvalidJob(f"body: not JSON ({error})") from None
 
 
 def given_fields(request: JobRequest) -> dict[str, Any]:

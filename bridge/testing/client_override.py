@@ -11,6 +11,7 @@ from pydantic import HttpUrl
 from bridge.jobs.client import queue_override
 from bridge.jobs.client.client_io import AsyncIo, BlockingIo, Ending, Read, run_blocking
 from bridge.jobs.client.connection import QueueConnection
+from bridge.testing.outboxes import Outboxes
 from bridge.testing.service import InProcessService
 from bridge.testing.threads import off_the_loop
 
@@ -22,12 +23,12 @@ RunUntil = Callable[[Callable[[], bool], float], object]
 
 
 @contextmanager
-def clients_calling(service: InProcessService, run_until: RunUntil) -> Iterator[None]:
+def clients_calling(service: InProcessService, run_until: RunUntil, outboxes: Outboxes) -> Iterator[None]:
     """Requests go to the service, and a wait runs jobs on the test's clock."""
     blocking = _Blocking(httpx.Client(**CONNECTION.http_options(), transport=service), run_until)
     awaiting = _Async(httpx.AsyncClient(**CONNECTION.http_options(), transport=service), run_until)
     queue_override.active = queue_override.QueueOverride(
-        CONNECTION, {BlockingIo: blocking, AsyncIo: awaiting}
+        CONNECTION, {BlockingIo: blocking, AsyncIo: awaiting}, outboxes.watch
     )
     try:
         yield

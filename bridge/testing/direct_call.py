@@ -11,6 +11,7 @@ from bridge.errors import BridgeError
 from bridge.jobs.calls import SubmitOptions
 from bridge.jobs.client.clients import Client
 from bridge.jobs.encoding import encode
+from bridge.jobs.messages import PublishedMessage
 from bridge.jobs.running.running_job import RunningAttempt, running
 from bridge.jobs.wire import Job, JobRequest, Progress, Status, Submitted
 from bridge.worker.execution.job_to_run import JobToRun
@@ -22,18 +23,22 @@ class DirectCall:
 
     progress: list[Progress] = field(default_factory=list)
     children: list[JobRequest] = field(default_factory=list)
+    published: list[PublishedMessage] = field(default_factory=list)
 
 
 class _RecordingClient:
-    def __init__(self, children: list[JobRequest]) -> None:
-        self._children = children
+    def __init__(self, called: DirectCall) -> None:
+        self._called = called
 
     def submit(self, request: JobRequest, **_options: Unpack[SubmitOptions]) -> Submitted:
-        self._children.append(request)
-        job_id = uuid.uuid4().hex
-        return Submitted(
-            job_id=job_id, status=Status.READY, outcome="created", status_url=f"/v1/jobs/{job_id}"
+        self._called.children.append(request)
+        return _submitted()
+
+    def _publish(self, request: Mapping[str, Any]) -> Submitted:
+        self._called.published.append(
+            PublishedMessage(**{name: request[name] for name in PublishedMessage.model_fields})
         )
+        return _submitted()
 
     def __getattr__(self, name: str) -> NoReturn:
         raise BridgeError("as_job() has no queue to read a batch from; run this job in an InProcessQueue")
@@ -55,13 +60,16 @@ def as_job(**fields: Any) -> Iterator[DirectCall]:
         called.progress.append(Progress(fraction=fraction, note=note))
 
     source = JobToRun.read(encode(Job.model_validate({**_first_attempt(), **fields})))
-    token = running.set(
-        RunningAttempt(source, cast(Client, _RecordingClient(called.children)), keep_progress)
-    )
+    token = running.set(RunningAttempt(source, cast(Client, _RecordingClient(called)), keep_progress))
     try:
         yield called
     finally:
         running.reset(token)
+
+
+def _submitted() -> Submitted:
+    job_id = uuid.uuid4().hex
+    return Submitted(job_id=job_id, status=Status.READY, outcome="created", status_url=f"/v1/jobs/{job_id}")
 
 
 def _first_attempt() -> Mapping[str, Any]:

@@ -5,18 +5,23 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any, Self
 
 from bridge.errors import BridgeError
 from bridge.jobs.client.clients import AsyncClient, Client
 from bridge.jobs.declaring.hooks import Hooks, declared_hooks, name_of
+from bridge.jobs.messages import PublishedMessage
+from bridge.jobs.wire import Submitted
 from bridge.queue.domain.validation import Definitions
 from bridge.testing.client_override import clients_calling
 from bridge.testing.job_discovery import JobSource, definitions_in
+from bridge.testing.messages import InProcessBridge
+from bridge.testing.outboxes import Outboxes
 from bridge.testing.service import InProcessService
 from bridge.testing.threads import loop_in_thread, off_the_loop, running_loop
 from bridge.testing.worker import AttemptRecord, InProcessWorker
@@ -40,7 +45,8 @@ class InProcessQueue:
         queue.run_until_idle()
 
     `jobs` is a module, a `@job` function, or a list of them. While the queue is open, every `Client` and
-    `AsyncClient` in the process calls it. With `async with`, async jobs run on the test's event loop.
+    `AsyncClient` in the process calls it, and each run first takes what was submitted to an outbox. With
+    `async with`, async jobs run on the test's event loop.
     """
 
     client: Client
@@ -50,6 +56,7 @@ class InProcessQueue:
         self,
         jobs: JobSource | Iterable[JobSource],
         *,
+        routes: str | Path | None = None,
         start: datetime | None = None,
         hooks: Iterable[Callable[..., Any]] | None = None,
         any_kind: bool = False,
@@ -62,10 +69,12 @@ class InProcessQueue:
         self._timeouts = timeouts
         now = start.timestamp() if start else math.ceil(time.time())
         self._service = InProcessService(Definitions(self._definitions, any_kind), now)
+        self._bridge, self._outboxes = InProcessBridge(routes, self._service), Outboxes()
         self._stack = ExitStack()
         self._variables = ExitStack()  # closed in the test's own context, unlike the rest
         self._worker: InProcessWorker | None = None
         self.attempts: list[AttemptRecord] = []  # all that have run, in the order in which they ended
+        self.published: list[PublishedMessage] = []  # by those attempts, in order
 
     def __enter__(self) -> Self:
         self._variables.enter_context(self._open(None).hooks_variables())
@@ -89,6 +98,27 @@ class InProcessQueue:
     def now(self) -> datetime:
         """The time on the queue's clock."""
         return datetime.fromtimestamp(self._service.now, UTC)
+
+    def deliver(
+        self,
+        body: Any,
+        *,
+        subject: str = "",
+        properties: Mapping[str, Any] | None = None,
+        message_id: str = "",
+        correlation_id: str = "",
+        session_id: str = "",
+        content_type: str = "application/json",
+        route: str | None = None,
+    ) -> list[Submitted]:
+        """Submits the jobs that the routes file makes of this message. Raises `DeadLettered`.
+
+        Text and bytes are the body as they stand, and anything else is written as JSON.
+        """
+        ids = {"message_id": message_id, "correlation_id": correlation_id, "session_id": session_id}
+        return self._bridge.deliver(
+            body, route, properties or {}, subject=subject, content_type=content_type, **ids
+        )
 
     def run_until_idle(self, *, raise_errors: bool = True) -> list[AttemptRecord]:
         """Runs the jobs that are due, and those that they submit. The clock does not move.
@@ -125,8 +155,11 @@ class InProcessQueue:
         with ExitStack() as stack:
             stack.callback(_only_one.release)
             stack.enter_context(self._service.opened())
+            stack.enter_context(self._outboxes.listeners)
             stack.enter_context(
-                clients_calling(self._service, lambda done, most: self._run(most, False, done))
+                clients_calling(
+                    self._service, lambda done, most: self._run(most, False, done), self._outboxes
+                )
             )
             self.client = Client(transport=self._service)
             self.async_client = AsyncClient(transport=self._service)
@@ -156,6 +189,7 @@ class InProcessQueue:
                 self._run_jobs(self._worker, self._service.now + seconds, raise_errors, is_done)
             finally:
                 _turn.reset(token)
+                self.published += self._bridge.take_published()
             return self.attempts[first:]
 
     def _run_jobs(
@@ -165,6 +199,7 @@ class InProcessQueue:
         while not is_done():
             if max(kinds.total(), moves) > self._limit:
                 raise RunLimitReached(_explain_limit(self._limit, kinds))
+            self._outboxes.relay(self.client)
             if job := worker.claim():
                 kinds[job.kind] += 1
                 self.attempts.append(attempt := worker.run(job))

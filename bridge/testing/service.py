@@ -1,10 +1,12 @@
 """The real queue service on a temporary SQLite file, with a transport in place of a port."""
 
 import asyncio
+import functools
 import tempfile
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import httpx
@@ -16,7 +18,8 @@ from bridge.queue.api.app import App
 from bridge.queue.domain.validation import Definitions
 from bridge.queue.service import open_queue
 from bridge.queue.settings import QueueSettings
-from bridge.testing.threads import loop_in_thread
+from bridge.queue.storage.opening import open_database
+from bridge.testing.threads import in_new_thread, loop_in_thread
 
 T = TypeVar("T")
 
@@ -26,6 +29,19 @@ class NextDue(NamedTuple):
 
     job: float
     recurring: float
+
+
+@functools.cache
+def _empty_database() -> bytes:
+    """Running the migrations would take longer than most tests do."""
+
+    async def migrate(file: Path) -> None:
+        async with open_database(f"sqlite:///{file}"):
+            pass
+
+    with tempfile.TemporaryDirectory(prefix="sbridge-") as folder:
+        asyncio.run(migrate(file := Path(folder, "queue.db")))
+        return file.read_bytes()
 
 
 class InProcessService(httpx.BaseTransport, httpx.AsyncBaseTransport):
@@ -38,6 +54,7 @@ class InProcessService(httpx.BaseTransport, httpx.AsyncBaseTransport):
     @contextmanager
     def opened(self) -> Iterator[None]:
         with tempfile.TemporaryDirectory(prefix="sbridge-") as folder, loop_in_thread("queue") as self._loop:
+            Path(folder, "queue.db").write_bytes(in_new_thread(_empty_database).result())
             # Constructed, since loading would read the environment. Nothing that a test made is deleted.
             settings = QueueSettings.model_construct(
                 database_url=f"sqlite:///{folder}/queue.db", retention_days=MAX_SECONDS / 86_400

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
-from bridge.drain.settings import UP_FILE, bus_digest, load_routes
+from bridge.drain.settings import UP_FILE, bus_digest, load_destinations, load_routes
 from bridge.errors import BridgeError
 from bridge.queue.settings import QueueSettings
 from bridge.settings import CommaSeparated, Settings
@@ -44,8 +44,9 @@ class LocalSystem:
     def prepare_routes(self) -> None:
         """Fails on a bad setting before the bridge starts, and gives the local bus the routes' entities."""
         routes = load_routes(None, mask_args=False, **self.settings)
+        destinations = load_destinations(None, **self.settings)
         if self.local_bus:
-            self.local_bus.add_entities(routes)
+            self.local_bus.add_entities(routes, destinations)
 
 
 @contextmanager

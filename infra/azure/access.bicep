@@ -9,6 +9,8 @@ param namespaceGroup string
 param queues entity[]
 param subscriptions entity[]
 param responseTopic string
+param destinationQueues entity[]
+param destinationTopics string[]
 param allowBurst bool
 param scales bool
 
@@ -49,8 +51,8 @@ module send 'roles.bicep' = {
     identityId: bridge.id
     principalId: bridge.properties.principalId
     role: 'Sender'
-    queues: allowBurst ? queues : []
-    topics: union(allowBurst ? map(subscriptions, each => each.topic!) : [], empty(responseTopic) ? [] : [responseTopic])
+    queues: map(union(map(concat(allowBurst ? queues : [], destinationQueues), each => each.queue!), []), each => { queue: each })
+    topics: union(allowBurst ? map(subscriptions, each => each.topic!) : [], destinationTopics, empty(responseTopic) ? [] : [responseTopic])
   }
 }
 

@@ -8,12 +8,13 @@ param namespaceName string
 param location string
 param queues entity[]
 param subscriptions entity[]
+param otherTopics string[]
 param responseTopic string
 param responseSubscriptions string[]
 param responseDuplicateDetection bool
 
 var events = !empty(responseTopic)
-var topicNames = union(map(subscriptions, each => each.topic!), [])
+var topicNames = union(map(subscriptions, each => each.topic!), otherTopics)
 var delivery = {
   // Otherwise a message that expires during a pause or an outage is dropped.
   deadLetteringOnMessageExpiration: true

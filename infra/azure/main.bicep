@@ -47,6 +47,9 @@ param sessions bool = false
 @minLength(1)
 param entities entity[] = [{ queue: requestQueue, sessions: sessions }]
 
+@description('Where jobs publish: each queue or topic of the `destinations` in `routes`. A topic with a `subscription` gets that too.')
+param destinations entity[] = []
+
 @description('The topic for events. Empty turns events off.')
 param responseTopic string = ''
 
@@ -110,6 +113,8 @@ var webPort = 8080
 var namespaceName = existingNamespace.?name ?? uniqueName
 var queues = filter(entities, each => each.?queue != null)
 var subscriptions = filter(entities, each => each.?queue == null)
+var destinationQueues = filter(destinations, each => each.?queue != null)
+var destinationTopics = map(filter(destinations, each => each.?queue == null), each => each.topic!)
 var scales = maxBridgeReplicas > 1
 var onlyEntity = {
   SERVICEBUS_REQUEST_QUEUE: entities[0].?queue ?? ''
@@ -144,8 +149,9 @@ module bus 'bus.bicep' = if (existingNamespace == null) {
   params: {
     namespaceName: namespaceName
     location: location
-    queues: queues
-    subscriptions: subscriptions
+    queues: union(queues, filter(destinationQueues, each => !contains(map(queues, own => own.queue!), each.queue!)))
+    subscriptions: union(subscriptions, filter(destinations, each => each.?subscription != null))
+    otherTopics: filter(destinationTopics, each => each != responseTopic)
     responseTopic: responseTopic
     responseSubscriptions: responseSubscriptions
     responseDuplicateDetection: responseDuplicateDetection
@@ -162,6 +168,8 @@ module access 'access.bicep' = {
     queues: queues
     subscriptions: subscriptions
     responseTopic: responseTopic
+    destinationQueues: destinationQueues
+    destinationTopics: destinationTopics
     allowBurst: allowBurst
     scales: scales
   }
@@ -252,8 +260,9 @@ module bridge 'app.bicep' = {
       { identity: access.outputs.bridgeIdentityId, lifecycle: 'Main' }
       { identity: access.outputs.scalerIdentityId, lifecycle: 'None' }
     ]
-    settings: allBridgeSettings
-    secrets: allBridgeSecrets
+    settings: { QUEUE_URL: queueUrl, ...allBridgeSettings }
+    // It fetches published messages as a worker.
+    secrets: { ...(empty(destinations) ? {} : { QUEUE_TOKEN: workerToken }), ...allBridgeSecrets }
     probes: [
       { type: 'Startup', httpGet: { port: metricsPort, path: '/healthz' }, periodSeconds: 10, failureThreshold: 10 }
       { type: 'Liveness', httpGet: { port: metricsPort, path: '/healthz' }, timeoutSeconds: 5 }

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import structlog
 
 from bridge.drain.runtime.thread import ReplicaThread
-from bridge.drain.settings import load_routes
+from bridge.drain.settings import load_destinations, load_routes
 from bridge.errors import BridgeError
 from bridge.tracing.export import flush_spans, start_export
 
@@ -28,7 +28,9 @@ class ProcessReplica:
         self._failure: BaseException | None = None
         try:
             start_export("sbridge-bridge")
-            self._thread = ReplicaThread(load_routes(), self.fail, shares_beat=shares_beat)
+            self._thread = ReplicaThread(
+                load_routes(), self.fail, destinations=load_destinations(), shares_beat=shares_beat
+            )
         except BridgeError as error:
             sys.exit(f"error: {error}")
         self.tick = self._thread.tick

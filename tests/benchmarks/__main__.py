@@ -10,6 +10,7 @@ import uvloop
 from tests.benchmarks import (
     bridge_cases,
     event_cases,
+    fitting_cases,
     footprint,
     growth,
     queue_cases,
@@ -24,6 +25,7 @@ GROUPS = {
     "events": event_cases.CASES,
     "queue": queue_cases.CASES,
     "turns": turn_cases.CASES,
+    "fitting": fitting_cases.CASES,
     "tracing": tracing.CASES,
     "growth": growth.CASES,
     "memory": footprint.MEMORY_CASES,

@@ -92,17 +92,17 @@ class Bus:
                 ).raise_for_status()
                 await receiver.complete_message(message)
 
-            rate = await self._receive(correlations, 1, forward)
+            rate = await self.receive_rate(correlations, 1, forward)
         target.check(correlations)
         return rate
 
     async def ceiling_rate(self, count):
         """The SDK alone: receive a hundred, and complete them together."""
-        return await self._receive(
+        return await self.receive_rate(
             await self.fill(count), 100, lambda by, message: by.complete_message(message)
         )
 
-    async def _receive(self, correlations, at_once, handle):
+    async def receive_rate(self, correlations, at_once, handle):
         """Timed from the end of the first round, which pays for imports and connections."""
         waiting, started = set(correlations), None
         async with self._client.get_queue_receiver(self._entity) as receiver:

@@ -20,6 +20,10 @@ def compared(measure, figure, other, other_figure, at_least=None):
     return Row(measure, f"{figure:,.0f}/s", f"{other}: {other_figure:,.0f}/s", f"{ratio:.2f}x", *target)
 
 
+def at_least(measure, rate, least):
+    return Row(measure, f"{rate:,.0f}/s", target=f"{least:,}/s or more", holds=rate >= least)
+
+
 def bounded(measure, figure, unit, under):
     return Row(measure, f"{figure:,.1f} {unit}", target=f"under {under:,} {unit}", holds=figure < under)
 

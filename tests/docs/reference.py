@@ -25,6 +25,7 @@ from bridge.drain.settings.target import TargetSettings
 from bridge.jobs.client.connection import QueueConnection
 from bridge.jobs.wire import ErrorCode
 from bridge.logs import LogSettings
+from bridge.outbox.rows import RelaySettings
 from bridge.queue.api.app import App
 from bridge.queue.settings import QueueSettings
 from bridge.up.launch import _UserSettings
@@ -41,11 +42,11 @@ _SETTINGS = {
     "The target": [TargetSettings, HeaderSettings],
     "Status events": [EventSettings],
     "The ledger": [LedgerSettings],
-    "The queue": [QueueSettings, QueueConnection],
+    "The queue": [QueueSettings, QueueConnection, RelaySettings],
     "The page, metrics and logs": [WebSettings, BridgeSettings, LogSettings],
 }
 _COMMAND_SECTIONS = {"dlq": "Dead letters", "jobs": "Jobs"} | dict.fromkeys(
-    ("demo", "up", "run", "drain", "web", "queue", "work", "bus"), "Services"
+    ("demo", "up", "run", "drain", "web", "queue", "work", "relay", "bus"), "Services"
 )
 
 

@@ -45,9 +45,26 @@ def follow(page, sbridge, prints):
                 prints(command, shown)
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "guides/write-rules.md", "guides/add-routes.md"])
+@pytest.mark.parametrize(
+    "page", ["../tutorial", "write-rules", "add-routes", "split-messages", "publish-messages", "check-routes"]
+)
 def test_the_page_prints_what_it_shows(page, sbridge, prints):
-    follow(page, sbridge, prints)
+    follow(f"guides/{page}.md", sbridge, prints)
+
+
+def test_the_celery_guides_task_runs(sbridge, prints, redis_url):
+    sbridge.settings["CELERY_BROKER_URL"] = redis_url
+    follow("guides/send-to-celery.md", sbridge, prints)
+    worker = sbridge.spawn(BIN / "celery", "-A", "shop", "worker", "-P", "solo", "--without-mingle")
+    until(lambda: "charging order 7" in worker.stderr)
+
+
+@pytest.mark.parametrize("page", ["submit-in-a-transaction", "check-routes"])
+def test_the_guides_tests_pass(page, sbridge):
+    for _, text in blocks(f"guides/{page}.md"):
+        write_if_named(text, sbridge.folder)
+    ran = sbridge.spawn(BIN / "pytest", "-q", "-Werror", "--disable-plugin-autoload")
+    assert ran.code == 0, ran.stdout
 
 
 def test_the_operators_guides_print_what_they_show(sbridge, prints):

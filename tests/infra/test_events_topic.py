@@ -35,3 +35,13 @@ def test_on_the_emulator_it_detects_duplicates_for_as_long_as_the_emulator_allow
 
     assert topic["RequiresDuplicateDetection"] is True
     assert LONGEST_WAIT <= seconds_in(topic["DuplicateDetectionHistoryTimeWindow"]) <= 300
+
+
+def test_on_azure_the_bridge_may_send_to_each_destination(tool):
+    main = json.loads(tool("bicep", "build", "infra/azure/main.bicep", "--no-restore", "--stdout"))
+    send = main["resources"]["access"]["properties"]["template"]["resources"]["send"]["properties"][
+        "parameters"
+    ]
+
+    assert send["role"]["value"] == "Sender"
+    assert "destinationQueues" in str(send["queues"]) and "destinationTopics" in str(send["topics"])

@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tests.soak.evidence import first_starts
-from tests.soak.jobs import FAILING, GROUPS, LIMITS, RATE
+from tests.soak.jobs import FAILING, GROUPS, LIMITS, PUBLISHED_PER_JOB, RATE
 from tests.soak.system import WORKER_LEASE
-from tests.soak.traffic import CONFLICT, ENTITIES
+from tests.soak.traffic import CONFLICT, STEADY_ENTITIES
 
 
 def audit(sent, evidence):
@@ -49,10 +49,30 @@ def _one_job_each(run):
         yield f"{len(strays)} jobs come from no message"
     for correlation, messages in run.messages.items():
         ids, noted = [job.id for job in run.jobs[correlation]], run.evidence.ledger.get(correlation)
+        if messages[0].items:
+            continue
         if len(ids) != bool(messages[0].request):
             yield f"{correlation} has {len(ids)} jobs"
         elif noted != next(iter(ids), None):
             yield f"{correlation} has the jobs {ids}, but the ledger says {noted}"
+
+
+def _one_job_for_each_item(run):
+    keys = {each.job_id: each.key for each in run.evidence.attempts}
+    for correlation, (message, *_) in run.messages.items():
+        made = Counter(keys.get(job.id) for job in run.jobs[correlation])
+        if message.items and made != Counter(message.items):
+            yield f"{correlation} has jobs for {list(made.elements())}, and not for {message.items}"
+
+
+def _published_once(run):
+    """A message may be sent again, but only under its id. Its first appearance gives the order."""
+    firsts = _grouped((job_id, number) for _, job_id, number in dict.fromkeys(run.evidence.published))
+    for job in run.evidence.jobs:
+        due = list(range(PUBLISHED_PER_JOB)) if job.kind == "publishing" else []
+        if (numbers := firsts.pop(job.id, [])) != due:
+            yield f"{job.id} published {numbers}, and not {due}"
+    yield from (f"{job_id} published, and is no job" for job_id in firsts)
 
 
 def _dead_letters(run):
@@ -125,7 +145,8 @@ def _events(run):
         events, not_ignored = published.pop(correlation, []), [m for m in messages if m.request or m.reason]
         first = list({event.event_id: event for event in events}.values())
         told = [(event.status, event.detail) for event in first]
-        due = [(status, job.id) for job in run.jobs[correlation][:1] for status in ("accepted", job.status)]
+        jobs = [job._replace(id=None) if messages[0].items else job for job in run.jobs[correlation][:1]]
+        due = [(status, job.id) for job in jobs for status in ("accepted", job.status)]
         due += [
             ("conflict" if each.reason == CONFLICT else "failed", each.reason)
             for each in run.due_dead_letters(correlation)
@@ -167,7 +188,7 @@ def _partial_faults_struck(run):
         used = {message.entity for message in run.sent if message.request in episode.sent_at}
         yield from (
             f"while {episode.fault}, {entity} had no healthy traffic"
-            for entity in ENTITIES
+            for entity in STEADY_ENTITIES
             if entity not in used
         )
 
@@ -178,6 +199,8 @@ def _nothing_stuck(run):
 
 _CHECKS = {
     "every good correlation has exactly one job": _one_job_each,
+    "every split message has exactly one job for each item": _one_job_for_each_item,
+    "every published message has one id, and each job's came in order": _published_once,
     "the dead letters are the bad messages, each with its reason": _dead_letters,
     "every healthy job succeeded, every other failed, and no attempt ran twice": _jobs_ran,
     "no lease lapsed early": _leases,

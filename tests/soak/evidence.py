@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bridge import exact_json
 from tests.benchmarks import sql
+from tests.soak.system import PUBLISHED
 from tests.soak.traffic import ENTITIES
 
 _LEFT_IN_THE_QUEUE = {
@@ -68,6 +69,7 @@ class Evidence:
     lapses: dict[tuple[str, int], Lapse] = field(default_factory=dict)  # by job id and attempt
     events: Iterable[dict] = ()  # as published; they can be read only once
     episodes: list[Episode] = field(default_factory=list)
+    published: list[tuple[str, str, int]] = field(default_factory=list)  # message id, job id and number
 
 
 def backlog(system):
@@ -116,12 +118,13 @@ def gather(system, episodes):
         {(job, number): Lapse(*times) for job, number, *times in sql.rows(system.queue_url, lapses)},
         _json_lines(system.events_file),
         episodes,
+        [(each.message_id, *exact_json.loads(b"".join(each.body))) for each in system.bus.active(PUBLISHED)],
     )
 
 
 def read_jobs(system):
     jobs = """SELECT id, kind, status, attempt, args || coalesce(later_calls, ''), created_at FROM queue_jobs
-        WHERE kind <> 'flood'"""
+        WHERE kind <> 'flood' AND queue <> 'sbridge.messages'"""
     return [
         Job(job_id, sys.intern(kind), sys.intern(status), attempt, _requests_in(calls), created_at)
         for job_id, kind, status, attempt, calls, created_at in sql.rows(system.queue_url, jobs)

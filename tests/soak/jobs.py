@@ -18,6 +18,7 @@ from bridge import Coalesce, Concurrency, PermanentError, RateLimit, current_job
 LIMITS = {"exclusive": 1, "shared": 3}  # by group
 GROUPS = {"exclusive": "exclusive", "threaded": "exclusive", "overrunning": "exclusive", "shared": "shared"}
 RATE = RateLimit(limit=15, per=1)
+PUBLISHED_PER_JOB = 2
 FAILING = {"doomed", "crashing", "overrunning"}
 ENDLESS_NAME, RUNAWAYS = "a" * 60 + " Jr.", "runaways"  # and the file that gets a byte for each check of it
 
@@ -111,6 +112,16 @@ async def gathered(request: str, key: int, seconds: float) -> None:
 @job(rate_limit=RATE)
 async def paced(request: str, key: int, seconds: float) -> None:
     await _await_work(key, seconds)
+
+
+@job(retry_delay=0.2)
+def publishing(request: str, key: int) -> None:
+    running = current_job()
+    with _noted(key):
+        for number in range(PUBLISHED_PER_JOB):
+            running.publish("published", [running.job_id, number], type="Packed")
+            if key == 0 and running.attempt == 1:
+                raise RuntimeError("the first attempt fails part-way")
 
 
 @job

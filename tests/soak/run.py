@@ -172,6 +172,7 @@ class Soak:
             "attempts": len(found.attempts),
             "lapsed leases": len(found.lapses),
             "events": system.bus.counts(EVENTS).deliveries,
+            "published messages": len(found.published),
             "throttled calls": system.bus.throttled_calls,
             "submits refused": system.proxies["bridge"].refusals.total(),
             **{f"replies to {role}s dropped": proxy.dropped for role, proxy in system.proxies.items()},

@@ -18,7 +18,7 @@ from tests.support.postgres import Postgres
 from tests.support.processes import Launcher, free_port
 from tests.support.waiting import eventually
 
-EVENTS = "events"
+EVENTS, PUBLISHED = "events", "published"
 WORKER_LEASE = 4
 LOCK_SECONDS = 10
 _START_SECONDS = 120
@@ -65,7 +65,7 @@ class System:
         return any(not (each.process.running or each.under_fault.locked()) for each in self.everyone)
 
     def bus_count(self, name):
-        """One of the bus's counts, over both routes."""
+        """One of the bus's counts, over all routes."""
         return sum(getattr(self.bus.counts(entity), name) for entity in ENTITIES)
 
     def send(self, messages):

@@ -18,6 +18,7 @@ SENT = [
     Sent("o2", "ignored", "", session="s"),
     Sent("o3", "paid", "", "o3", session="s"),
     Sent("o1", "placed", "", "o1", session="s"),
+    Sent("b1", "basket", "", "b1", items=(0, 0)),
 ]
 
 
@@ -33,6 +34,7 @@ OTHER_EVENTS = [
     event("contested", "conflict", error_code=CONFLICT),
     event("contested", "succeeded", "j2"),
     *(event("placed", status, "j8") for status in ("accepted", "succeeded", "succeeded")),
+    *(event("basket", status) for status in ("accepted", "succeeded")),
     *(event("paid", status, "j9") for status in ("accepted", "succeeded")),
 ]
 FIRST, SECOND = (
@@ -40,6 +42,8 @@ FIRST, SECOND = (
     Job("j2", "threaded", "succeeded", 2, ["m5"], 9),
 )
 PLACED, PAID = Job("j8", "plain", "succeeded", 1, ["o1"], 7), Job("j9", "plain", "succeeded", 1, ["o3"], 8)
+PARTS = [Job(name, "publishing", "succeeded", 1, ["b1"], 9) for name in ("p1", "p2")]
+PUBLISHED = [(f"{job.id}-{number}", job.id, number) for job in PARTS for number in (0, 0, 1)]
 EPISODE = Episode("it rains", limit=10, hits=1, sent_at={"m1": 6, "o1": 6}, ended_at=30)
 # The first attempt of j2 was killed before its lease lapsed.
 KILLED = Attempt("j2", 1, 0, 10, 10, 14, ended=False)
@@ -48,11 +52,12 @@ BURST = [RAN._replace(number=number) for number in range(1, RATE.limit + 2)]
 SOUND = Evidence(
     dead_letters=[("m3", "Rejected422"), ("m4", CONFLICT)],
     ledger={"good": "j1", "contested": "j2", "placed": "j8", "paid": "j9"},
-    jobs=[FIRST, SECOND, PLACED, PAID],
-    attempts=[RAN, KILLED, RAN_AGAIN, RAN._replace(job_id="j8"), RAN._replace(job_id="j9")],
+    jobs=[FIRST, SECOND, PLACED, PAID, *PARTS],
+    attempts=[RAN, KILLED, RAN_AGAIN, *(RAN._replace(job_id=each) for each in ("j8", "j9", "p1", "p2"))],
     lapses={("j2", 1): Lapse(10, 14.5)},
     events=[ACCEPTED, SUCCEEDED, ACCEPTED, *OTHER_EVENTS],
     episodes=[EPISODE],
+    published=PUBLISHED,
 )
 
 
@@ -101,6 +106,10 @@ def test_a_sound_run_has_no_problem():
         ({"attempts": [RAN, KILLED, RAN_AGAIN]}, "the job of o1 never started"),
         ({"episodes": [EPISODE._replace(hits=0)]}, "no call was spoiled"),
         ({"episodes": [EPISODE._replace(sent_at={"m1": 6})]}, "orders had no healthy traffic"),
+        ({"jobs": SOUND.jobs[:-1]}, "basket has jobs for [0], and not for (0, 0)"),
+        ({"published": PUBLISHED[:-1]}, "p2 published [0], and not"),
+        ({"published": PUBLISHED[::-1]}, "p1 published [1, 0]"),
+        ({"published": [*PUBLISHED, ("other id", "p1", 1)]}, "p1 published [0, 1, 1]"),
         ({"leftovers": {"messages on the bus": 3}}, "3 messages on the bus"),
     ],
 )

@@ -20,12 +20,15 @@ _EASY_KINDS = {kind: _KINDS[kind] for kind in _KINDS if kind not in ("paced", "c
 _KEYS = {"shared": 3}
 _USUAL_KEYS = 12
 _DUPLICATES, _BAD = 0.2, 0.03
+_SPLIT = 0.03
 _IN_SESSIONS, _SESSIONS = 0.1, 8
 _SUBJECTS = {"OrderPlaced": 60, "OrderPaid": 30, "OrderViewed": 7, "OrderLost": 3}  # see routes.toml
 _STRETCH, _EASY_KEYS, _EASY_SESSIONS = 1000, 300, 32
 _STEADY, _SPOILED = 120, 0.3
 CONFLICT = "CorrelationConflict"
-REQUESTS, ORDERS = ENTITIES = "requests", "orders"
+REQUESTS, ORDERS = STEADY_ENTITIES = "requests", "orders"
+BASKETS = "baskets"
+ENTITIES = (*STEADY_ENTITIES, BASKETS)
 USUAL_TENANT, SMALL_TENANT, RUNAWAY_TENANT = "usual", "small", "runaway"
 
 
@@ -38,10 +41,11 @@ class Sent(NamedTuple):
     tenant: str = USUAL_TENANT
     session: str | None = None
     subject: str | None = None
+    items: tuple[int, ...] = ()  # if it is split, the key of each of its jobs
 
     @property
     def entity(self):
-        return ORDERS if self.session else REQUESTS
+        return ORDERS if self.session else BASKETS if self.items else REQUESTS
 
 
 def plan(count, random, hard=math.inf):
@@ -64,6 +68,9 @@ def plan(count, random, hard=math.inf):
             )
             if sent[-1].request:
                 good.append(sent[-1])
+        elif roll < _DUPLICATES + _IN_SESSIONS + _SPLIT:
+            good.append(_basket(name, random))
+            sent.append(good[-1])
         elif roll < 1 - _BAD:
             tenant = SMALL_TENANT if random.random() < 0.1 else USUAL_TENANT
             good.append(_good(name, f"c{len(sent)}", random, easy=easy)._replace(tenant=tenant))
@@ -115,10 +122,19 @@ def _order(name, subject, tenant, session, random, easy=False):
     return Sent(name, f"c-{name}", body, request, reason, tenant, f"{tenant}-{session}", subject)
 
 
+def _basket(name, random):
+    """Some of its items are equal."""
+    items = tuple(random.choices(range(4), k=random.randint(1, 5)))
+    tenant = SMALL_TENANT if random.random() < 0.1 else USUAL_TENANT
+    return Sent(
+        name, f"c-{name}", json.dumps({"request": name, "items": items}), name, tenant=tenant, items=items
+    )
+
+
 def _respelled(original, name):
     """A route with rules knows a repeat by its message id."""
     return original._replace(
-        message_id=original.message_id if original.entity == ORDERS else name,
+        message_id=name if original.entity == REQUESTS else original.message_id,
         body=json.dumps(json.loads(original.body), sort_keys=True, indent=1),
     )
 

@@ -13,7 +13,7 @@ from bridge.drain.events.timings import EventTimings
 from bridge.drain.runtime.once import drain_once
 from bridge.drain.runtime.route import open_routes
 from bridge.drain.runtime.thread import ReplicaThread
-from bridge.drain.settings import UNNAMED, BridgeSettings, load_routes
+from bridge.drain.settings import UNNAMED, BridgeSettings, load_destinations, load_routes
 
 GATE_TIMINGS = (
     *("sync_interval", "proof_wait", "return_wait"),
@@ -30,9 +30,9 @@ def message(n, correlation=None, **envelope):
 class RunningReplica:
     """Ticks follow each other at once, as with catch-up."""
 
-    def __init__(self, routes, *timings):
+    def __init__(self, routes, *timings, destinations=()):
         self.failures = []
-        self._thread = ReplicaThread(routes, self.failures.append, *timings)
+        self._thread = ReplicaThread(routes, self.failures.append, *timings, destinations=destinations)
         self._stopped = threading.Event()
         threading.Thread(target=self._tick, daemon=True).start()
 
@@ -102,7 +102,11 @@ class Bridge:
         return {name: count for name, count in asdict(tick.counts).items() if count}
 
     def start(self, **settings):
-        self.replicas.append(RunningReplica(self._routes(settings), self.timings, self.event_timings))
+        timings, destinations = (
+            (self.timings, self.event_timings),
+            load_destinations(**self.settings | settings),
+        )
+        self.replicas.append(RunningReplica(self._routes(settings), *timings, destinations=destinations))
         return self.replicas[-1]
 
 

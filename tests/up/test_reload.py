@@ -116,6 +116,6 @@ def test_the_sources_are_what_the_jobs_import_now_or_later():
 def test_an_entity_on_the_bus_cannot_gain_sessions():
     bus = RoutesBus(free_port())
     settings = {"SERVICEBUS_CONNECTION_STRING": bus.connection_string}
-    bus.add_entities(load_routes(**settings))
+    bus.add_entities(load_routes(**settings), [])
     with pytest.raises(BridgeError, match="start `sbridge up` again"):
-        bus.add_entities(load_routes(**settings, SERVICEBUS_SESSIONS="true"))
+        bus.add_entities(load_routes(**settings, SERVICEBUS_SESSIONS="true"), [])

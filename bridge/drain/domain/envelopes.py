@@ -1,9 +1,13 @@
-"""An envelope is a producer's convention for where a message's type, payload and ids are."""
+"""An envelope is a producer's convention for where a message's type, payload and ids are.
+
+Each class reads its envelope. Those that a destination can have also write it.
+"""
 
 import base64
 import contextlib
+import uuid
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain.body import ABSENT, UNREADABLE, Json, Malformed, field_at
@@ -13,6 +17,8 @@ from bridge.drain.domain.paths import find
 _AMQP_PREFIXES = ("cloudEvents_", "cloudEvents:")
 _OTHER_PREFIXES = ("ce-", "ce_")  # of CloudEvents' bindings for HTTP and Kafka, which Spring uses everywhere
 _RAW_TYPES = "MT-MessageType"
+_URN = "urn:message:"
+_ACTIVITY = "MT-Activity-Id"
 
 
 class EnvelopeName(StrEnum):
@@ -21,6 +27,19 @@ class EnvelopeName(StrEnum):
     EVENTGRID = "eventgrid"
     MASSTRANSIT = "masstransit"
     NSERVICEBUS = "nservicebus"
+
+
+class Contents(NamedTuple):
+    """What goes into an envelope."""
+
+    id: str  # 32 hexadecimal digits
+    type: str
+    payload: Any
+    time: str  # ISO 8601
+    source: str | None
+    correlation_id: str | None
+    trace: dict[str, str]  # W3C headers
+    properties: dict[str, Any]
 
 
 class Envelope:
@@ -32,6 +51,7 @@ class Envelope:
 
     type_name: str | None = None  # of the attribute without which the message is not in this envelope
     payload_name: str | None = None
+    content_type = "application/json"  # of a message that is written
 
     def __init__(self, message: Message, body_path: str | None) -> None:
         self.message, self.body_path = message, body_path
@@ -39,6 +59,11 @@ class Envelope:
         self._prefix = self._property_prefix()
         self._payload: Json | None = None
         self._keyed_payload: Json | None = None
+
+    @classmethod
+    def write(cls, contents: Contents) -> Any:
+        """Returns the body, as a JSON value."""
+        return contents.payload
 
     def body(self) -> Any:
         return self.message.json().value
@@ -132,7 +157,7 @@ class _Event(Envelope):
     """What CloudEvents and Event Grid's own schema have in common."""
 
     type_name: str
-    payload_name = "data"
+    payload_name: str = "data"
 
     def body(self) -> Any:
         """Event Grid gives a webhook its events in an array, and a forwarder may keep that."""
@@ -152,6 +177,20 @@ class CloudEvents(_Event):
     """In structured mode the body is the event. In binary mode its attributes are application properties."""
 
     type_name = "type"
+    content_type = "application/cloudevents+json; charset=utf-8"
+
+    @classmethod
+    def write(cls, contents: Contents) -> Any:
+        return {
+            "specversion": "1.0",
+            "id": contents.id,
+            "source": contents.source,
+            cls.type_name: contents.type,
+            "time": contents.time,
+            **contents.trace,
+            "datacontenttype": Envelope.content_type,
+            cls.payload_name: contents.payload,
+        }
 
     def own_id(self) -> str:
         return self._id("id") if self.id_scope() else ""
@@ -198,6 +237,23 @@ class MassTransit(Envelope):
 
     type_name = "messageType"
     payload_name = "message"
+    content_type = "application/vnd.masstransit+json"
+
+    @classmethod
+    def write(cls, contents: Contents) -> Any:
+        """MassTransit refuses an id that is not a GUID. It gives consumers `headers`, and not properties."""
+        correlation = {}
+        with contextlib.suppress(ValueError):
+            correlation = {"correlationId": str(uuid.UUID(contents.correlation_id or ""))}
+        activity = {_ACTIVITY: parent} if (parent := contents.trace.get("traceparent")) else {}
+        return {
+            "messageId": str(uuid.UUID(contents.id)),
+            **correlation,
+            cls.type_name: [_URN + contents.type.removeprefix(_URN)],
+            cls.payload_name: contents.payload,
+            "sentTime": contents.time,
+            "headers": contents.properties | activity,
+        }
 
     def types(self) -> list[str]:
         if self._prefix is None:
@@ -205,7 +261,7 @@ class MassTransit(Envelope):
         else:
             given = [urn.strip() for urn in as_id(self._attribute(_RAW_TYPES)).split(";") if urn.strip()]
         urns = given if given and isinstance(given, list) else [given]
-        return [self._required(self.type_name, urn).removeprefix("urn:message:") for urn in urns]
+        return [self._required(self.type_name, urn).removeprefix(_URN) for urn in urns]
 
     def own_id(self) -> str:
         return self._id("messageId")
@@ -218,7 +274,7 @@ class MassTransit(Envelope):
     def trace_context(self) -> tuple[Any, Any]:
         if self._prefix is not None or not isinstance(headers := self._field("headers"), dict):
             return None, None
-        names = ("MT-Activity-Id", "traceparent", "Diagnostic-Id")
+        names = (_ACTIVITY, "traceparent", "Diagnostic-Id")
         parents = (as_id(find(headers, name, "headers")) for name in names)
         return next(filter(None, parents), None), find(headers, "tracestate", "headers")
 

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote
 
 from bridge import exact_json
 
@@ -60,6 +61,12 @@ class Request:
     def dead_letter_reason(self) -> str:
         """For its `problem`."""
         return "NoMatchingRule" if self.unmatched else "MalformedMessage"
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """Those of its POST that no setting gives."""
+        ids = {"Idempotency-Key": self.key, "X-Correlation-Id": quote(self.correlation, safe="")}
+        return {**ids, "X-Job-Order": self.order, **self.trace_headers}
 
     @property
     def order(self) -> str:

@@ -1,9 +1,10 @@
 """A rule says which messages it matches, and what job requests they become."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import product
 
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain.body import UNREADABLE, Malformed
@@ -46,6 +47,21 @@ class Condition:
 
     def holds_in_any_case(self, envelope: Envelope) -> bool:
         return any(matches(p.lower(), text.lower()) for text in self._texts(envelope) for p in self.patterns)
+
+    def alternatives(self) -> list["Condition"]:
+        """One condition for each of its patterns."""
+        return [
+            Condition(self.field, (p,), tuple(n for n in self.numbers if _is_written(n, p)))
+            for p in self.patterns
+        ]
+
+    def covers(self, other: "Condition") -> bool:
+        """Whether it holds whenever `other`, which has one pattern, does. Only a `*` matches a `*`."""
+        if self.field != other.field:
+            return False
+        if other.numbers:  # it also matches other spellings of the number
+            return other.numbers[0] in self.numbers or "*" in self.patterns
+        return any(matches(each, other.patterns[0]) for each in self.patterns)
 
     def difference(self, envelope: Envelope) -> str:
         """Says why it does not hold. It quotes neither side: a pattern may come from a secret."""
@@ -124,6 +140,27 @@ def first_match(rules: Sequence[Rule], envelope: Envelope) -> int:
         raise NoMatchingRule(f"no rule matches this message{of_type}: {near_miss}")
     what = f"the type {types!r}" if types else "this message, which has no type"
     raise NoMatchingRule(f"no rule matches {what}")
+
+
+def hiding_rules(rules: Sequence[Rule]) -> Iterator[tuple[int, list[int]]]:
+    """The number of each rule that can never be the first to match, with those of the rules in its way."""
+    for index, rule in enumerate(rules):
+        in_the_way = set()
+        for case in product(*(each.alternatives() for each in rule.when)):
+            takers = (
+                n for n, r in enumerate(rules[:index], 1) if all(any(map(c.covers, case)) for c in r.when)
+            )
+            if (taker := next(takers, None)) is None:
+                break
+            in_the_way.add(taker)
+        else:
+            yield index + 1, sorted(in_the_way)
+
+
+def _is_written(number: Decimal, pattern: str) -> bool:
+    with suppress(ArithmeticError):
+        return Decimal(pattern) == number
+    return False
 
 
 def _near_miss(rules: Sequence[Rule], envelope: Envelope) -> str | None:

@@ -9,10 +9,11 @@ import structlog
 
 from bridge.db.database import DatabaseUnavailable
 from bridge.drain.bus.client import Bus, cancel_all
+from bridge.drain.bus.sender import Sender
 from bridge.drain.events import outbox
 from bridge.drain.events.event import Event
+from bridge.drain.events.event_message import message_for
 from bridge.drain.events.recorder import EventRecorder
-from bridge.drain.events.senders import EventSenders
 from bridge.drain.events.timings import EventTimings
 
 log = structlog.get_logger()
@@ -25,7 +26,7 @@ _FAILURES_PER_LOG = 60
 class Publisher:
     def __init__(self, bus: Bus, entity: str, recorder: EventRecorder, timings: EventTimings) -> None:
         self._bus, self._entity, self._recorder, self._timings = bus, entity, recorder, timings
-        self._ledger, self._senders = recorder.ledger, EventSenders(bus, entity)
+        self._ledger, self._sender = recorder.ledger, Sender(bus, entity, message_for)
         self._lease = outbox.Lease(secrets.token_hex(8), timings.lease)
         self._failures = 0  # in a row
         self._oldest_at: float | None = None
@@ -45,7 +46,7 @@ class Publisher:
                 if self._failures:
                     await asyncio.sleep(min(self._failures - 1, _LONGEST_RETRY))
         finally:
-            await self._senders.close()
+            await self._sender.close()
 
     async def flush(self) -> None:
         """Returns once what is in the outbox now has been published, or cannot be."""
@@ -68,7 +69,7 @@ class Publisher:
                 await self._send_while_leased(events, sent)
         except Exception as cause:
             error = self._record_failure(cause)
-            await self._senders.close()  # first, so that nothing more of this send follows its repeat
+            await self._sender.close()  # first, so that nothing more of this send follows its repeat
         else:
             if self._failures > 1:
                 log.info("events_flowing", entity=self._entity)
@@ -77,7 +78,7 @@ class Publisher:
 
     async def _send_while_leased(self, events: Sequence[Event], sent: list[Event]) -> None:
         """Renews the lease while the send lasts, or another replica's later events would overtake it."""
-        sending, loop = asyncio.create_task(self._senders.send(events, sent)), asyncio.get_running_loop()
+        sending, loop = asyncio.create_task(self._sender.send(events, sent)), asyncio.get_running_loop()
         try:
             async with asyncio.timeout(self._lease.seconds) as lapse:
                 while not (await asyncio.wait([sending], timeout=self._lease.seconds / 4))[0]:

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Self
 
 from bridge.drain.bus.client import cancel_all
+from bridge.drain.destinations.publisher import DestinationPublisher
 from bridge.drain.runtime.health import Health
 from bridge.drain.runtime.ledger_sync import LedgerSync
 from bridge.drain.runtime.route import Route
@@ -17,9 +18,15 @@ from bridge.errors import BridgeError
 
 
 class Replica:
-    def __init__(self, routes: Sequence[Route], *, shares_beat: bool = False) -> None:
+    def __init__(
+        self,
+        routes: Sequence[Route],
+        publishers: Sequence[DestinationPublisher] = (),
+        *,
+        shares_beat: bool = False,
+    ) -> None:
         """`shares_beat` says that other workers may get some of the ticks."""
-        self.routes, self._shares_beat = routes, shares_beat
+        self.routes, self._publishers, self._shares_beat = routes, publishers, shares_beat
         name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         # The ledger keeps one heartbeat under each name.
         self._runners = [RouteRunner(r, f"{name}/{r.name}" if len(routes) > 1 else name) for r in routes]
@@ -37,6 +44,7 @@ class Replica:
                 async with asyncio.TaskGroup() as group:
                     tasks = [task for runner in self._runners for task in runner.start(group)]
                     tasks.append(group.create_task(self._sync.run()))
+                    tasks += [group.create_task(each.run()) for each in self._publishers]
                     if self._shares_beat:
                         tasks.append(group.create_task(follow_shared_beat(self._runners, self.health)))
                     yield self

@@ -87,7 +87,9 @@ async def open_routes(
         async def open_one(name: str, settings: BridgeSettings, stack: contextlib.AsyncExitStack) -> Route:
             target: CeleryTarget | TargetClient
             if settings.celery_app:
-                await (target := CeleryTarget(settings, apps[settings.celery_app])).check_rules()
+                target = CeleryTarget(settings, apps[settings.celery_app])
+                if mistakes := await target.mistakes():
+                    raise SettingsError("; ".join(mistakes))
             else:
                 stack.push_async_callback((target := TargetClient(settings)).close)
             # A session mismatch stops a bridge with one route. It must not stop a route's neighbours.

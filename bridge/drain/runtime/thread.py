@@ -3,17 +3,18 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
 import uvloop
 
+from bridge.drain.destinations.publisher import open_publishers
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
 from bridge.drain.events.timings import DEFAULT_EVENT_TIMINGS, EventTimings
 from bridge.drain.runtime.monitoring import monitoring
 from bridge.drain.runtime.replica import Replica
 from bridge.drain.runtime.route import open_routes
-from bridge.drain.settings import Routes
+from bridge.drain.settings import Destination, Routes
 from bridge.variables import warn_of_unknown_variables
 
 OnFailure = Callable[[BaseException], object]
@@ -29,11 +30,12 @@ class ReplicaThread:
         timings: Timings = DEFAULT_TIMINGS,
         event_timings: EventTimings = DEFAULT_EVENT_TIMINGS,
         *,
+        destinations: Sequence[Destination] = (),
         shares_beat: bool = False,
     ) -> None:
         self._shares_beat, self._event_timings = shares_beat, event_timings
         self._routes, self._on_failure, self._timings = routes, on_failure, timings
-        self._stop = asyncio.Event()
+        self._destinations, self._stop = destinations, asyncio.Event()
         self._started: Future[tuple[asyncio.AbstractEventLoop, Replica]] = Future()
         self._ended: Future[bool] = Future()
         threading.Thread(target=self._run, name="replica", daemon=True).start()
@@ -65,8 +67,11 @@ class ReplicaThread:
 
     async def _serve(self) -> None:
         warn_of_unknown_variables()
-        async with open_routes(self._routes, self._timings, self._event_timings) as routes:
-            replica = Replica(routes, shares_beat=self._shares_beat)
+        async with (
+            open_routes(self._routes, self._timings, self._event_timings) as routes,
+            open_publishers(self._destinations) as publishers,
+        ):
+            replica = Replica(routes, publishers, shares_beat=self._shares_beat)
             host, port = routes[0].settings.metrics_host, routes[0].settings.metrics_port
             async with (
                 monitoring(replica, host, port) if port else contextlib.nullcontext(),

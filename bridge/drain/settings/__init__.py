@@ -1,10 +1,18 @@
 """The bridge's settings."""
 
-from bridge.drain.settings.bus import UP_FILE, BusSettings, bus_digest, names_a_namespace
+from bridge.drain.settings.bus import UP_FILE, BusSettings, bus_digest
+from bridge.drain.settings.destinations import Destination
 from bridge.drain.settings.events import EventSettings
 from bridge.drain.settings.mapping import RequestSettings
 from bridge.drain.settings.route import BridgeSettings, LedgerSettings, TickSettings
-from bridge.drain.settings.routes import UNNAMED, Routes, load_routes, route_environment
+from bridge.drain.settings.routes import (
+    UNNAMED,
+    Routes,
+    load_destinations,
+    load_routes,
+    route_environment,
+    stand_in_namespace,
+)
 from bridge.drain.settings.target import TargetSettings
 
 __all__ = [
@@ -12,6 +20,7 @@ __all__ = [
     "UP_FILE",
     "BridgeSettings",
     "BusSettings",
+    "Destination",
     "EventSettings",
     "LedgerSettings",
     "RequestSettings",
@@ -19,7 +28,8 @@ __all__ = [
     "TargetSettings",
     "TickSettings",
     "bus_digest",
+    "load_destinations",
     "load_routes",
-    "names_a_namespace",
     "route_environment",
+    "stand_in_namespace",
 ]

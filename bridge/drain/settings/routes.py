@@ -8,29 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
 
-from bridge.drain.settings.bus import with_up_settings
+from bridge.drain.settings.bus import names_a_namespace, with_up_settings
+from bridge.drain.settings.destinations import Destination, load_destination
 from bridge.drain.settings.route import BridgeSettings
 from bridge.drain.settings.route_checks import check_bulk_origin, check_has_entity, check_keys
 from bridge.drain.settings.route_keys import file_keys, inherited, setting_of
 from bridge.drain.settings.routes_file import Table, fill_variables, read_tables
 from bridge.errors import explain
-from bridge.settings import SettingsError, read_environment
+from bridge.settings import OnlyGiven, SettingsError, read_environment
 
 Routes = dict[str, BridgeSettings]
 
 UNNAMED = ""  # the name of the route that the environment describes
+_NO_NAMESPACE = "Endpoint=sb://namespace.invalid/;SharedAccessKeyName=none;SharedAccessKey=none"
 
 
-class _GivenSettings(BridgeSettings):
-    """Takes nothing from the environment by itself, so that a default can be withheld from a route."""
-
-    @classmethod
-    def settings_customise_sources(
-        cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, *_: Any, **__: Any
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return (init_settings,)
+class _GivenSettings(OnlyGiven, BridgeSettings):
+    pass
 
 
 def route_environment(file: Path | None = None, **overrides: Any) -> dict[str, Any]:
@@ -50,12 +45,29 @@ def load_routes(file: Path | None = None, *, mask_args: bool = False, **override
             return {UNNAMED: _load_route(UNNAMED, {}, environment)}
     routes = {}
     with _errors_in(named):
-        for name, table in read_tables(Path(named).expanduser()).items():
+        for name, table in read_tables(Path(named).expanduser()).routes.items():
             with _errors_in(named, f"route {name}"):
                 routes[name] = _load_route(name, table, environment, mask_args)
                 check_has_entity(routes[name], table)
         _check_together(routes)
     return routes
+
+
+def load_destinations(file: Path | None = None, **overrides: Any) -> list[Destination]:
+    environment, destinations = route_environment(file, **overrides), []
+    if named := environment.get("BRIDGE_ROUTES_FILE"):
+        with _errors_in(named):
+            for name, table in read_tables(Path(named).expanduser()).destinations.items():
+                with _errors_in(named, f"destination {name}"):
+                    destinations.append(load_destination(name, table, environment))
+    return destinations
+
+
+def stand_in_namespace(file: Path | None) -> dict[str, Any]:
+    """Overrides that let a file be loaded where no namespace is set, by a caller that connects to nothing."""
+    return (
+        {} if names_a_namespace(route_environment(file)) else {"SERVICEBUS_CONNECTION_STRING": _NO_NAMESPACE}
+    )
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bridge.drain.domain.template import escape
 
@@ -17,6 +17,7 @@ _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 # In a template, `$${` is a dollar sign before a field, and `${{` is one before a brace.
 _DOLLAR = re.compile(rf"\$\$(?=\{{)|{_VARIABLE.pattern}|\$\{{(?!\{{)")
 _HOW_TO_BEGIN = "begin each route with a line such as [routes.orders]"
+_HOW_TO_BEGIN_A_DESTINATION = "begin each destination with a line such as [destinations.invoices]"
 _HOW_TO_WRITE_A_DOLLAR = (
     "write a field as {payload.id}, a variable as ${NAME}, and a dollar sign before a field as $${payload.id}"
 )
@@ -32,8 +33,15 @@ class _WrittenNumber(Decimal):
         return self._text
 
 
-def read_tables(path: Path) -> dict[str, Table]:
-    """Returns each route's table by its name. Raises ValueError."""
+class Tables(NamedTuple):
+    """By name."""
+
+    routes: dict[str, Table]
+    destinations: dict[str, Table]
+
+
+def read_tables(path: Path) -> Tables:
+    """Raises ValueError."""
     try:
         data = path.read_bytes()
         document = tomllib.loads(data.decode(json.detect_encoding(data)), parse_float=_WrittenNumber)
@@ -45,17 +53,23 @@ def read_tables(path: Path) -> dict[str, Table]:
         raise ValueError(f"it is not valid TOML: {error}") from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-    routes = document.pop("routes", None)
+    routes, destinations = document.pop("routes", None), document.pop("destinations", {})
     if document:
         raise ValueError(f"{next(iter(document))!r} is outside any route; {_HOW_TO_BEGIN}")
     if not (routes and isinstance(routes, dict)):
         raise ValueError(f"it has no named route; {_HOW_TO_BEGIN}")
-    for name, table in routes.items():
-        if not isinstance(table, dict):
-            raise ValueError(f"routes.{name} is not a route; {_HOW_TO_BEGIN}")
-        if not (name.strip() and name.isprintable()):
-            raise ValueError(f"{name!r} cannot be a route's name; {_HOW_TO_BEGIN}")
-    return routes
+    if not isinstance(destinations, dict):
+        raise ValueError(_HOW_TO_BEGIN_A_DESTINATION)
+    for what, tables, advice in (
+        ("route", routes, _HOW_TO_BEGIN),
+        ("destination", destinations, _HOW_TO_BEGIN_A_DESTINATION),
+    ):
+        for name, table in tables.items():
+            if not isinstance(table, dict):
+                raise ValueError(f"{what}s.{name} is not a {what}; {advice}")
+            if not (name.strip() and name.isprintable()):
+                raise ValueError(f"{name!r} cannot be a {what}'s name; {advice}")
+    return Tables(routes, destinations)
 
 
 def fill_variables(key: str, value: Any, environment: Mapping[str, str], *, mask_args: bool = False) -> Any:

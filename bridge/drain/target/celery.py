@@ -20,7 +20,6 @@ from bridge.drain.domain.verdict import Reply
 from bridge.drain.settings import BridgeSettings
 from bridge.drain.target.rate_limit import PostRateLimit, Turn
 from bridge.processes.launcher import Launcher
-from bridge.settings import SettingsError
 
 _ANSWER = msgspec.json.Decoder(Answer)
 _ENDED = "the process that sends Celery's tasks has ended"
@@ -113,15 +112,17 @@ class CeleryTarget:
         self.rate_limit = PostRateLimit(settings.rate_limit)
         self._settings, self._app = settings, app
 
-    async def check_rules(self, *, with_args: bool = False) -> None:
-        """Raises SettingsError for an app that cannot be loaded, or a task that Celery would drop unseen."""
+    async def mistakes(self, *, with_args: bool = False) -> list[str]:
+        """An app that cannot be loaded, or the rules' tasks that it lacks, which Celery would drop."""
         if isinstance(cause := await self._app.load(), str):
-            raise SettingsError(self._settings.advice("BRIDGE_TARGET_CELERY_APP: ") + cause)
+            return [self._settings.advice("BRIDGE_TARGET_CELERY_APP: ") + cause]
+        found = []
         for place, kind, names in self._settings.named_jobs():
             checks_args = with_args and names is not None
             job = exact_json.dumps({"kind": kind, "args": dict.fromkeys(names or ())})
             if problem := await self.problem_with("check" if checks_args else "find", job):
-                raise SettingsError(f"{place}: {problem}")
+                found.append(f"{place}: {problem}")
+        return found
 
     async def problem_with(self, action: Action, job: bytes = b"", seconds: float = 30) -> str:
         """Why the action fails, or an empty string."""

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from urllib.parse import quote
 
 import httpx
 from multidict import CIMultiDict
@@ -43,9 +42,7 @@ class TargetClient:
         }
 
     async def post(self, request: Request, turn: Turn | None = None) -> Reply:
-        headers = self.headers_for(request.header_fields)
-        headers |= {"Idempotency-Key": request.key, "X-Correlation-Id": quote(request.correlation, safe="")}
-        headers |= {"X-Job-Order": request.order, **request.trace_headers}
+        headers = self.headers_for(request.header_fields) | request.headers
         return await self.call("POST", self.url, request.content, headers, turn=turn)
 
     async def ask(self, method: str, path: str, fields: Mapping[str, str], content: bytes = b"") -> Reply:

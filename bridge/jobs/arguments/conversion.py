@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -60,6 +60,30 @@ class Arguments:
             raise InvalidJob(explain(error.errors(), self._place, self._cause)) from None
         except Exception as error:
             raise InvalidJob(f"args: a validator raised {type(error).__name__}") from None
+
+    def mismatches(self, names: Collection[str]) -> tuple[list[str], list[str]]:
+        """The arguments that a call with these names would lack, and those that the job does not have."""
+        alone = [self._problems({name: None}) for name in names]  # a name may be an alias
+        missing = self._problems({}) or set()
+        missing = missing.intersection(*(each for each in alone if each is not None))
+        return (
+            sorted(name for kind, name in missing if kind == "missing" and name not in names),
+            [
+                name
+                for name, each in zip(names, alone, strict=True)
+                if ("extra_forbidden", name) in (each or ())
+            ],
+        )
+
+    def _problems(self, args: Values) -> set[tuple[str, str]] | None:
+        """Each with its type and its argument. None if a validator of the user's has raised."""
+        try:
+            self._validator.validate_python(args, by_name=True)
+        except ValidationError as error:
+            return {(each["type"], str(each["loc"][0])) for each in error.errors() if len(each["loc"]) == 1}
+        except Exception:
+            return None
+        return set()
 
     def _validate(self, args: Values) -> dict[str, Any]:
         try:

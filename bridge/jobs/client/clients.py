@@ -84,6 +84,7 @@ class Client:
 
     submit = _blocking(Operations.submit)
     submit_many = _blocking(Operations.submit_many)
+    _publish = _blocking(Operations._publish)
     get = _blocking(Operations.get)
     wait = _blocking(Operations.wait)
     attempts = _blocking(Operations.attempts)

@@ -63,6 +63,10 @@ class Operations:
             raise
         return results
 
+    async def _publish(self, request: Mapping[str, Any]) -> wire.Submitted:
+        """For `current_job().publish`, which gives it the fields of a `PublishRequest`."""
+        return await self._repeat(wire.Submitted, "POST", "messages", _encoded(request, "body"))
+
     async def get(self, job_id: str) -> Job:
         return await self._repeat(Job, "GET", f"jobs/{_segment(job_id)}")
 

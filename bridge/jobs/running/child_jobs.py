@@ -1,9 +1,11 @@
-"""Submits jobs from a running job, so that a retry of that job makes none of them again."""
+"""Submits jobs and messages from a running job, so that a retry of that job makes none of them again."""
 
+import contextlib
 import hashlib
 import itertools
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, Unpack
 
 from opentelemetry.trace import Span
@@ -14,6 +16,7 @@ from bridge.jobs.arguments.writing import SparseArgs, with_sorted_sets
 from bridge.jobs.calls import SubmitOptions
 from bridge.jobs.client.clients import Client
 from bridge.jobs.client.connection import QueueError
+from bridge.jobs.messages import PublishedMessage
 from bridge.jobs.wire import ErrorCode, JobRequest, Submitted
 from bridge.tracing.spans import CurrentSpan, current_span
 
@@ -52,23 +55,38 @@ class ChildJobs:
             options["match_key_only"] = True
         if request.idempotency_key:
             # The queue keeps a child's key as long as its parent. Only the keys made here name that parent.
-            options["parent_id"] = self._prefix.partition(":")[0]
+            options["parent_id"] = self._job_id
         options["correlation_id"] = request.correlation_id or self._correlation_id
         while True:
             try:
-                return self._send(request, digest, options)
+                with self._keyed(digest) as key:
+                    options["idempotency_key"] = request.idempotency_key or key
+                    return self._client.submit(request, **options)
             except QueueError as error:
                 # Calls that differ only in which fields are set share a digest, so this key may be another's.
                 if request.idempotency_key or not _is_reused_key(error):
                     raise
 
-    def _send(self, request: JobRequest, digest: str, options: SubmitOptions) -> Submitted:
+    def publish(self, message: PublishedMessage, step: str | None) -> Submitted:
+        """A message with a `step` is recognised by that, its destination and its type."""
+        named = message if step is None else [message.destination, message.type, str(step)]
+        ids = {"parent_id": self._job_id, "correlation_id": self._correlation_id}
+        with self._keyed(_digest({"publish": named})) as key:
+            return self._client._publish(
+                {**dict(message), **ids, "idempotency_key": key, "match_key_only": True}
+            )
+
+    @property
+    def _job_id(self) -> str:
+        return self._prefix.partition(":")[0]
+
+    @contextlib.contextmanager
+    def _keyed(self, digest: str) -> Iterator[str]:
         key = self._next_key(digest)
-        options["idempotency_key"] = request.idempotency_key or key
         try:
             # A thread that the job has started has no current span.
             with CurrentSpan(current_span(self._span)):
-                return self._client.submit(request, **options)
+                yield key
         except Exception as error:
             if not _is_reused_key(error):
                 self._unconfirmed[digest].append(key)  # the queue may have made the job all the same

@@ -16,7 +16,7 @@ from opentelemetry.trace import Span
 
 from bridge.errors import BridgeError
 from bridge.exact_json import Number
-from bridge.jobs.calls import Kind, SubmitOptions, call
+from bridge.jobs.calls import Kind, SubmitOptions, call, message_of
 from bridge.jobs.client.clients import Client
 from bridge.jobs.policies import MAX_SECONDS
 from bridge.jobs.running.child_jobs import ChildJobs
@@ -128,6 +128,44 @@ class RunningJob(Job):
     ) -> Submitted:
         """`submit`, for async jobs."""
         return await asyncio.to_thread(self.submit, kind, args, step=step, **options)
+
+    def publish(
+        self,
+        destination: str,
+        body: Any,
+        *,
+        type: str,
+        properties: Mapping[str, Any] | None = None,
+        session_id: str | None = None,
+        step: str | None = None,
+    ) -> Submitted:
+        """Stores a message for a bridge to send to one of the routes file's `destinations`.
+
+        As with `submit`, a retry stores nothing twice. Name a `step` if it may differ between attempts.
+        """
+        message = message_of(destination, body, type=type, properties=properties, session_id=session_id)
+        return self._children.publish(message, step)
+
+    async def publish_async(
+        self,
+        destination: str,
+        body: Any,
+        *,
+        type: str,
+        properties: Mapping[str, Any] | None = None,
+        session_id: str | None = None,
+        step: str | None = None,
+    ) -> Submitted:
+        """`publish`, for async jobs."""
+        return await asyncio.to_thread(
+            self.publish,
+            destination,
+            body,
+            type=type,
+            properties=properties,
+            session_id=session_id,
+            step=step,
+        )
 
     def batch_results(self) -> Iterator[MemberResult]:
         """In a batch's callback, the outcome of each of its jobs. Pages are fetched as they are needed."""

@@ -9,7 +9,18 @@ from starlette.types import ASGIApp
 
 from bridge.db.database import DatabaseUnavailable
 from bridge.jobs import wire
-from bridge.queue.api import batches, bulk_actions, health, jobs, metrics, openapi, submitting, work, workers
+from bridge.queue.api import (
+    batches,
+    bulk_actions,
+    health,
+    jobs,
+    messages,
+    metrics,
+    openapi,
+    submitting,
+    work,
+    workers,
+)
 from bridge.queue.api.access import AccessRules, Role
 from bridge.queue.api.bodies import reply
 from bridge.queue.api.request_limit import FREE, LIMITED_CALLS, RequestLimit
@@ -24,6 +35,7 @@ _HOT_ROUTES = {
     "POST /v1/jobs": submitting.submit_job,
     "POST /v1/jobs/bulk": submitting.submit_jobs,
     "POST /v1/work": work.work,
+    "POST /v1/messages": messages.publish,
 }
 _UNAVAILABLE = HttpError(503, "the database is unavailable")  # the cause names hosts, so only the log has it
 
@@ -49,7 +61,7 @@ class App(Application):
             telemetry={"tracing": False, "metrics": False, "logs": False},
             responses={"4XX": {"model": wire.Problem}},  # keeps FastAPI from describing its own form of 422
         )
-        for routes in (submitting, work, workers, jobs, bulk_actions, batches, health, metrics):
+        for routes in (submitting, work, messages, workers, jobs, bulk_actions, batches, health, metrics):
             api.include_router(routes.router)
         api.include_router(page)
         super().__init__(api)

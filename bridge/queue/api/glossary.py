@@ -60,7 +60,7 @@ _WORK = {
     "attempt": "The number of the attempt, from 1. It is 0 for a job that has not started.",
     "attempts": "The failed attempts, oldest first.",
     "claim": "How many jobs to take at most.",
-    "WorkRequest.queues": "The queues to claim from. Null means all.",
+    "WorkRequest.queues": "The queues to claim from. Null means all but `sbridge.messages`.",
     "kinds": "The kinds to claim. Null means all.",
     "wait": "How long to wait for a first job.",
     "lease": "How long until a claimed or renewed job is taken back.",

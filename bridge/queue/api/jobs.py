@@ -11,7 +11,7 @@ from bridge.jobs.policies import Model
 from bridge.jobs.selection import JobSelection
 from bridge.queue.api.access import Role
 from bridge.queue.api.bodies import Service, read_json, reply, takes
-from bridge.queue.domain import bulk_actions, operations, validation
+from bridge.queue.domain import bulk_actions, messages, operations, validation
 from bridge.queue.storage import filters, reading
 
 router = APIRouter(prefix="/v1", tags=["Jobs"])
@@ -35,7 +35,9 @@ class _JobListing(Listing, JobSelection):
 async def list_jobs(service: Service, query: Annotated[_JobListing, Query()]) -> Response:
     """Lists jobs, newest first. More may follow a short page, until `next_cursor` is null."""
     wanted = bulk_actions.filter_of(query)
-    return reply(await service.store.read(reading.list_jobs, wanted, query.limit, query.cursor))
+    page = await service.store.read(reading.list_jobs, wanted, query.limit, query.cursor)
+    await _explain_messages(service, page["jobs"])
+    return reply(page)
 
 
 @router.post("/jobs/statuses", response_model=wire.StatusesReply, openapi_extra=takes(wire.StatusesRequest))
@@ -49,7 +51,13 @@ async def read_statuses(service: Service, request: Request) -> Response:
 async def read_job(service: Service, request: Request, job_id: str) -> Response:
     """Reads a job. A submit token sees no `traceback`, nor a coalescing job's arguments and trace."""
     job = await service.store.read(reading.get_job, job_id, for_submitter=request.scope["role"] < Role.WORKER)
+    await _explain_messages(service, [job])
     return reply(job, headers=_STATUSES_LINK)
+
+
+async def _explain_messages(service: Service, jobs: list[reading.View]) -> None:
+    if waiting := messages.waiting_among(jobs):
+        await service.store.read(messages.note_missing_bridges, waiting, service.store.clock)
 
 
 @router.get("/jobs/{job_id}/attempts", response_model=wire.AttemptsReply)

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from bridge.jobs import wire
+from bridge.jobs.messages import PublishRequest
 from bridge.jobs.selection import BulkActionRequest
 from bridge.queue.api import glossary
 from bridge.queue.api.access import Role, role_needed
@@ -27,6 +28,7 @@ _BODIES = (
     wire.WorkRequest,
     wire.BatchRequest,
     BulkActionRequest,
+    PublishRequest,
 )
 _PROBLEM = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
 _CONFLICTS = {

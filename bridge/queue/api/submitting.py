@@ -48,7 +48,7 @@ async def submit_job(request: Request) -> Response:
     [answer] = await _submit(request, [call])
     if isinstance(answer, ApiError):
         raise answer
-    return reply(_submitted(answer), 202)
+    return reply(submitted(answer), 202)
 
 
 @router.post(
@@ -123,7 +123,7 @@ def _prepare_bulk(
     return prepared
 
 
-def _submitted(answer: Answer) -> View:
+def submitted(answer: Answer) -> View:
     url = f"/v1/jobs/{answer.job_id}"
     return {"job_id": answer.job_id, "status": answer.status, "outcome": answer.outcome, "status_url": url}
 
@@ -132,4 +132,4 @@ def _result(answer: Answer | ApiError) -> View:
     if isinstance(answer, ApiError):
         problem = problem_of(answer)
         return {**problem, "code": answer.status, "error_code": problem["code"]}
-    return {"code": 202, **_submitted(answer)}
+    return {"code": 202, **submitted(answer)}

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 
+from bridge.jobs.messages import MESSAGES_QUEUE
 from bridge.jobs.wire import MAX_FAILED_ATTEMPTS, Status
 from bridge.queue.domain import interruptions, lifecycle, rates
 from bridge.queue.domain.claims import Claimed
@@ -46,7 +47,10 @@ def _all_succeeded(tx: Transaction, seqs: list[int], reports: list[AttemptReport
 def lapse(tx: Transaction, job: JobRow) -> None:
     tx.log("lease_lapsed", job_id=job.id, kind=job.kind, worker=job.worker)
     job.expires_at = None
-    _interrupt(tx, job, _LAPSED, "lapse")
+    if job.queue != MESSAGES_QUEUE:
+        _interrupt(tx, job, _LAPSED, "lapse")
+    elif not _end_if_cancelled(tx, job):  # a message runs no code, so it cannot be what killed its bridge
+        lifecycle.retry(tx, job)
     job.worker = None
 
 

@@ -17,6 +17,7 @@ from bridge.exact_json import MAX_DEPTH
 from bridge.jobs.arguments.conversion import InvalidJob
 from bridge.jobs.declaring import group_limits
 from bridge.jobs.declaring.definition import JobDefinition, Keys
+from bridge.jobs.messages import MESSAGES_QUEUE
 from bridge.jobs.policies import MAX_KEY_LENGTH, MAX_SECONDS, Concurrency, RateLimit
 from bridge.jobs.wire import ErrorCode, JobRequest
 from bridge.queue.domain import payloads
@@ -99,6 +100,12 @@ def validate(model: type[M], body: Any) -> M:
 
 def prepare(sent: JobRequest, definitions: Definitions, trace: TraceContext = NO_TRACE) -> PreparedCall:
     """`trace` is that of the HTTP request, which the job's own overrides."""
+    if sent.queue == MESSAGES_QUEUE:
+        raise ApiError(422, f"queue: {MESSAGES_QUEUE} is only for the messages that jobs publish")
+    return prepare_on_any_queue(sent, definitions, trace)
+
+
+def prepare_on_any_queue(sent: JobRequest, definitions: Definitions, trace: TraceContext) -> PreparedCall:
     args = payloads.encode(sent.args, "args", MAX_DEPTH - 1)
     if sent.run_at and sent.run_at.timestamp() > time.time() + MAX_SECONDS:
         raise ApiError(422, "run_at: more than 100 years ahead")

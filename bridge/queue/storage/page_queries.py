@@ -7,6 +7,7 @@ from msgspec import Raw
 from bridge import exact_json
 from bridge.queue.storage.filters import AFTER_EVERY_JOB
 from bridge.queue.storage.reading import View
+from bridge.queue.storage.records import Wanted
 from bridge.queue.storage.sql import Sql
 
 PAGE_SIZE = 50
@@ -84,3 +85,14 @@ def current_workers(sql: Sql, now: float, *, counted: bool = True) -> list[View]
         for each in workers(sql)
         if (live := each["seen_at"] > now - _LIVE_SECONDS) or each["name"] in running
     ]
+
+
+def live_workers(sql: Sql, now: float) -> list[View]:
+    return [each for each in current_workers(sql, now, counted=False) if each["live"]]
+
+
+def takes(worker: View, queue: str | None, kind: str) -> bool:
+    """Without a `queue`, whether it takes the kind from any. One that has not said may take any job."""
+    scope = worker["takes"] or {}
+    wanted = Wanted.of(scope.get("queues") if queue else None, scope.get("kinds"), 0)
+    return wanted.covers(queue or "", kind)

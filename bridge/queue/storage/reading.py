@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Raw
 
 from bridge import exact_json
+from bridge.jobs.messages import MESSAGES_QUEUE
 from bridge.jobs.wire import MAX_FAILED_ATTEMPTS, MAX_REQUEST_BYTES, ErrorCode, Status
 from bridge.queue.errors import ApiError
 from bridge.queue.storage.filters import JobFilter, find_jobs
@@ -87,9 +88,9 @@ def job_view(row: Row) -> View:
 
 
 def get_job(sql: Sql, job_id: str, *, for_submitter: bool = False) -> View:
-    """A submitter is shown no traceback, nor what other callers may have put into a coalescing job."""
+    """A submitter is shown no traceback, no published message, and no other caller's part in a job."""
     for row in sql.rows("job_views", seqs=[seq_of(job_id)]):
-        if row[0] == job_id:
+        if row[0] == job_id and not (for_submitter and row[2] == MESSAGES_QUEUE):
             job = job_view(row)
             if job["status"] == Status.BLOCKED:
                 job["reason"] = _idle_holder(sql, slot_of(row), named=not for_submitter) or job["reason"]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from pydantic import BaseModel
 
+from bridge.jobs.messages import MESSAGES_QUEUE
 from bridge.jobs.policies import Coalesce, Concurrency, RateLimit
 
 Lane = tuple[str, str]  # a queue and a kind
@@ -227,7 +228,7 @@ class Worker:
 
 
 class Wanted(NamedTuple):
-    """Which jobs a claim takes. None stands for every queue or kind."""
+    """Which jobs a claim takes. None stands for every kind, and for every queue but that of messages."""
 
     queues: frozenset[str] | None
     kinds: frozenset[str] | None
@@ -242,7 +243,8 @@ class Wanted(NamedTuple):
         )
 
     def covers(self, queue: str, kind: str) -> bool:
-        return (self.queues is None or queue in self.queues) and (self.kinds is None or kind in self.kinds)
+        of_queue = queue != MESSAGES_QUEUE if self.queues is None else queue in self.queues
+        return of_queue and (self.kinds is None or kind in self.kinds)
 
 
 class Success(Struct, gc=False, order=True):

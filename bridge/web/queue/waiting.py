@@ -1,6 +1,7 @@
 """Why a pending job has not started, or a cancelled one has not stopped."""
 
 from bridge import exact_json
+from bridge.jobs.messages import MESSAGES_QUEUE
 from bridge.jobs.wire import PENDING, Status
 from bridge.queue.storage import page_queries as queries
 from bridge.queue.storage.reading import View, paused_queues
@@ -20,10 +21,12 @@ def causes(sql: Sql, job: View, now: float) -> list[View]:
     paused = [{"cause": "paused"}] if job["queue"] in paused_queues(sql) else []
     if job["status"] == Status.SCHEDULED:
         return [{**_delay(job), "until": job["due_at"]}, *paused]
-    live = [each for each in queries.current_workers(sql, now, counted=False) if each["live"]]
-    of_kind = _taking(live, "kinds", job["kind"])
-    able = _taking(of_kind, "queues", job["queue"])
-    missing = "queue" if of_kind else "kind" if live else "any"
+    live = queries.live_workers(sql, now)
+    of_kind = [each for each in live if queries.takes(each, None, job["kind"])]
+    able = [each for each in of_kind if queries.takes(each, job["queue"], job["kind"])]
+    missing = (
+        "bridge" if job["queue"] == MESSAGES_QUEUE else "queue" if of_kind else "kind" if live else "any"
+    )
     no_worker = [] if able else [{"cause": "no_worker", "missing": missing}]
     if job["status"] == Status.BLOCKED:
         return _concurrency(sql, job) + no_worker + paused
@@ -38,11 +41,6 @@ def holders(sql: Sql, slots: list[str], most: int) -> dict[str, list[View]]:
         for job in sql.dicts(query, slots=slots, most=most):
             found[job.pop("slot")].append(job)
     return {slot: jobs[:most] for slot, jobs in found.items()}
-
-
-def _taking(workers: list[View], among: str, name: str) -> list[View]:
-    """`among` is "kinds" or "queues". A worker that has not said which it takes may take any."""
-    return [each for each in workers if (names := (each["takes"] or {}).get(among)) is None or name in names]
 
 
 def _delay(job: View) -> View:

@@ -36,6 +36,7 @@ const CAUSES = {
 
 const NO_WORKER = {
   any: () => "No worker is live.",
+  bridge: () => "No live bridge has this message's destination in its routes file.",
   kind: ({ kind }) => ["No live worker takes the kind ", code(kind), "."],
   queue: ({ kind, queue }) => ["No live worker that takes the kind ", code(kind), " takes the queue ", code(queue), "."],
 };

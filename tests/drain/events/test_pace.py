@@ -8,7 +8,7 @@ from azure.servicebus._pyamqp import _encode, utils
 from azure.servicebus.aio import ServiceBusSender
 
 from bridge.drain.bus.client import cancel_all
-from bridge.drain.events import outbox, senders, watches
+from bridge.drain.events import outbox, publisher, watches
 from bridge.drain.events.endings import Ending
 from bridge.drain.events.event import Event, EventStatus
 from bridge.drain.events.lookup import JobLookup
@@ -71,7 +71,7 @@ def test_each_event_is_encoded_once(bridge, listener, monkeypatch):
 
 def test_filling_a_batch_does_not_wait_for_the_event_loop(bridge, listener, monkeypatch):
     """Beside a busy drain, one pass of the loop can take as long as a hundred messages."""
-    passes, seen, message_for = [0], set(), senders.message_for
+    passes, seen, message_for = [0], set(), publisher.message_for
 
     async def count_passes():
         while True:
@@ -83,7 +83,7 @@ def test_filling_a_batch_does_not_wait_for_the_event_loop(bridge, listener, monk
         await publish(events(100), route)
         await cancel_all([counting])
 
-    monkeypatch.setattr(senders, "message_for", lambda event: seen.add(passes[0]) or message_for(event))
+    monkeypatch.setattr(publisher, "message_for", lambda event: seen.add(passes[0]) or message_for(event))
     on_route(bridge, count_and_publish)
     assert (len(listener.messages), len(seen)) == (100, 1)
 

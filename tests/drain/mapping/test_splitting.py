@@ -225,6 +225,7 @@ def test_an_outage_costs_few_posts_and_then_heals(bridge, bus, target):
     assert (len(target.jobs), bus.dead()) == (501, [])
 
 
+@pytest.mark.bus(session_queues=["requests"])
 def test_a_sessions_jobs_keep_their_order_through_a_failure(bridge, bus, target):
     bridge.scale(0.05, *GATE_TIMINGS, *PROBE_TIMINGS)
     failures = [Answer(500)]

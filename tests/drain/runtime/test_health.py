@@ -14,7 +14,7 @@ from bridge.drain.bus.sdk_internals.own_connection import OwnConnection
 from bridge.drain.bus.sdk_internals.session_link import SessionLink
 from bridge.drain.bus.sdk_internals.shared_connection import SharedConnection
 from bridge.drain.domain.limits import Budget
-from bridge.drain.events import senders
+from bridge.drain.events import publisher
 from bridge.drain.runtime import shared_beat
 from bridge.drain.runtime.health import Health
 from bridge.drain.runtime.replica import Replica
@@ -33,7 +33,7 @@ def broken(*_):
     raise KeyError("private")
 
 
-@pytest.mark.parametrize("place", [(Budget, "spend"), (senders, "message_for")], ids=["callback", "loop"])
+@pytest.mark.parametrize("place", [(Budget, "spend"), (publisher, "message_for")], ids=["callback", "loop"])
 def test_a_bug_is_logged_once_and_fails_health(bridge, bus, monkeypatch, place):
     monkeypatch.setattr(*place, broken)
     url = f"http://127.0.0.1:{(port := free_port())}/healthz"

@@ -18,7 +18,12 @@ FOR_SUBMITTERS = {
     "GET /v1/batches/{batch_id}",
     "POST /v1/batches/{batch_id}/close",
 }
-FOR_WORKERS = {"POST /v1/work", "GET /v1/jobs/{job_id}/attempts", "GET /v1/batches/{batch_id}/results"}
+FOR_WORKERS = {
+    "POST /v1/work",
+    "POST /v1/messages",
+    "GET /v1/jobs/{job_id}/attempts",
+    "GET /v1/batches/{batch_id}/results",
+}
 
 
 def bearer(token):

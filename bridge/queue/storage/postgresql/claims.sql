@@ -24,7 +24,8 @@ WITH bands AS (
     SELECT queue, kind, suspect, band,
         greatest(min(ARRAY[priority, turn, seq - 1]), CAST(ARRAY[:priority, :turn, :seq] AS bigint[])) AS after
     FROM (
-        SELECT * FROM queue_lanes WHERE :any_queue UNION ALL SELECT * FROM queue_lanes WHERE queue = ANY(:queues)
+        SELECT * FROM queue_lanes WHERE :any_queue AND queue <> 'sbridge.messages'
+        UNION ALL SELECT * FROM queue_lanes WHERE queue = ANY(:queues)
     ) AS lane
     WHERE (:any_kind OR kind = ANY(:kinds)) AND (:suspects OR NOT suspect)
     AND queue NOT IN (SELECT queue FROM queue_paused)
@@ -45,7 +46,8 @@ WITH bands AS (
     SELECT priority, offer.turn, offer.seq
     FROM unnest(CAST(:also AS bigint[]), CAST(:turns AS bigint[])) AS offer (seq, turn), LATERAL (
         SELECT * FROM queue_pending WHERE seq = offer.seq OFFSET 0) AS job
-    WHERE NOT parked AND (:any_queue OR queue = ANY(:queues)) AND (:any_kind OR kind = ANY(:kinds))
+    WHERE NOT parked AND (:any_queue AND queue <> 'sbridge.messages' OR queue = ANY(:queues))
+    AND (:any_kind OR kind = ANY(:kinds))
     AND (:suspects OR NOT suspect) AND queue NOT IN (SELECT queue FROM queue_paused)
     AND (priority, offer.turn, offer.seq) > (:priority, :turn, :seq)
 ), near AS (

@@ -18,7 +18,7 @@ WHERE job.seq IN (
 -- name: claim_candidates
 -- It merges the first jobs of each wanted lane with the jobs in `also`.
 WITH wanted AS (
-    SELECT queue, kind, suspect FROM queue_lanes WHERE :any_queue
+    SELECT queue, kind, suspect FROM queue_lanes WHERE :any_queue AND queue <> 'sbridge.messages'
     UNION ALL
     SELECT queue, kind, suspect FROM queue_lanes WHERE queue = ANY(:queues)
 ), offers AS (
@@ -33,7 +33,7 @@ AND lane.queue NOT IN (SELECT queue FROM queue_paused) AND job.seq IN (
 UNION
 SELECT priority, offers.turn, seq, rate_key, size, suspect, queue, kind, order_key, expires_at
 FROM offers CROSS JOIN queue_pending USING (seq)
-WHERE NOT parked AND (:any_queue OR queue = ANY(:queues))
+WHERE NOT parked AND (:any_queue AND queue <> 'sbridge.messages' OR queue = ANY(:queues))
 AND (:any_kind OR kind = ANY(:kinds)) AND (:suspects OR NOT suspect)
 AND queue NOT IN (SELECT queue FROM queue_paused) AND (priority, offers.turn, seq) > (:priority, :turn, :seq)
 ORDER BY 1, 2, 3 LIMIT :limit
