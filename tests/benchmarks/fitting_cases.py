@@ -116,7 +116,7 @@ async def relayed(stage):
         async with stage.scene():
             service, url = await Service(stage, database).start(worker=False), stage.new_database(database)
             if database == "sqlite":
-                Path(sa.make_url(url).database).touch()
+                await asyncio.to_thread(Path(sa.make_url(url).database).touch)
             outbox.table.create(engine := open_engine(url))
             stage.props.callback(engine.dispose)
             relay = stage.start("relay", "--database-url", url, QUEUE_URL=service.url)
