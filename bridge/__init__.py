@@ -8,7 +8,9 @@ from bridge.jobs.client.connection import QueueError
 from bridge.jobs.declaring.hooks import around_job, on_shutdown, on_startup
 from bridge.jobs.declaring.job_decorator import job
 from bridge.jobs.policies import Coalesce, Concurrency, RateLimit
-from bridge.jobs.running.running_job import PermanentError, RetryLater, RunningJob, current_job
+from bridge.jobs.running.exceptions import JobFailed, PermanentError, RetryLater
+from bridge.jobs.running.running_job import RunningJob, current_job
+from bridge.jobs.steps import Signal
 from bridge.jobs.wire import Batch, Job, JobRequest, Status
 
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "Concurrency",
     "InvalidJob",
     "Job",
+    "JobFailed",
     "JobFunction",
     "JobRequest",
     "PermanentError",
@@ -27,6 +30,7 @@ __all__ = [
     "RateLimit",
     "RetryLater",
     "RunningJob",
+    "Signal",
     "Status",
     "around_job",
     "call",

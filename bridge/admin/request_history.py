@@ -49,6 +49,10 @@ class RequestHistory:
     job: TargetJobStatus | None = None
     jobs: list[SplitJob] = field(default_factory=list)  # in place of those two, if its message was split
 
+    @property
+    def known_jobs(self) -> list[TargetJobStatus]:
+        return [each for each in (self.job, *(part.job for part in self.jobs)) if each]
+
 
 def find_requests(
     connection: Connection, scope: str, wanted: Collection[str], now: float, most: int

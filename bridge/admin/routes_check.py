@@ -16,6 +16,7 @@ from bridge.drain.settings import BridgeSettings
 from bridge.drain.target.celery import open_celery_target
 from bridge.errors import BridgeError, explain
 from bridge.jobs.declaring.definition import JobDefinition
+from bridge.jobs.steps import SignalRequest
 from bridge.jobs.wire import JobRequest
 
 Jobs = Mapping[str, JobDefinition]
@@ -96,7 +97,10 @@ def _mismatches(jobs: Jobs, kind: str, names: list[str] | None) -> Iterator[str]
 
 def _refusal(jobs: Jobs, content: str) -> str | None:
     try:
-        request = JobRequest.model_validate(exact_json.loads_exact(content.encode()))
+        if "kind" not in (body := exact_json.loads_exact(content.encode())) and "name" in body:
+            SignalRequest.model_validate(body)
+            return None
+        request = JobRequest.model_validate(body)
         if request.kind not in jobs:
             return _undeclared(jobs, request.kind)
         jobs[request.kind].apply(request)

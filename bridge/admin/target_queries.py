@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+from pydantic import ValidationError
 from sqlalchemy import Connection, select
 
 from bridge.drain.domain.body import field_at
@@ -16,6 +17,8 @@ from bridge.drain.settings import BridgeSettings, TargetSettings
 from bridge.drain.target.client import TargetClient
 from bridge.drain.target.status_path import status_path
 from bridge.errors import BridgeError
+from bridge.jobs.steps import ChildJob, Step, StepPage
+from bridge.jobs.wire import WaitsFor
 
 _CALL_SECONDS = 10
 _MOST_ASKED = 100
@@ -31,6 +34,8 @@ class JobAddress(NamedTuple):
 class TargetJobStatus:
     status: str
     detail: str | None  # the job's error, or why its status is unknown
+    steps: Sequence[Step] = ()  # only our queue has these two
+    children: Sequence[ChildJob] = ()
 
 
 def job_addresses(connection: Connection, identity: str) -> list[JobAddress]:
@@ -44,7 +49,9 @@ def job_addresses(connection: Connection, identity: str) -> list[JobAddress]:
     return [JobAddress(job_id, urls, row.header_fields) for job_id, urls in jobs if job_id]
 
 
-async def call_target(settings: TargetSettings, method: str, job: JobAddress | None = None) -> Reply:
+async def call_target(
+    settings: TargetSettings, method: str, job: JobAddress | None = None, below: str = ""
+) -> Reply:
     """Calls the job's status URL, or else `BRIDGE_TARGET_URL`. Raises BridgeError if it gets no token."""
     timeout = min(settings.timeout_seconds, _CALL_SECONDS)
     target = TargetClient(settings.model_copy(update={"timeout_seconds": timeout}))
@@ -52,7 +59,7 @@ async def call_target(settings: TargetSettings, method: str, job: JobAddress | N
         await target.credential.headers()
         path = status_path(target.url, job.status_urls, job.job_id) if job else None
         fields = unpack_fields(job.header_fields if job else None)
-        return await target.ask(method, path or target.url.raw_path.decode(), fields)
+        return await target.ask(method, (path or target.url.raw_path.decode()) + below, fields)
     finally:
         await target.close()
 
@@ -79,4 +86,20 @@ async def read_job(settings: BridgeSettings, address: JobAddress) -> TargetJobSt
     detail = job.get("error") or job.get("reason")
     if status is None:
         return TargetJobStatus("unknown", "the target's answer names no status")
-    return TargetJobStatus(status[:100], str(detail)[:1000] if detail else None)
+    found = TargetJobStatus(status[:100], str(detail)[:1000] if detail else None)
+    return await _with_steps(settings, address, job, found) if "waits_for" in job else found
+
+
+async def _with_steps(
+    settings: BridgeSettings, address: JobAddress, job: dict[str, Any], found: TargetJobStatus
+) -> TargetJobStatus:
+    try:
+        detail = (
+            f"it waits for {WaitsFor.model_validate(job['waits_for'])}" if job["waits_for"] else found.detail
+        )
+        page = StepPage.model_validate_json(
+            (await call_target(settings, "GET", address, "/steps?results=false")).content
+        )
+    except (BridgeError, ValidationError):
+        return replace(found, detail="; ".join(filter(None, [found.detail, "its steps could not be read"])))
+    return TargetJobStatus(found.status, detail, page.steps, page.children)

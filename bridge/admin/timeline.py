@@ -16,7 +16,7 @@ _TRIES = (Outcome.FAILED, Outcome.WITHHELD, Outcome.IN_FLIGHT)
 @dataclass(frozen=True)
 class TimelineEntry:
     at: datetime | None  # None for how things stand now
-    stage: Literal["bus", "try", "verdict", "job", "event"]
+    stage: Literal["bus", "try", "verdict", "job", "step", "child", "event"]
     what: str  # a message's state on the bus, an outcome, or the status of a job or an event
     detail: str | None
     correlation_id: str
@@ -58,6 +58,13 @@ def _entries_of(request: RequestHistory) -> Iterator[TimelineEntry]:
         yield TimelineEntry(
             step.at, stage, step.outcome, step.reason or None, correlation, step.message_id, made
         )
+    for known in request.known_jobs:
+        for s in known.steps:
+            yield TimelineEntry(
+                s.ended_at or s.created_at, "step", s.status, s.title, correlation, job_id=s.child_id
+            )
+        for child in known.children:
+            yield TimelineEntry(None, "child", child.status, child.kind, correlation, job_id=child.job_id)
     if job := request.job:
         yield TimelineEntry(None, "job", job.status, job.detail, correlation, job_id=job_id)
     for each in request.jobs:

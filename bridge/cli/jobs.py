@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from bridge.cli import output
 from bridge.cli.output import AsJson, Yes
+from bridge.cli.steps_output import print_steps
 from bridge.errors import BridgeError, explain
 from bridge.jobs.client.clients import Client
 from bridge.jobs.client.connection import QueueError
@@ -34,8 +35,6 @@ ByTenant = Annotated[str | None, typer.Option(help="Only of this tenant.")]
 ByBatch = Annotated[str | None, typer.Option(help="Only members of this batch.")]
 ByKey = Annotated[str | None, typer.Option(help="Only with this concurrency key.")]
 Everything = Annotated[bool, typer.Option("--all", help="Act on jobs of every kind and queue.")]
-
-_NOTE_LENGTH = 60
 
 
 def _client() -> Client:
@@ -91,9 +90,8 @@ def list_jobs(
 def _row(job: Job) -> list[object]:
     running = job.status == Status.RUNNING
     note = (job.reason or _progress(job) or _error(job)) if running else (_error(job) or job.reason)
-    if note and len(note) > _NOTE_LENGTH:
-        note = note[:_NOTE_LENGTH] + "..."
-    return [job.job_id, job.kind, job.queue, job.status, job.attempt, job.created_at, note]
+    note = f"waits for {job.waits_for}" if job.waits_for else note
+    return [job.job_id, job.kind, job.queue, job.status, job.attempt, job.created_at, output.cut(note)]
 
 
 def _error(failed: Job | FailedAttempt) -> str:
@@ -108,14 +106,21 @@ def _progress(job: Job) -> str | None:
 
 @jobs.command()
 def show(job_id: JobId, as_json: AsJson = False) -> None:
-    """Show one job, with its arguments, its progress or result, and each failed attempt's traceback."""
+    """Show one job, with its arguments, progress, result, steps, children and failed attempts."""
     with _client() as client:
         job = client.get(job_id.strip())
         attempts = _failed_attempts(client, job)
+        steps, children = list(client.steps(job.job_id)), client.children(job.job_id)
     if as_json:
-        output.print_json(job.model_dump() | {"failed_attempts": attempts})
+        output.print_json(
+            job.model_dump() | {"failed_attempts": attempts, "steps": steps, "children": children}
+        )
         return
-    output.print_fields(job.model_dump(exclude={"traceback"}) | {"progress": _progress(job)})
+    shown = {"progress": _progress(job), "waits_for": job.waits_for and str(job.waits_for)}
+    output.print_fields(job.model_dump(exclude={"traceback"}) | shown)
+    if steps or children:
+        output.print_line("")
+        print_steps(steps, children)
     for each in attempts:
         output.print_line("")
         output.print_line(f"Attempt {each.attempt} failed on {each.worker}: {_error(each)}")

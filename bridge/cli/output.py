@@ -50,6 +50,10 @@ def print_fields(fields: Mapping[str, object]) -> None:
     _print_rows(fields.items(), ("", ""), show_header=False)
 
 
+def cut(text: str | None, longest: int = 60) -> str | None:
+    return text[:longest] + "..." if text and len(text) > longest else text
+
+
 def format_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {name}" for name, count in counts.items())
 

@@ -8,6 +8,7 @@ import typer
 from bridge.admin.time_formats import format_duration
 from bridge.cli.output import AsJson, print_fields, print_line, print_note, print_table
 from bridge.cli.route_options import RouteName, RoutesFile, chosen_routes, on_each_route, report, route_prefix
+from bridge.cli.steps_output import print_steps
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
@@ -66,6 +67,10 @@ def _print_history(request: "RequestHistory") -> None:
         jobs = ([j.kind, j.job_id, j.job and j.job.status, j.job and j.job.detail] for j in request.jobs)
         print_table(["kind", "job", "status", "detail"], jobs)
         print_line("")
+    for each in request.known_jobs:
+        print_steps(each.steps, each.children)
+        if each.steps or each.children:
+            print_line("")
 
 
 def _print_events(result: "Trace") -> None:

@@ -25,6 +25,7 @@ from bridge.up.processes import EXAMPLE_JOBS, ChildProcesses, every_part, free_p
 _ORDERS, _REPEATS, _VIEWS, _UPDATES, _PRODUCTS, _BAD_OF_A_KIND = 300, 60, 40, 300, 3, 4
 _TOPIC, _SUBSCRIPTION, _QUEUE = "orders", "orders/subscriptions/billing", "requests"  # as in routes.toml
 _REASONS = ("MalformedMessage", "NoMatchingRule", "Rejected422", "CorrelationConflict")
+_CHECKOUT_EVENTS = 3
 _PATIENCE_SECONDS = 90
 _OUR_SETTINGS = ("SERVICEBUS_", "BRIDGE_", "CELERY_", "QUEUE_", "OPENAPI_")
 
@@ -49,7 +50,7 @@ class DemoSummary:
         )
 
 
-MESSAGES = _ORDERS + _REPEATS + _VIEWS + _UPDATES + len(_REASONS) * _BAD_OF_A_KIND
+MESSAGES = _ORDERS + _REPEATS + _VIEWS + _UPDATES + _CHECKOUT_EVENTS + len(_REASONS) * _BAD_OF_A_KIND
 
 
 def run_demo(say: Callable[[str], object], on_settled: Callable[[int], object]) -> DemoSummary:
@@ -119,6 +120,14 @@ class _Scenario:
         )
         self._send(_QUEUE, [_update(n) for n in range(_UPDATES)])
         self._wait_until_done()
+
+        self.say("Starting two checkouts, whose jobs wait for a payment. Only the first gets one.")
+        self._send(_TOPIC, [_checkout(1, pay_within=3600), _checkout(2, pay_within=1)])
+        self._wait_until(lambda: any(job.waits_for for job in self.client.jobs(correlation_id="checkout-1")))
+        self._send(_TOPIC, [_event("PaymentCaptured", "payment-1", '{"orderId": 1}')])
+        self._wait_until_done()
+        for job in list(self.client.jobs(kind="fulfil"))[::-1]:
+            self.say(f"Order {job.args['order']['id']} {job.result}.")
         return self._read_back()
 
     def _send(self, entity: str, messages: list[ServiceBusMessage]) -> None:
@@ -158,8 +167,11 @@ class _Scenario:
         reasons = Counter(message.dead_letter_reason for message in dead)
         bills = [job for job in jobs if job.kind == "bill"]
         runs = [job for job in jobs if job.kind == "reindex"]
+        endings = Counter(str(job.result).partition(",")[0] for job in jobs if job.kind == "fulfil")
         checks = [
-            CountCheck("Bus: events completed", _ORDERS + _REPEATS + _VIEWS, events.completed),
+            CountCheck(
+                "Bus: events completed", _ORDERS + _REPEATS + _VIEWS + _CHECKOUT_EVENTS, events.completed
+            ),
             CountCheck("Bus: updates completed", _UPDATES, requests.completed),
             CountCheck("Bus: messages left", 0, events.active + requests.active),
             *(CountCheck(f"Bus: dead letters, {each}", _BAD_OF_A_KIND, reasons[each]) for each in _REASONS),
@@ -168,6 +180,8 @@ class _Scenario:
             CountCheck(
                 "Queue: jobs that did not succeed", 0, sum(job.status != Status.SUCCEEDED for job in jobs)
             ),
+            CountCheck("Queue: checkouts that were paid", 1, endings["was paid"]),
+            CountCheck("Queue: checkouts that timed out", 1, endings["timed out"]),
             CountCheck("Queue: products reindexed", _PRODUCTS, len({job.args["product_id"] for job in runs})),
             CountCheck("Queue: runs of a product that overlapped", 0, _overlaps(runs)),
         ]
@@ -180,6 +194,11 @@ def _event(subject: str, message_id: str, body: str) -> ServiceBusMessage:
 
 def _order_placed(n: int, total: str = "10.50") -> ServiceBusMessage:
     return _event("OrderPlaced", f"order-{n}", f'{{"id": {n}, "total": {total}}}')
+
+
+def _checkout(n: int, pay_within: int) -> ServiceBusMessage:
+    body = {"order": {"id": n, "total": 5}, "payWithin": pay_within}
+    return _event("CheckoutStarted", f"checkout-{n}", json.dumps(body))
 
 
 def _bad_events() -> list[ServiceBusMessage]:

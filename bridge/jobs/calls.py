@@ -112,11 +112,15 @@ def _objects_in(args: Mapping[str, Any]) -> list[Any]:
         raise InvalidJob("args: not JSON, since it is too deep or holds itself") from None
 
 
+def refuse_secrets(value: Any, field: str) -> None:
+    if any(isinstance(each, SECRETS) for each in _objects_in({field: value})):
+        raise InvalidJob(f"{field}: a secret would arrive as asterisks; pass its name, or its value")
+
+
 def message_of(destination: str, body: Any, **fields: Any) -> PublishedMessage:
     """Its body and properties become plain JSON, which is the same in every process."""
     given = {"body": body, **{name: value for name, value in fields.items() if value is not None}}
-    if any(isinstance(each, SECRETS) for each in _objects_in(given)):
-        raise InvalidJob("body: a secret would arrive as asterisks; pass its name, or its value")
+    refuse_secrets(given, "body")
     try:
         return PublishedMessage(destination=destination, **json.loads(encode(with_sorted_sets(given))))
     except ValidationError as error:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr, model_validator
 
 from bridge.jobs.policies import Model, WithoutNul
-from bridge.jobs.wire import Id, Name
+from bridge.jobs.wire import Id, Name, TraceField
 
 MESSAGES_QUEUE = "sbridge.messages"  # a claim gets its jobs only by naming it, and no submit may name it
 _KIND_PREFIX = "publish:"
@@ -46,12 +46,14 @@ class PublishedMessage(Model):
 
 
 class PublishRequest(PublishedMessage):
-    """The body of `POST /v1/messages`."""
+    """One job's messages to one destination leave in order."""
 
-    parent_id: Id = Field(description="The job that publishes. Its messages to a destination leave in order.")
-    idempotency_key: Id | None = None
-    match_key_only: bool = False
+    idempotency_key: Id = Field(
+        description="A repeat gets the first answer, for as long as the job is stored."
+    )
     correlation_id: str | None = None
+    traceparent: TraceField = None
+    tracestate: TraceField = None
 
 
 def _units(text: str) -> int:

@@ -19,6 +19,7 @@ class JobSelection(Model):
     queue: Name | None = None
     tenant: Id | None = None
     batch_id: Id | None = None
+    parent_id: Id | None = Field(None, description="Finds the jobs and the messages that this job submitted.")
     correlation_id: Annotated[str, Field(min_length=1)] | None = Field(
         None, description="It also finds the job that a call was coalesced into."
     )

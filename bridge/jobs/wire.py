@@ -11,7 +11,6 @@ from bridge.jobs.policies import (
     MAX_KEY_LENGTH,
     Coalesce,
     Concurrency,
-    Count,
     KeyText,
     Model,
     NotAFlag,
@@ -90,7 +89,7 @@ Id = Annotated[str, Field(min_length=1, max_length=MAX_KEY_LENGTH), WithoutNul]
 JobOrder = Annotated[str, Field(pattern=r"^[0-9]{1,20}-[0-9]{1,20}$")]
 
 
-class _Body(Model):
+class RequestBody(Model):
     @model_validator(mode="before")
     @classmethod
     def _null_is_left_out(cls, body: Any) -> Any:
@@ -101,7 +100,7 @@ class _Body(Model):
         return body
 
 
-class JobRequest(_Body):
+class JobRequest(RequestBody):
     """The body of `POST /v1/jobs`. The last five fields override the headers of the same meaning."""
 
     kind: Name
@@ -193,6 +192,22 @@ class Progress(BaseModel):
     note: str | None = None
 
 
+class WaitsFor(BaseModel):
+    """Any one of these wakes the job."""
+
+    signals: list[str] = Field(description="The names of the signals.")
+    children: list[str] = Field(description="The jobs whose ends it waits for. A submit token sees none.")
+    until: datetime | None = Field(description="When a sleep ends, or a wait times out.")
+
+    def __str__(self) -> str:
+        causes = [f"the signal {name}" for name in self.signals] + [
+            f"the job {each}" for each in self.children
+        ]
+        if self.until:
+            causes.append(f"{self.until:%Y-%m-%d %H:%M:%S} UTC")
+        return " or ".join(causes) or "a child"
+
+
 class Job(BaseModel):
     """A job, whether read, listed or claimed."""
 
@@ -211,6 +226,10 @@ class Job(BaseModel):
     progress: Progress | None = Field(None, description="What the latest attempt last reported.")
     reason: str | None
     cancelling: bool = Field(False, description="It is running, and has been cancelled.")
+    waits_for: WaitsFor | None = Field(
+        None, description="What a `scheduled` job is waiting for, if anything."
+    )
+    parent_id: str | None = Field(None, description="The job that submitted this one.")
     batch_id: str | None
     callback_of: Batch | None = Field(description="The batch, as it finished, whose callback this job is.")
     correlation_id: str | None
@@ -269,73 +288,7 @@ class StatusesReply(BaseModel):
     jobs: list[JobStatus]
 
 
-class AttemptId(Model):
-    """Names one attempt of a job."""
-
-    job_id: str = Field(max_length=MAX_KEY_LENGTH)
-    attempt: Count
-
-
-class Finished(AttemptId):
-    ok: bool
-    result: Any = None
-    error: str | None = None
-    error_type: str | None = None
-    traceback: str | None = None
-    retry: bool = True
-    retry_after: Seconds | None = Field(None, description="Runs it again this much later, with no failure.")
-    unfit: bool = Field(False, description="This worker's version of the job does not take these `args`.")
-    suspect: bool = Field(False, description="Its process had to be killed, so it should run alone.")
-
-
-class Crashed(AttemptId):
-    error: str = "the process that ran it died"
-
-
-class Unstarted(AttemptId):
-    started_at: AwareDatetime = Field(description="The job's, since the next claim gets the same `attempt`.")
-
-
-class Renewal(AttemptId):
-    stuck: bool = Field(False, description="It was named in `lost`, and cannot be stopped yet.")
-
-
-class ProgressReport(AttemptId):
-    fraction: Annotated[float, Field(ge=0, le=1), NotAFlag]
-    note: str | None = None
-
-
-class WorkRequest(_Body):
-    """The body of `POST /v1/work`. `queues` and `kinds` default to all."""
-
-    worker: Name
-    claim: Annotated[int, Field(ge=0, le=MAX_JOBS)] = 0
-    suspects: Annotated[int, Field(ge=0, le=1, description="How many may be suspects without `crashed`.")] = 1
-    queues: list[Name] | None = None
-    kinds: list[Name] | None = None
-    wait: Annotated[float, Field(ge=0, le=MAX_WAIT)] = 0
-    lease: Annotated[Seconds, Field(ge=1)] = 60
-    finished: list[Finished] = Field(default_factory=list)
-    crashed: list[Crashed] = Field(default_factory=list)
-    release: list[AttemptId] = Field(default_factory=list)
-    unstarted: list[Unstarted] = Field(default_factory=list)
-    renew: list[Renewal] = Field(default_factory=list)
-    progress: list[ProgressReport] = Field(default_factory=list)
-    call_id: Name | None = Field(None, description="A random name for this call, for `unanswered`.")
-    unanswered: list[Name] | None = Field(None, description="Earlier calls whose answers never came.")
-    leaving: bool = Field(False, description="The worker is exiting, and no longer counts as live.")
-    declared: dict[Name, list[Name]] | None = Field(None, description="By kind, the options on its `@job`.")
-
-
-class WorkReply(BaseModel):
-    jobs: list[Job]
-    lost: list[str]
-    unenforced: dict[str, list[str]] | None = Field(
-        None, description="The part of `declared` that this queue was not given with `--jobs`."
-    )
-
-
-class BatchRequest(_Body):
+class BatchRequest(RequestBody):
     """The body of `POST /v1/batches`. `metadata` reaches the callbacks in their `callback_of`."""
 
     jobs: list[JobRequest] = Field(default_factory=list, max_length=MAX_BATCH_JOBS)

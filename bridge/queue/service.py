@@ -14,7 +14,7 @@ from bridge.queue.background.outdated_jobs import OutdatedJobs
 from bridge.queue.background.timer import Timer
 from bridge.queue.background.undelivered import UndeliveredClaims
 from bridge.queue.checking.checker import Checker, open_checker
-from bridge.queue.domain import batches, operations, recurring
+from bridge.queue.domain import batches, operations, recurring, signals, steps
 from bridge.queue.domain.consequences import apply_consequences
 from bridge.queue.domain.reports import AttemptReport
 from bridge.queue.domain.submit import Answer, submit
@@ -46,6 +46,8 @@ class QueueService:
         self.spans = SubmitSpans() if has_provider() else None
         self._submit = store.grouped(_submit_lists)
         self._work = store.grouped(work)
+        self.answer_steps = store.grouped(steps.answer)
+        self.signal = store.grouped(signals.send)
         self.prove_writable = store.grouped(_prove_writable)
         self._stopping, self._poll_every = False, timings.poll_every
 
@@ -71,7 +73,7 @@ class QueueService:
         if request.leaving:
             await self.timer.workers_seen.sign_off(request.worker)
         if not request.claim:
-            return await self._work(call)
+            return await self._work(call) if call.reports or not request.asks else WorkAnswer([])
         gone, delivered = asyncio.ensure_future(hung_up()), False
         try:
             answer = await (self._long_poll(call, gone) if request.wait else self._work(call))

@@ -2,9 +2,11 @@
 
 import uuid
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NoReturn, Unpack, cast
 
 from bridge.errors import BridgeError
@@ -12,8 +14,10 @@ from bridge.jobs.calls import SubmitOptions
 from bridge.jobs.client.clients import Client
 from bridge.jobs.encoding import encode
 from bridge.jobs.messages import PublishedMessage
+from bridge.jobs.running.attempt import WorkerAccess
 from bridge.jobs.running.running_job import RunningAttempt, running
 from bridge.jobs.wire import Job, JobRequest, Progress, Status, Submitted
+from bridge.jobs.work import Ask
 from bridge.worker.execution.job_to_run import JobToRun
 
 
@@ -26,18 +30,25 @@ class DirectCall:
     published: list[PublishedMessage] = field(default_factory=list)
 
 
+def _answer(called: DirectCall, json: bytes) -> Future[bytes]:
+    """A step is simply called, and a sleep is over at once."""
+    ask, answer = Ask.model_validate_json(json), Future[bytes]()
+    if ask.publish:
+        fields = {name: getattr(ask.publish, name) for name in PublishedMessage.model_fields}
+        called.published.append(PublishedMessage(**fields))
+    elif ask.step and ask.step.type in ("signal", "child"):
+        raise BridgeError("as_job() has no queue to wait in; run this job in an InProcessQueue")
+    steps = [{**dict(ask.step), "position": 1, "status": "succeeded"}] if ask.step else []
+    answer.set_result(encode({"steps": steps, "published": _submitted()}))
+    return answer
+
+
 class _RecordingClient:
     def __init__(self, called: DirectCall) -> None:
         self._called = called
 
     def submit(self, request: JobRequest, **_options: Unpack[SubmitOptions]) -> Submitted:
         self._called.children.append(request)
-        return _submitted()
-
-    def _publish(self, request: Mapping[str, Any]) -> Submitted:
-        self._called.published.append(
-            PublishedMessage(**{name: request[name] for name in PublishedMessage.model_fields})
-        )
         return _submitted()
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -60,7 +71,8 @@ def as_job(**fields: Any) -> Iterator[DirectCall]:
         called.progress.append(Progress(fraction=fraction, note=note))
 
     source = JobToRun.read(encode(Job.model_validate({**_first_attempt(), **fields})))
-    token = running.set(RunningAttempt(source, cast(Client, _RecordingClient(called)), keep_progress))
+    worker = WorkerAccess(cast(Client, _RecordingClient(called)), keep_progress, partial(_answer, called))
+    token = running.set(RunningAttempt(source, worker))
     try:
         yield called
     finally:

@@ -12,7 +12,8 @@ from bridge.errors import BridgeError
 from bridge.jobs.encoding import encode
 from bridge.jobs.messages import MESSAGES_QUEUE, PublishedMessage, destination_of
 from bridge.jobs.policies import MAX_SECONDS
-from bridge.jobs.wire import MAX_JOBS, Job, Submitted, WorkReply
+from bridge.jobs.wire import MAX_JOBS, Job, Submitted
+from bridge.jobs.work import WorkReply
 from bridge.queue.storage.records import seq_of
 from bridge.testing.client_override import CONNECTION
 from bridge.testing.service import InProcessService
@@ -106,9 +107,15 @@ class InProcessBridge:
                 raise DeadLettered(CONFLICT.reason, CONFLICT.description)
             return []
         posts = [splitting.request_for(request, part) for part in request.parts or ()] or [request]
-        replies = [self._http.post("v1/jobs", content=each.content, headers=each.headers) for each in posts]
+        replies = [
+            self._http.post(
+                "v1/signals" if each.is_signal else "v1/jobs", content=each.content, headers=each.headers
+            )
+            for each in posts
+        ]
         for reply in replies:
             if not (verdict := judge(Reply(reply.status_code, reply.content), EarlierPosts(), ())).completes:
                 raise DeadLettered(verdict.reason, verdict.description)
         self._keys[request.id] = content
-        return [Submitted.model_validate_json(reply.content) for reply in replies]
+        made = (reply for each, reply in zip(posts, replies, strict=True) if not each.is_signal)
+        return [Submitted.model_validate_json(reply.content) for reply in made]

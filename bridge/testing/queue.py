@@ -111,7 +111,7 @@ class InProcessQueue:
         content_type: str = "application/json",
         route: str | None = None,
     ) -> list[Submitted]:
-        """Submits the jobs that the routes file makes of this message. Raises `DeadLettered`.
+        """Submits the jobs and signals that the routes file makes of this message. Raises `DeadLettered`.
 
         Text and bytes are the body as they stand, and anything else is written as JSON.
         """
@@ -135,7 +135,7 @@ class InProcessQueue:
         return self._run(seconds, raise_errors)
 
     def run_until_done(self, *, raise_errors: bool = True) -> list[AttemptRecord]:
-        """Advances until no job is waiting for its time. The next run of a recurring job does not count."""
+        """Advances until no job waits for a time or a timeout. A recurring job's next run does not count."""
         return self._run(math.inf, raise_errors)
 
     async def run_until_idle_async(self, *, raise_errors: bool = True) -> list[AttemptRecord]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 import tempfile
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import Future
@@ -16,6 +17,7 @@ from bridge.errors import BridgeError
 from bridge.jobs.policies import MAX_SECONDS
 from bridge.queue.api.app import App
 from bridge.queue.domain.validation import Definitions
+from bridge.queue.domain.waits import NEVER
 from bridge.queue.service import open_queue
 from bridge.queue.settings import QueueSettings
 from bridge.queue.storage.opening import open_database
@@ -87,7 +89,8 @@ class InProcessService(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     def next_due(self) -> NextDue:
         now, (job, recurring, rate_limited) = self._look()
-        return NextDue(now + min(job, rate_limited), now + recurring)
+        due = now + min(job, rate_limited)
+        return NextDue(due if due < NEVER - 1 else math.inf, now + recurring)
 
     def _look(self) -> tuple[float, list[float]]:
         return self._start(self._queue.store.read(self._queue.timer.due.look)).result()

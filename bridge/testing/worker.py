@@ -17,8 +17,10 @@ from bridge.jobs.client.connection import QueueError
 from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.declaring.hooks import Hooks
 from bridge.jobs.policies import MAX_SECONDS
+from bridge.jobs.running.attempt import WorkerAccess
 from bridge.jobs.running.running_job import RunningJob
-from bridge.jobs.wire import Finished, Job, Progress, Status
+from bridge.jobs.wire import Job, Progress, Status
+from bridge.jobs.work import Finished
 from bridge.testing.client_override import CONNECTION
 from bridge.testing.service import InProcessService
 from bridge.testing.threads import in_new_thread, running_loop
@@ -32,11 +34,12 @@ from bridge.worker.execution.process_hooks import ProcessHooks
 from bridge.worker.reports import Report, Ticket, after_refusal
 
 
-class _ClaimedJobs(msgspec.Struct):
+class _Reply(msgspec.Struct):
     jobs: list[msgspec.Raw]
+    answers: list[msgspec.Raw] = []
 
 
-_DECODER = msgspec.json.Decoder(_ClaimedJobs)
+_DECODER = msgspec.json.Decoder(_Reply)
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class AttemptRecord:
     """One attempt that a test ran."""
 
     job: Job  # as the queue had it just after the attempt
-    exception: BaseException | None  # what failed the attempt; `RetryLater` is not a failure
+    exception: BaseException | None  # what failed the attempt; `RetryLater` and a wait do not
     progress: list[Progress]  # every report, although the queue keeps only the last
 
 
@@ -64,7 +67,9 @@ class InProcessWorker:
         self._client = Client(transport=service)
         self._http = httpx.Client(**CONNECTION.http_options(), transport=service)
         around = [self._keep_exception, *hooks.around]
-        self._executor = JobExecutor(definitions, around, self._client, self._keep_progress)
+        self._executor = JobExecutor(
+            definitions, around, WorkerAccess(self._client, self._keep_progress, self._ask)
+        )
         # A job that waits for another job moves the clock, and its lease must outlast that.
         self._terms = {"worker": "test", "kinds": list(definitions), "lease": MAX_SECONDS}
         self._raised: dict[Ticket, BaseException] = {}
@@ -83,7 +88,7 @@ class InProcessWorker:
         return variables_of(self._hooks.context)
 
     def claim(self) -> JobToRun | None:
-        claimed = self._work(claim=1)
+        claimed = self._work(claim=1).jobs
         return JobToRun.read(bytes(claimed[0])) if claimed else None
 
     def run(self, job: JobToRun) -> AttemptRecord:
@@ -94,8 +99,13 @@ class InProcessWorker:
         after = self._client.get(job.job_id)
         if raised and not isinstance(raised, Exception | SystemExit | asyncio.CancelledError):
             raise raised  # Ctrl-C and `pytest.fail` are meant for the test, and `Overdue` for a waiting job
-        waits = not report.ok and Finished.model_validate_json(report.json).retry_after is not None
-        if waits or (report.ok and after.status != Status.FAILED):
+        finished = Finished.model_validate_json(report.json) if report.field == "finished" else None
+        if (
+            not finished
+            or finished.waits
+            or finished.retry_after is not None
+            or (report.ok and after.status != Status.FAILED)
+        ):
             return AttemptRecord(after, None, progress)
         return AttemptRecord(after, raised or BridgeError(f"job {job.kind}: {after.error}"), progress)
 
@@ -127,7 +137,7 @@ class InProcessWorker:
             msgspec.Raw(reports.progress(report.ticket, each.fraction, each.note)) for each in progress[-1:]
         ]
         try:
-            self._work(finished=[msgspec.Raw(report.json)], progress=last)
+            self._work(**{report.field: [msgspec.Raw(report.json)]}, progress=last)
         except QueueError as error:
             if error.transient or not report.ok:
                 raise
@@ -181,6 +191,11 @@ class InProcessWorker:
     def _keep_progress(self, job: JobToRun, fraction: float, note: str | None) -> None:
         self._progress.setdefault(job.ticket, []).append(Progress(fraction=fraction, note=note))
 
-    def _work(self, **fields: object) -> list[msgspec.Raw]:
+    def _ask(self, json: bytes) -> Future[bytes]:
+        answer = Future[bytes]()
+        answer.set_result(bytes(self._work(asks=[msgspec.Raw(json)]).answers[0]))
+        return answer
+
+    def _work(self, **fields: object) -> _Reply:
         reply = self._http.post("v1/work", content=msgspec.json.encode(self._terms | fields))
-        return CONNECTION.read(reply.status_code, reply.headers, reply.content, _DECODER.decode).jobs
+        return CONNECTION.read(reply.status_code, reply.headers, reply.content, _DECODER.decode)

@@ -35,6 +35,15 @@ class Cancel(_Message):
     timeout: float | None  # the job's, if that is the cause
 
 
+class Answered(_Message):
+    answers: list[tuple[int, bytes]]  # the number of each ask, and a `work.AskAnswer`
+
+
+class Asked(_Message):
+    number: int
+    json: bytes  # a `work.Ask`
+
+
 class Ready(_Message):
     kinds: dict[str, Kind]
 
@@ -49,7 +58,7 @@ class Ended(_Message):
 
 
 class Progressed(_Message):
-    entries: list[tuple[Ticket, bytes]]  # each a `wire.ProgressReport`
+    entries: list[tuple[Ticket, bytes]]  # each a `work.ProgressReport`
 
 
 class Located(_Message):
@@ -70,8 +79,8 @@ class Pong(_Message):
     on_the_loop: Ticket | None  # whose task is running at this moment
 
 
-ToChild = Run | Ping | Cancel
-FromChild = Ready | CannotStart | Ended | Progressed | Located | Logged | Pong
+ToChild = Run | Ping | Cancel | Answered
+FromChild = Ready | CannotStart | Asked | Ended | Progressed | Located | Logged | Pong
 Incoming = TypeVar("Incoming", ToChild, FromChild)
 
 

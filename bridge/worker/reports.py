@@ -9,9 +9,9 @@ from msgspec import Struct
 from bridge.jobs.client.connection import QueueError
 from bridge.jobs.encoding import encode
 from bridge.jobs.report_texts import sendable
-from bridge.jobs.wire import MAX_NOTE, MAX_REQUEST_BYTES
+from bridge.jobs.running.attempt import MAX_ENTRY_BYTES
+from bridge.jobs.wire import MAX_NOTE
 
-MAX_REPORT_BYTES = MAX_REQUEST_BYTES - 2**16  # leaves room for the rest of a request
 _MAX_ERROR_LENGTH = 4096
 
 
@@ -31,7 +31,7 @@ class Report(Struct, array_like=True, eq=False):
     ok: bool = False
     is_timeout: bool = False  # the job raised a timeout of its own, as an HTTP client does
     alone: bool = False  # it was part of a refused request, so it is sent by itself to find the cause
-    progress: bytes = b""  # the attempt's last `wire.ProgressReport`, which goes in the same request
+    progress: bytes = b""  # the attempt's last `work.ProgressReport`, which goes in the same request
 
 
 class BadResult(Exception):
@@ -51,20 +51,24 @@ def success(ticket: Ticket, result: object) -> Report:
         json = _entry(ticket, ok=True, result=result)
     except Exception as error:
         raise BadResult(f"the result is not JSON: {error}", type(error).__name__) from None
-    if len(json) > MAX_REPORT_BYTES:
-        text = f"the result is too large: {len(json):,} bytes as JSON, and the limit is {MAX_REPORT_BYTES:,}"
+    if len(json) > MAX_ENTRY_BYTES:
+        text = f"the result is too large: {len(json):,} bytes as JSON, and the limit is {MAX_ENTRY_BYTES:,}"
         raise BadResult(text)
     return Report(ticket, "finished", json, ok=True)
 
 
 def failure(ticket: Ticket, error: str, **fields: object) -> Report:
-    """`fields` are those of `wire.Finished`."""
+    """`fields` are those of `work.Finished`."""
     text = sendable(error[:_MAX_ERROR_LENGTH])
     return Report(ticket, "finished", _entry(ticket, ok=False, error=text, **fields))
 
 
 def retry_later(ticket: Ticket, seconds: float) -> Report:
     return Report(ticket, "finished", _entry(ticket, ok=False, retry_after=seconds))
+
+
+def waiting(ticket: Ticket) -> Report:
+    return Report(ticket, "finished", _entry(ticket, ok=False, waits=True))
 
 
 def crash(ticket: Ticket, error: str) -> Report:

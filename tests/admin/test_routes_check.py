@@ -15,7 +15,8 @@ from bridge import job
 print("loading")
 
 @job
-def bill(order: int, note: Annotated[str, BeforeValidator(str.strip)] = "", *, shop: str = Field(alias="Shop")): ...
+def bill(order: int, note: Annotated[str, BeforeValidator(str.strip)] = "", *,
+         shop: str = Field(alias="Shop")): ...
 @job
 def anything(**fields): ...
 """

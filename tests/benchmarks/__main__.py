@@ -17,6 +17,7 @@ from tests.benchmarks import (
     report,
     tracing,
     turn_cases,
+    waiting_cases,
 )
 from tests.benchmarks.stage import CannotMeasure, Stage
 
@@ -26,6 +27,7 @@ GROUPS = {
     "queue": queue_cases.CASES,
     "turns": turn_cases.CASES,
     "fitting": fitting_cases.CASES,
+    "waiting": waiting_cases.CASES,
     "tracing": tracing.CASES,
     "growth": growth.CASES,
     "memory": footprint.MEMORY_CASES,

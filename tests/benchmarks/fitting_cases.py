@@ -101,8 +101,8 @@ async def published(stage):
                 await service.bulk_rate([{"kind": "publishing", "args": {"n": n}} for n in range(count)])
                 await service.call("/v1/queues/default/resume")
                 await service.wait_for_successes(before + 2 * count)
-                span = f"SELECT max(ended_at) - min(started_at), max(attempt) FROM queue_jobs WHERE seq > {before}"
-                [(seconds, attempts)] = sql.rows(service.database_url, span)
+                span = "SELECT max(ended_at) - min(started_at), max(attempt) FROM queue_jobs"
+                [(seconds, attempts)] = sql.rows(service.database_url, f"{span} WHERE seq > {before}")
                 require(attempts == 1, "a message was not sent exactly once")
                 return count / seconds
 

@@ -1,5 +1,6 @@
 """What the benchmarks' workers run."""
 
+import time
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -20,3 +21,21 @@ def publishing(n: int) -> None:
 @job
 async def validated(n: Annotated[int, AfterValidator(abs)]) -> None:
     pass
+
+
+async def nothing() -> None:
+    pass
+
+
+@job
+async def three_steps(n: int) -> None:
+    for name in "abc":
+        await current_job().step_async(name, nothing)
+
+
+@job
+async def waiting(name: str) -> float:
+    """Gives the time at which its last run began."""
+    began = time.time()
+    await current_job().wait_for_async(name)
+    return began

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from concurrent.futures import Future
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -14,6 +15,7 @@ from pydantic import BaseModel, SecretStr
 from bridge import Client, InvalidJob
 from bridge.drain.bus.message import read_request
 from bridge.drain.settings import RequestSettings, load_destinations
+from bridge.jobs.running.attempt import WorkerAccess
 from bridge.jobs.running.running_job import RunningAttempt
 from bridge.settings import SettingsError
 from bridge.tracing.spans import remote
@@ -55,13 +57,21 @@ def queue(bridge, tmp_path):
 @pytest.fixture
 def attempts(queue):
     """Call it for a new job, and call what that gives for each of its attempts."""
+
+    def ask(content):
+        answer = Future()
+        body = b'{"worker": "test", "asks": [%b]}' % content
+        reply = queue.expect(200, "POST", "/v1/work", body, {"Authorization": "Bearer worker"})
+        answer.set_result(json.dumps(reply["answers"][0]).encode())
+        return answer
+
     with Client(queue.url, "worker") as client:
 
         def new_job(**fields):
             queue.add(**fields)
             claimed = JobToRun.read(json.dumps(queue.take()).encode())
             claimed.span = remote(TraceContext(claimed.traceparent))
-            return lambda: RunningAttempt(claimed, client, print).job
+            return lambda: RunningAttempt(claimed, WorkerAccess(client, print, ask)).job
 
         yield new_job
 

@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from bridge import Client, Coalesce, Concurrency, InvalidJob, QueueError, RateLimit, call, job
+from bridge.jobs.running.attempt import WorkerAccess
 from bridge.jobs.running.running_job import RunningAttempt
 from bridge.worker.execution.job_to_run import JobToRun
 from tests.support.queue import RunningQueue
@@ -48,7 +49,7 @@ def new_attempt(queue, line):
     queue.add(kind="parent", batch_id=batch_id, correlation_id="order-1")
     parent = json.dumps(queue.take(kinds=["parent"])).encode()
     with Client(queue.url, patience=0, transport=line) as client:
-        yield lambda: RunningAttempt(JobToRun.read(parent), client, print).job
+        yield lambda: RunningAttempt(JobToRun.read(parent), WorkerAccess(client, print, None)).job
 
 
 def test_equal_calls_make_a_child_each_and_a_retry_makes_none(queue, new_attempt):

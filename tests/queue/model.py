@@ -352,3 +352,60 @@ class TurnsModel:
             if jobs and other != tenant:
                 self._passed_by[jobs[0]][tenant] += 1
                 assert self._passed_by[jobs[0]][tenant] <= 2 + self._cancelled[jobs[0]]
+
+
+@dataclass(eq=False)
+class Waiter:
+    id: str
+    status: str = "ready"
+    attempt: int = 0
+    cancelling: bool = False
+    steps: list = field(default_factory=list)  # the status and result of each that is over
+    wait: dict | None = None  # its `signals`, `child` and `until`
+    taken: set = field(default_factory=set)
+
+
+class WaitsModel:
+    def __init__(self, clock):
+        self.clock, self.jobs, self.signals = clock, [], {}
+
+    def signal(self, key, name):
+        self.signals.setdefault(key, (name, self.clock.now))
+
+    def look(self, job):
+        """Ends the job's wait if it is over, and gives its status and result."""
+        if outcome := self._outcome(job):
+            job.steps.append(outcome)
+            job.taken |= {outcome[1]["data"]} if outcome[1] else set()
+            job.wait = None
+        return outcome or ("waiting", None)
+
+    def leave(self, job, status):
+        if job.cancelling and status != "succeeded":
+            status = "cancelled"
+        job.status, job.cancelling = status, False
+        if status == "cancelled" and job.wait and job.wait["child"]:
+            self.cancel(job.wait["child"])
+
+    def cancel(self, job):
+        if job.status == "running":
+            job.cancelling = True
+        elif job.status in PENDING:
+            self.leave(job, "cancelled")
+
+    def settle(self):
+        for job in self.jobs:
+            if job.status == "scheduled" and self._outcome(job):
+                job.status = "ready"
+
+    def _outcome(self, job):
+        wait = job.wait
+        if child := wait["child"]:
+            ended = {"succeeded": "succeeded", "failed": "failed", "cancelled": "failed"}.get(child.status)
+            return ended and (ended, None)
+        for key, (name, at) in self.signals.items():
+            if name in wait["signals"] and key not in job.taken and at <= wait["until"]:
+                return "succeeded", {"name": name, "data": key}
+        if wait["until"] <= self.clock.now:
+            return "timed_out" if wait["signals"] else "succeeded", None
+        return None

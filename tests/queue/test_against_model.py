@@ -1,5 +1,6 @@
 """Any sequence of calls leaves the queue as it leaves the plain model."""
 
+import math
 from collections import Counter
 
 import pytest
@@ -19,7 +20,7 @@ from bridge.queue.background.outdated_jobs import OutdatedJobs
 from bridge.queue.checking.checker import Checker
 from bridge.queue.domain.validation import Definitions
 from tests.queue.conftest import empty
-from tests.queue.model import FAILED, PENDING, Batch, Model, TurnsModel
+from tests.queue.model import FAILED, PENDING, Batch, Model, TurnsModel, Waiter, WaitsModel
 from tests.support.queue import ids, ticket
 
 one_of = st.sampled_from
@@ -256,11 +257,101 @@ class TurnsMachine(RuleBasedStateMachine):
         self.queue.sweep()
 
 
+class WaitsMachine(RuleBasedStateMachine):
+    def __init__(self, queue):
+        super().__init__()
+        empty(queue)
+        self.queue, self.model = queue, WaitsModel(queue.clock)
+        self.add(), self.add()
+
+    def having(self, *statuses):
+        return [job for job in self.model.jobs if job.status in statuses]
+
+    def add(self, parent=None):
+        self.model.jobs.append(job := Waiter(self.queue.add(parent_id=parent and parent.id)))
+        return job
+
+    def ticket(self, job):
+        return {"job_id": job.id, "attempt": job.attempt}
+
+    @precondition(lambda self: self.having("ready"))
+    @rule()
+    def claim(self):
+        assert sorted(ids(self.queue.claim(lease=10_000))) == sorted(job.id for job in self.having("ready"))
+        for job in self.having("ready"):
+            job.status, job.attempt = "running", job.attempt + 1
+
+    @precondition(lambda self: self.having("running"))
+    @rule(
+        number=PICK,
+        cause=one_of(["a", "ab", "", "child"]),
+        seconds=one_of([0, 2, None]),
+        leaves=st.booleans(),
+    )
+    def wait(self, number, cause, seconds, leaves):
+        job = pick(self.having("running"), number)
+        if not job.wait:
+            seconds = seconds if cause else seconds or 1
+            fields = {"type": "signal" if cause else "sleep", "signals": list(cause), "seconds": seconds}
+            if child := cause == "child" and self.add(job):
+                fields = {"type": "child", "child_id": child.id}
+            until = self.queue.clock.now + (math.inf if seconds is None else seconds)
+            job.wait = {"signals": cause, "child": child, "until": until, "fields": fields}
+        step = self.queue.ask(self.ticket(job), number=len(job.steps), **job.wait["fields"])
+        assert (step["status"], step["result"] if step["type"] == "signal" else None) == self.model.look(job)
+        if job.wait and leaves:
+            self.queue.suspend(self.ticket(job))
+            self.model.leave(job, "scheduled")
+
+    @precondition(lambda self: self.having("running"))
+    @rule(number=PICK)
+    def step(self, number):
+        job = pick(self.having("running"), number)
+        assert self.queue.ask({"job_id": job.id, "attempt": job.attempt - 1}, name="stale") == {"lost": True}
+        job.first_result = getattr(job, "first_result", number)
+        assert self.queue.ask(self.ticket(job), result=number)["result"] == job.first_result
+
+    @precondition(lambda self: self.having("running"))
+    @rule(number=PICK, status=one_of(["succeeded", "failed", "ready"]))
+    def end(self, number, status):
+        job = pick(self.having("running"), number)
+        finished = {"finished": [self.ticket(job) | {"ok": status == "succeeded", "retry": False}]}
+        self.queue.work(**{"release": [self.ticket(job)]} if status == "ready" else finished)
+        self.model.leave(job, status)
+
+    @rule(name=one_of("ab"), number=st.integers(0, 3))
+    def signal(self, name, number):
+        self.queue.signal(name, key := f"{name}{number}", idempotency_key=key)
+        self.model.signal(key, name)
+
+    @rule()
+    def let_time_pass(self):
+        self.queue.clock.now += 1
+
+    @rule(number=PICK)
+    def cancel_or_retry(self, number):
+        if (job := pick(self.model.jobs, number)).status in FAILED:
+            self.queue.post(f"/v1/jobs/{job.id}/retry")
+            job.status = "ready"
+        elif job.status == "succeeded":
+            self.add()
+        else:
+            self.queue.post(f"/v1/jobs/{job.id}/cancel")
+            self.model.cancel(job)
+
+    @invariant()
+    def matches_the_model(self):
+        self.queue.advance(0)
+        self.model.settle()
+        stored = [(job["status"], job["cancelling"], bool(job["waits_for"])) for job in self.queue.jobs()]
+        assert stored == [(job.status, job.cancelling, job.status == "scheduled") for job in self.model.jobs]
+
+
 def pick(items, number):
     return items[number % len(items)]
 
 
-@pytest.mark.parametrize("machine", [QueueMachine, TurnsMachine])
+@pytest.mark.parametrize("machine", [QueueMachine, TurnsMachine, WaitsMachine])
 def test_the_queue_keeps_its_promises(queue, machine):
     effort = settings(
         max_examples=12,

@@ -174,6 +174,17 @@ class RunningQueue:
     def fail(self, *jobs, error="it broke", **fields):
         return self.finish(*jobs, ok=False, error=error, **fields)
 
+    def ask(self, job, type="step", name="name", **fields):
+        """Gives the step as it is recorded, or else the whole answer."""
+        [answer] = self.work(asks=[ticket(job, step={"type": type, "name": name, **fields})])["answers"]
+        return answer.get("steps", [answer])[0]
+
+    def suspend(self, job):
+        return self.finish(job, ok=False, waits=True)
+
+    def signal(self, name, data=None, code=202, **fields):
+        return self.expect(code, "POST", "/v1/signals", {"name": name, "data": data, **fields})
+
     def run_next(self, **fields):
         job = self.take(**fields)
         assert self.finish(job) == []

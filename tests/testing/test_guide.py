@@ -41,7 +41,8 @@ def test_jobs_are_inside_the_tests_transaction():
 
 def test_the_examples_pass_and_so_do_jobs_in_a_django_transaction():
     assert all(write_if_named(text) for _, text in blocks("guides/test-jobs.md"))
+    assert all(write_if_named(text) for _, text in blocks("guides/wait-in-a-job.md"))
     Path("test_django.py").write_text(DJANGO)
     options = ["-q", "-Werror", "--disable-plugin-autoload", "-p", "anyio"]
     ran = subprocess.run([sys.executable, "-m", "pytest", *options], capture_output=True, text=True)
-    assert ran.returncode == 0 and "5 passed" in ran.stdout, ran.stdout + ran.stderr
+    assert ran.returncode == 0 and "6 passed" in ran.stdout, ran.stdout + ran.stderr

@@ -258,3 +258,24 @@ async def branch():
 @job
 def leaf(day: date):
     return current_job().batch.read().metadata
+
+
+@job(max_attempts=1)
+def stepping(steps=1, dies=False, gate=None):
+    run = current_job()
+    run.step("note", note, "step")
+    if gate:
+        note("start")
+        wait_for(gate)
+    total = sum(run.step("count", int, n) for n in range(steps))
+    if dies and run.attempt == 1:
+        os._exit(9)
+    note("end")
+    return total
+
+
+@job
+async def paying():
+    run = current_job()
+    await run.step_async("note", note, "step")
+    return [await run.result_of_async(pid.call()) > 0, (await run.wait_for_async("paid")).data]

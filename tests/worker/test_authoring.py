@@ -234,7 +234,7 @@ for name, configure in {
         job_logs.configure_job_logs()
         job_logs.log(logging.INFO, "before")
         configure()
-        running.set(RunningAttempt(types.SimpleNamespace(labels={"job_id": "j1"}), None, print))
+        running.set(RunningAttempt(types.SimpleNamespace(labels={"job_id": "j1"}), None))
         logging.getLogger("shop").debug(name + ":debug")
         logging.getLogger("shop").info(name + ":info")
         job_logs.log_exception(name + ":failure", {"job_id": "j1"}, ValueError("4111-4111"))

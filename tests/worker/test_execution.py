@@ -15,7 +15,9 @@ import pytest
 
 from bridge import BridgeError, PermanentError, RetryLater, around_job, current_job, on_shutdown, on_startup
 from bridge.jobs.declaring.definition import JobDefinition
-from bridge.jobs.wire import MAX_NOTE, MAX_TRACEBACK, Finished, Job
+from bridge.jobs.running.attempt import WorkerAccess
+from bridge.jobs.wire import MAX_NOTE, MAX_TRACEBACK, Job
+from bridge.jobs.work import Finished
 from bridge.worker.execution.executor import JobExecutor
 from bridge.worker.execution.job_to_run import JobToRun
 
@@ -39,7 +41,7 @@ CLAIMED = {name: None for name, field in Job.model_fields.items() if field.is_re
 def attempt(function, *hooks, on_progress=None):
     """What the queue would be told."""
     definition = JobDefinition(function, kind="task")
-    executor = JobExecutor({"task": definition}, hooks, None, on_progress or print)
+    executor = JobExecutor({"task": definition}, hooks, WorkerAccess(None, on_progress or print, None))
     job = JobToRun.read(json.dumps(CLAIMED).encode())
 
     async def run():

@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 
 from bridge.jobs.client.connection import QueueConnection
-from bridge.worker.reports import MAX_REPORT_BYTES, Ticket, release, success
+from bridge.jobs.running.attempt import MAX_ENTRY_BYTES
+from bridge.worker.reports import Ticket, release, success
 from bridge.worker.supervisor.unheard_reports import UnheardReports
 from bridge.worker.supervisor.work_api import WorkApi
 from bridge.worker.timing import Timing
@@ -116,5 +117,5 @@ async def test_calls_keep_the_urls_path_and_credentials_behind_a_proxy(target, m
 
 
 def test_large_results_are_spread_over_requests():
-    unheard = UnheardReports(success(Ticket(name, 1), "x" * (MAX_REPORT_BYTES // 2 - 100)) for name in "abc")
+    unheard = UnheardReports(success(Ticket(name, 1), "x" * (MAX_ENTRY_BYTES // 2 - 100)) for name in "abc")
     assert [[report.ticket.job_id for report in unheard.take(10)] for _ in range(2)] == [["a", "b"], ["c"]]

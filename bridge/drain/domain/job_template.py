@@ -1,4 +1,4 @@
-"""A job request as a rule writes it, to be filled from a message."""
+"""A job request or a signal as a rule writes it, to be filled from a message."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from bridge import exact_json
 from bridge.drain.domain import body as bodies
 from bridge.drain.domain.body import Malformed
 from bridge.drain.domain.envelopes import Envelope
-from bridge.drain.domain.fields import placeholder_text, placeholder_value
+from bridge.drain.domain.fields import placeholder_text, placeholder_value, text_of
 from bridge.drain.domain.template import Placeholder, Template
 
 
@@ -16,6 +16,10 @@ from bridge.drain.domain.template import Placeholder, Template
 class JobTemplate:
     fields: dict[str, Any] = field(repr=False)  # JSON values and Templates
     for_each: Placeholder | None = None
+
+    @property
+    def is_signal(self) -> bool:
+        return "signal" in self.fields
 
     @property
     def message_fields(self) -> set[str]:
@@ -37,6 +41,8 @@ class JobTemplate:
 
     def fill(self, envelope: Envelope) -> dict[str, Any]:
         request: dict[str, Any] = _filled(self.fields, envelope)
+        if self.is_signal:
+            return {"name": text_of(request.pop("signal")), "data": request.pop("args", None), **request}
         if isinstance(args := self.fields.get("args"), Template) and request["args"] is not None:
             bodies.as_object(request["args"], f"the field {args.placeholders[0].field!r}, which gives args,")
         return request

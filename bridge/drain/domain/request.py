@@ -10,16 +10,19 @@ from bridge import exact_json
 # Body fields that stand in for headers when many requests share a POST.
 BULK_FIELDS = frozenset({"idempotency_key", "job_order", "correlation_id", "traceparent", "tracestate"})
 
+SIGNAL_KIND = "signal "  # with its name, it takes the place of a part's kind
+
 _LONGEST_ID = 512
 
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """One of the jobs into which a rule splits a message."""
+    """One of the jobs or signals into which a rule splits a message."""
 
     name: str  # tells it from the message's other jobs
     kind: str  # made safe by `shown`
     job: dict[str, Any] = field(repr=False)  # not yet encoded, since all the parts may share a large body
+    is_signal: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +50,7 @@ class Request:
     unmatched: bool = False  # the problem is that no rule matches
     parts: tuple[Part, ...] | None = None  # if its rule splits it; these are POSTed, and it has no content
     key_field: str | None = None  # the field of a body that also gets the key
+    is_signal: bool = False  # the request of one part
 
     @property
     def postable(self) -> bool:

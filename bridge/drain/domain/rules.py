@@ -79,7 +79,7 @@ class Condition:
 class Rule:
     when: tuple[Condition, ...]
     jobs: tuple[JobTemplate, ...]  # none if the rule ignores
-    splits: bool = False  # it has `jobs` or `for_each`, so each job has a key of its own
+    splits: bool = False  # it has `jobs`, `for_each` or `signal`, so each job has a key of its own
 
     @property
     def fields(self) -> set[str]:

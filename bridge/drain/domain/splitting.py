@@ -11,7 +11,7 @@ from bridge.drain.domain.body import ABSENT, Malformed
 from bridge.drain.domain.envelopes import Envelope
 from bridge.drain.domain.fields import text_of
 from bridge.drain.domain.job_template import JobTemplate
-from bridge.drain.domain.request import Part, Request, key_of, own_fields_of, shown
+from bridge.drain.domain.request import SIGNAL_KIND, Part, Request, key_of, own_fields_of, shown
 from bridge.drain.domain.verdict import WITHHELD, EarlierPosts, Outcome, Verdict, as_description
 
 MOST_JOBS = 1000
@@ -34,16 +34,16 @@ def split(templates: Sequence[JobTemplate], envelope: Envelope) -> tuple[Part, .
                 raise Malformed(f"{place}{error}") from None
             if (size := size + len(exact_json.dumps(job))) > _MOST_BYTES:
                 raise Malformed(f"its jobs have more than {_MOST_BYTES // 2**20} MiB together")
-            parts.append(_part(job, envelope.item, equals))
+            parts.append(_part(job, envelope.item, equals, template.is_signal))
     return tuple(parts)
 
 
-def _part(job: dict[str, Any], item: Any, equals: Counter[str]) -> Part:
+def _part(job: dict[str, Any], item: Any, equals: Counter[str], is_signal: bool = False) -> Part:
     """Targets remember keys, so what goes into a name must never change. Its position is left out."""
-    kind = text_of(job.get("kind")) or ""
+    kind = f"{SIGNAL_KIND}{job['name']}" if is_signal else text_of(job.get("kind")) or ""
     alike = key_of(kind, "" if item is ABSENT else bodies.fingerprint(item))
     equals[alike] += 1
-    return Part(key_of(alike, str(equals[alike])), shown(kind), job)
+    return Part(key_of(alike, str(equals[alike])), shown(kind), job, is_signal)
 
 
 def as_one_part(request: Request) -> Request:
@@ -55,9 +55,10 @@ def as_one_part(request: Request) -> Request:
 def request_for(request: Request, part: Part) -> Request:
     """The request that is POSTed for one of the jobs."""
     key, job = key_of(request.id, part.name), part.job
-    if request.key_field and job.get(request.key_field) in (None, request.key):
+    if request.key_field and not part.is_signal and job.get(request.key_field) in (None, request.key):
         job = job | {request.key_field: key}
-    return replace(request, key=key, content=exact_json.dumps(job), own_fields=own_fields_of(job), parts=None)
+    content, own = exact_json.dumps(job), own_fields_of(job)
+    return replace(request, key=key, content=content, own_fields=own, parts=None, is_signal=part.is_signal)
 
 
 def parts_to_post(request: Request, made: Collection[str], tries: int, *, in_order: bool) -> list[Part]:

@@ -67,7 +67,7 @@ def ending_key(accepted_key: str) -> str:
 
 
 def success_after(accepted: Event) -> Event:
-    """For a message that was split into no jobs at all."""
+    """For a message that made no job: its list was empty, or it made only signals."""
     key = ending_key(accepted.key)
     return accepted._replace(key=key, event_id=key, status=EventStatus.SUCCEEDED)
 

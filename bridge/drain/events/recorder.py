@@ -60,12 +60,15 @@ class EventRecorder:
 
     def _watch(self, connection: Connection, judged: list[tuple[Event, Request, Verdict]]) -> None:
         jobless = [event for event, _, verdict in judged if verdict.outcome is Outcome.IGNORED]
-        outbox.add(connection, self.ledger, list(map(success_after, jobless)))
         accepted = [each for each in judged if each[2].outcome is Outcome.ACCEPTED]
         parts = read_parts(connection, [request.id for _, request, _ in accepted if request.parts])
         new: list[NewWatch] = []
         for event, request, verdict in accepted:
-            jobs = [(f"{event.key}/{p.name}", p.job_id, p.status_urls) for p in parts.get(request.id, ())]
+            made = [each for each in parts.get(request.id, ()) if not each.is_signal]
+            if request.parts and not made:
+                jobless.append(event)
+                continue
+            jobs = [(f"{event.key}/{each.name}", each.job_id, each.status_urls) for each in made]
             fields = pack_fields(request.header_fields)
             own = [
                 NewWatch(key, event.id, event.correlation, job_id, self._path_of(job_id, urls), fields)
@@ -73,6 +76,7 @@ class EventRecorder:
             ]
             if self._max_age or all(each.path for each in own):
                 new += own
+        outbox.add(connection, self.ledger, list(map(success_after, jobless)))
         if new:
             watches.begin(connection, self.ledger, new)
             self.accepted_at = self.ledger.now()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, select
 
-from bridge.drain.domain.request import Part
+from bridge.drain.domain.request import SIGNAL_KIND, Part
 from bridge.drain.domain.verdict import Verdict
 from bridge.drain.ledger.bulk_sql import execute_with_rows, fetch_rows
 from bridge.drain.ledger.schema import correlations, parts
@@ -17,6 +17,10 @@ class AcceptedPart(NamedTuple):
     kind: str
     job_id: str | None
     status_urls: Sequence[str]
+
+    @property
+    def is_signal(self) -> bool:
+        return self.kind.startswith(SIGNAL_KIND) and not self.job_id
 
 
 def add_parts(connection: Connection, accepted: list[tuple[str, Part, Verdict]]) -> list[bool]:

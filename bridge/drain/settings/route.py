@@ -80,7 +80,7 @@ class BridgeSettings(
 
     def named_jobs(self) -> Iterator[NamedJob]:
         for place, job in self._jobs():
-            if isinstance(kind := job.fields["kind"], str):
+            if isinstance(kind := job.fields.get("kind"), str):
                 args = job.fields.get("args", {})
                 yield NamedJob(place, kind, list(args) if isinstance(args, dict) else None)
 

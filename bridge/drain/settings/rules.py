@@ -19,7 +19,7 @@ from bridge.jobs.wire import JobRequest
 
 Place = tuple[str | int, ...]
 
-_JOB_KEYS = (*JobRequest.model_fields, "for_each")
+_JOB_KEYS = (*JobRequest.model_fields, "for_each", "signal")
 
 
 def _mistake(place: Place, text: str) -> ValidationError:
@@ -37,17 +37,19 @@ def _rule(table: Any) -> Rule:
     if not isinstance(ignore, bool):
         raise _mistake(("ignore",), "must be true or false")
     if unknown := [name for name in rest if name not in (*_JOB_KEYS, "jobs")]:
-        known = "when, ignore, jobs, for_each and a job request's fields"
+        known = "when, ignore, jobs, for_each, signal and a job request's fields"
         raise _mistake((unknown[0],), f"unknown key; a rule takes {known}")
     if ignore and rest:
         raise _mistake((next(iter(rest)),), "a rule with ignore = true makes no job, so it takes only when")
-    if not (ignore or rest.keys() & {"kind", "jobs"}):
-        raise _mistake(("kind",), "a rule needs a kind, or ignore = true")
+    if not (ignore or rest.keys() & {"kind", "jobs", "signal"}):
+        raise _mistake(("kind",), "a rule needs a kind, a signal, or ignore = true")
     # The body is then not read for a message that another condition rules out.
     conditions = tuple(sorted(_conditions(when, ()), key=lambda condition: condition.reads_body))
     if "jobs" in rest:
         return Rule(conditions, _jobs(rest), splits=True)
-    return Rule(conditions, () if ignore else (_job(rest, ()),), splits="for_each" in rest)
+    return Rule(
+        conditions, () if ignore else (_job(rest, ()),), splits="for_each" in rest or "signal" in rest
+    )
 
 
 def _jobs(rule: dict[str, Any]) -> tuple[JobTemplate, ...]:
@@ -62,7 +64,7 @@ def _jobs(rule: dict[str, Any]) -> tuple[JobTemplate, ...]:
 def _job(table: dict[str, Any], place: Place) -> JobTemplate:
     if unknown := [name for name in table if name not in _JOB_KEYS]:
         raise _mistake((*place, unknown[0]), "unknown key; a job takes for_each and a job request's fields")
-    if "kind" not in table:
+    if not table.keys() & {"kind", "signal"}:
         raise _mistake((*place, "kind"), "a job needs a kind")
     job, for_each = dict(table), None
     if "for_each" in job:
@@ -72,8 +74,11 @@ def _job(table: dict[str, Any], place: Place) -> JobTemplate:
                 (*place, "for_each"), 'must be one field that holds an array, as in "{payload.items}"'
             )
     fields = _with_templates(job, place, has_item=bool(for_each))
-    _check_job(job, place)
-    _check_job(_with_booleans_as_text(job), place)  # pydantic takes true for the number 1, but not "true"
+    if "signal" in job:
+        _check_signal(job, place)
+    else:
+        _check_job(job, place)
+        _check_job(_with_booleans_as_text(job), place)  # pydantic takes true for the number 1, but not "true"
     if for_each and "idempotency_key" in job and not _uses_item(fields["idempotency_key"]):
         problem = "under for_each it must use item, as in {item.id}, or all the items would make one job"
         raise _mistake((*place, "idempotency_key"), problem)
@@ -129,6 +134,16 @@ def _with_booleans_as_text(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _with_booleans_as_text(item) for name, item in value.items()}
     return str(value) if isinstance(value, bool) else value
+
+
+def _check_signal(signal: dict[str, Any], place: Place) -> None:
+    if others := [name for name in signal if name not in ("signal", "args", "idempotency_key")]:
+        raise _mistake(
+            (*place, others[0]), "a signal makes no job, so it takes only args and idempotency_key"
+        )
+    for key in signal.keys() - {"args"}:
+        if not (isinstance(signal[key], str) and signal[key].strip()):
+            raise _mistake((*place, key), 'must be text, as in "paid/{payload.orderId}"')
 
 
 def _check_job(job: dict[str, Any], place: Place) -> None:

@@ -44,7 +44,7 @@ class BulkPoster:
     async def post(self, request: Request, on_start: Callable[[], object]) -> Reply | None:
         """Calls `on_start` when its POST starts. Returns None if the request must be POSTed on its own."""
         # A message that has failed before may be what breaks a whole POST.
-        if request.deliveries or len(request.content) > _LARGEST_MEMBER:
+        if request.deliveries or request.is_signal or len(request.content) > _LARGEST_MEMBER:
             return None
         headers = tuple(self._target.headers_for(request.header_fields).items())
         waiting = self._waiting.setdefault(headers, deque())

@@ -26,6 +26,7 @@ _LONGEST_JOB = 40 * 1024 * 1024  # with its arguments and its result
 class TargetClient:
     def __init__(self, settings: TargetSettings) -> None:
         self.url = httpx.URL(settings.target_url)
+        self._signals_url = self.url.copy_with(path=f"{self.url.path.rstrip('/').rpartition('/')[0]}/signals")
         self.rate_limit = PostRateLimit(settings.rate_limit)
         self.credential = credential_for(settings)
         self.redactor = Redactor(settings)
@@ -43,7 +44,8 @@ class TargetClient:
 
     async def post(self, request: Request, turn: Turn | None = None) -> Reply:
         headers = self.headers_for(request.header_fields) | request.headers
-        return await self.call("POST", self.url, request.content, headers, turn=turn)
+        url = self._signals_url if request.is_signal else self.url
+        return await self.call("POST", url, request.content, headers, turn=turn)
 
     async def ask(self, method: str, path: str, fields: Mapping[str, str], content: bytes = b"") -> Reply:
         url, headers = self.url.copy_with(raw_path=path.encode()), self.headers_for(fields)

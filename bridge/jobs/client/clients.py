@@ -84,10 +84,12 @@ class Client:
 
     submit = _blocking(Operations.submit)
     submit_many = _blocking(Operations.submit_many)
-    _publish = _blocking(Operations._publish)
+    signal = _blocking(Operations.signal)
     get = _blocking(Operations.get)
     wait = _blocking(Operations.wait)
     attempts = _blocking(Operations.attempts)
+    steps = _iterating(Operations.steps)
+    children = _blocking(Operations.children)
     jobs = _iterating(Operations.jobs)
     cancel = _blocking(Operations.cancel)
     retry = _blocking(Operations.retry)

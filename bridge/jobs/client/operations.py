@@ -13,18 +13,19 @@ from pydantic import BaseModel
 from bridge.jobs import wire
 from bridge.jobs.arguments.conversion import InvalidJob
 from bridge.jobs.arguments.writing import SparseArgs
-from bridge.jobs.calls import Kind, SubmitOptions, call, given_fields, kind_of
+from bridge.jobs.calls import Kind, SubmitOptions, call, given_fields, kind_of, refuse_secrets
 from bridge.jobs.client import queue_override
 from bridge.jobs.client.client_io import ClientIo
 from bridge.jobs.client.connection import QueueConnection, QueueError
 from bridge.jobs.encoding import encode
 from bridge.jobs.selection import BulkAction, BulkActionReply, BulkActionRequest
+from bridge.jobs.steps import ChildJob, SignalReply, Step, StepPage
 from bridge.jobs.wire import Batch, BatchPage, ErrorCode, Job, JobPage, JobRequest, QueueReply, Status
 from bridge.tracing.spans import current_context
 
 T = TypeVar("T")
 Reply = TypeVar("Reply", bound=BaseModel)
-Page = TypeVar("Page", JobPage, BatchPage, wire.ResultPage)
+Page = TypeVar("Page", JobPage, BatchPage, wire.ResultPage, StepPage)
 
 Results = list[wire.AcceptedJob | wire.RefusedJob]
 
@@ -63,9 +64,11 @@ class Operations:
             raise
         return results
 
-    async def _publish(self, request: Mapping[str, Any]) -> wire.Submitted:
-        """For `current_job().publish`, which gives it the fields of a `PublishRequest`."""
-        return await self._repeat(wire.Submitted, "POST", "messages", _encoded(request, "body"))
+    async def signal(self, name: str, data: Any = None, *, idempotency_key: str | None = None) -> None:
+        """Wakes the jobs that wait for this name, and those that will within 30 days."""
+        refuse_secrets(data, "data")
+        body = _keyed({"name": name, "data": data, "idempotency_key": idempotency_key})
+        await self._repeat(SignalReply, "POST", "signals", _encoded(body, "data"))
 
     async def get(self, job_id: str) -> Job:
         return await self._repeat(Job, "GET", f"jobs/{_segment(job_id)}")
@@ -79,6 +82,14 @@ class Operations:
         reply = await self._repeat(wire.AttemptsReply, "GET", f"jobs/{_segment(job_id)}/attempts")
         return reply.attempts
 
+    def steps(self, job_id: str) -> AsyncIterator[Step]:
+        """The job's steps and waits, in the order in which they were recorded."""
+        return self._pages(StepPage, lambda page: page.steps, f"jobs/{_segment(job_id)}/steps")
+
+    async def children(self, job_id: str) -> list[ChildJob]:
+        """The latest 100 jobs that this job submitted. An admin reads them all with `jobs(parent_id=...)`."""
+        return (await self._repeat(StepPage, "GET", f"jobs/{_segment(job_id)}/steps?results=false")).children
+
     def jobs(
         self,
         *,
@@ -87,6 +98,7 @@ class Operations:
         queue: str | None = None,
         tenant: str | None = None,
         batch_id: str | None = None,
+        parent_id: str | None = None,
         correlation_id: str | None = None,
         key: str | None = None,
         group: str | None = None,
@@ -94,7 +106,7 @@ class Operations:
         """Every matching job, newest first. Pages are fetched as they are needed."""
         filters = {"status": status, "queue": queue, "batch_id": batch_id, "correlation_id": correlation_id}
         filters |= {"kind": kind_of(kind) if kind else None, "key": key, "group": group, "tenant": tenant}
-        return self._pages(JobPage, lambda page: page.jobs, "jobs", **filters)
+        return self._pages(JobPage, lambda page: page.jobs, "jobs", **filters, parent_id=parent_id)
 
     async def cancel(self, job_id: str) -> Job:
         return await self._send(Job, "POST", f"jobs/{_segment(job_id)}/cancel")

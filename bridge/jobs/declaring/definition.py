@@ -1,5 +1,6 @@
 """A checked kind of job, as the queue and workers use it."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -9,6 +10,7 @@ from zoneinfo import ZoneInfo
 from bridge.errors import BridgeError
 from bridge.jobs.arguments import decimal_digits, type_hints
 from bridge.jobs.arguments.conversion import Arguments, InvalidJob, Values
+from bridge.jobs.arguments.results import ResultType
 from bridge.jobs.declaring import group_limits, schedules
 from bridge.jobs.declaring.job_decorator import DeclaredOptions
 from bridge.jobs.declaring.policy_keys import key_maker, runs_users_code
@@ -39,6 +41,7 @@ class JobDefinition:
         declared = JobRequest(**options)
         self.kind = declared.kind
         self.arguments = Arguments(function, frames)
+        self._written = function, frames
         self.call_through(function)
         self.cron, self.timezone = schedules.read(cron, timezone)
         self.options = {
@@ -59,6 +62,10 @@ class JobDefinition:
         self._rounds_keys = self._key_makers and not self.arguments.needs_exact_numbers
         self.limits = group_limits.limits_of(self.kind, self.options)
         self._check_schedule()
+
+    @functools.cached_property
+    def result_type(self) -> ResultType:
+        return ResultType(*self._written)
 
     @property
     def declared(self) -> list[str]:

@@ -5,20 +5,24 @@ import hashlib
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, Unpack
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, Unpack
 
-from opentelemetry.trace import Span
 from pydantic_core import to_jsonable_python
 
 from bridge.jobs.arguments.conversion import InvalidJob
 from bridge.jobs.arguments.writing import SparseArgs, with_sorted_sets
 from bridge.jobs.calls import SubmitOptions
-from bridge.jobs.client.clients import Client
 from bridge.jobs.client.connection import QueueError
+from bridge.jobs.encoding import encode
 from bridge.jobs.messages import PublishedMessage
+from bridge.jobs.running import attempt
+from bridge.jobs.running.attempt import AttemptSource, Io, WorkerAccess, inside_step
+from bridge.jobs.running.exceptions import Waiting
 from bridge.jobs.wire import ErrorCode, JobRequest, Submitted
-from bridge.tracing.spans import CurrentSpan, current_span
+from bridge.tracing.spans import CurrentSpan, current_context, current_span
+
+T = TypeVar("T")
 
 # A retry may run on a later version than the first attempt did, so new fields must stay out of the key.
 _WHOLE_FIELDS = (
@@ -34,14 +38,49 @@ _KEYED_FIELDS: dict[str, Any] = {
 class ChildJobs:
     """For one attempt. An idempotency key is `prefix`, the call's digest and the count of equal calls."""
 
-    def __init__(self, client: Client, prefix: str, correlation_id: str | None, span: Span) -> None:
-        self._span = span
-        self._client, self._prefix, self._correlation_id = client, prefix, correlation_id
+    def __init__(
+        self, source: AttemptSource, worker: WorkerAccess, prefix: str, correlation_id: str | None
+    ) -> None:
+        self._source, self._worker, self._prefix, self._correlation_id = (
+            source,
+            worker,
+            prefix,
+            correlation_id,
+        )
         self._repeats: dict[str, itertools.count[int]] = defaultdict(itertools.count)
         self._unconfirmed: dict[str, list[str]] = defaultdict(list)
 
     def submit(self, request: JobRequest, step: str | None, **options: Unpack[SubmitOptions]) -> Submitted:
         """A call with a `step` is recognised by that and its kind, so the rest may differ in a retry."""
+        return self._make(request, step, lambda _key, submit: submit(), options)
+
+    def start(
+        self, request: JobRequest, step: str | None, known: Callable[[str], str | None]
+    ) -> tuple[str, str]:
+        """Returns the key and the job's id. It submits nothing if `known` gives an id for the key."""
+        return self._make(request, step, lambda key, submit: (key, known(key) or submit().job_id), {})
+
+    async def publish(self, io: Io, message: PublishedMessage, step: str | None) -> Submitted:
+        """A message with a `step` is recognised by that, its destination and its type."""
+        named = message if step is None else [message.destination, message.type, str(step)]
+        with self._keyed(_digest({"publish": named})) as key:
+            ids = {
+                "idempotency_key": key,
+                "correlation_id": self._correlation_id,
+                **current_context().headers(),
+            }
+            asked = attempt.ask(self._source, self._worker, "publish", encode({**dict(message), **ids}))
+            return Submitted.model_validate(
+                attempt.read_answer(self._source, await io.answer(asked)).published
+            )
+
+    def _make(
+        self,
+        request: JobRequest,
+        step: str | None,
+        with_key: Callable[[str, Callable[[], Submitted]], T],
+        options: SubmitOptions,
+    ) -> T:
         if isinstance(request.args, SparseArgs):
             keyed = request.model_copy(update={"args": request.args.in_full()})
         else:
@@ -53,39 +92,30 @@ class ChildJobs:
         else:
             digest = _digest([request.kind, str(step)])
             options["match_key_only"] = True
-        if request.idempotency_key:
-            # The queue keeps a child's key as long as its parent. Only the keys made here name that parent.
-            options["parent_id"] = self._job_id
+        options["parent_id"] = self._source.job_id
         options["correlation_id"] = request.correlation_id or self._correlation_id
         while True:
             try:
                 with self._keyed(digest) as key:
                     options["idempotency_key"] = request.idempotency_key or key
-                    return self._client.submit(request, **options)
+                    return with_key(key, lambda: self._worker.client.submit(request, **options))
             except QueueError as error:
                 # Calls that differ only in which fields are set share a digest, so this key may be another's.
                 if request.idempotency_key or not _is_reused_key(error):
                     raise
 
-    def publish(self, message: PublishedMessage, step: str | None) -> Submitted:
-        """A message with a `step` is recognised by that, its destination and its type."""
-        named = message if step is None else [message.destination, message.type, str(step)]
-        ids = {"parent_id": self._job_id, "correlation_id": self._correlation_id}
-        with self._keyed(_digest({"publish": named})) as key:
-            return self._client._publish(
-                {**dict(message), **ids, "idempotency_key": key, "match_key_only": True}
-            )
-
-    @property
-    def _job_id(self) -> str:
-        return self._prefix.partition(":")[0]
-
     @contextlib.contextmanager
     def _keyed(self, digest: str) -> Iterator[str]:
+        if step := inside_step.get():  # later runs skip the step, and must not miscount equal calls
+            digest = _digest([step, digest])
+        elif (
+            self._source.waits and not self._source.returned
+        ):  # a `finally` must not run before the wait is over
+            raise Waiting
         key = self._next_key(digest)
         try:
             # A thread that the job has started has no current span.
-            with CurrentSpan(current_span(self._span)):
+            with CurrentSpan(current_span(self._source.span)):
                 yield key
         except Exception as error:
             if not _is_reused_key(error):

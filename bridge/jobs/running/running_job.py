@@ -1,44 +1,33 @@
-"""`current_job()`, and the exceptions with which a job steers its retries."""
+"""`current_job()`: what a job can read of itself, and do."""
 
 import asyncio
 import functools
 import itertools
 import json
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
-from decimal import Decimal
-from numbers import Real
-from typing import Any, Protocol, Unpack
-
-from opentelemetry.trace import Span
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from bridge.errors import BridgeError
 from bridge.exact_json import Number
+from bridge.jobs.arguments.results import ResultType
 from bridge.jobs.calls import Kind, SubmitOptions, call, message_of
+from bridge.jobs.client.client_io import run_blocking
 from bridge.jobs.client.clients import Client
-from bridge.jobs.policies import MAX_SECONDS
+from bridge.jobs.running.attempt import AttemptSource, Awaiting, Blocking, WorkerAccess
 from bridge.jobs.running.child_jobs import ChildJobs
-from bridge.jobs.wire import MAX_NOTE, Batch, Job, MemberResult, Submitted
+from bridge.jobs.running.exceptions import number_of
+from bridge.jobs.running.journal import Journal
+from bridge.jobs.steps import Signal
+from bridge.jobs.wire import MAX_NOTE, Batch, Job, JobRequest, MemberResult, Submitted
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _ROUNDING = 1e-6  # a sum of floats can pass 1 by a little
 _RESULTS_AT_ONCE = 100
-
-
-class PermanentError(Exception):
-    """Raise it from a job to fail at once, with no further attempts."""
-
-
-class RetryLater(Exception):
-    """Raise it from a job to run that job again after `seconds`. It does not count as a failure."""
-
-    def __init__(self, seconds: float | timedelta) -> None:
-        given = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
-        self.seconds = _number(given, "RetryLater takes a number of seconds or a timedelta")
-        if not 0 <= self.seconds <= MAX_SECONDS:
-            raise ValueError(f"RetryLater takes a wait from 0 seconds to 100 years, not {self.seconds:g} s")
-        super().__init__(self.seconds)
 
 
 class OwnBatch:
@@ -77,17 +66,17 @@ class OwnBatch:
 class RunningJob(Job):
     """The job as it was claimed. Its methods work in any thread that it is passed to."""
 
-    _client: Client
-    _source: "AttemptSource"
+    _source: AttemptSource
+    _worker: WorkerAccess
     _children: ChildJobs
-    _on_progress: Callable[[float, str | None], None]
+    _journal: Journal
 
     @functools.cached_property
     def batch(self) -> OwnBatch | None:
         if self.batch_id is None:
             return None
-        children = ChildJobs(self._client, self.job_id, self.correlation_id, self._source.span)
-        return OwnBatch(self.batch_id, children, self._client)
+        children = ChildJobs(self._source, self._worker, self.job_id, self.correlation_id)
+        return OwnBatch(self.batch_id, children, self._worker.client)
 
     @property
     def cancelled(self) -> bool:
@@ -97,10 +86,11 @@ class RunningJob(Job):
 
     def report_progress(self, fraction: float, note: str | None = None) -> None:
         """Sets the job's `progress` at once. Raises `asyncio.CancelledError` if it is `cancelled`."""
-        done = _number(fraction, "report_progress takes a number from 0 to 1")
+        done = number_of(fraction, "report_progress takes a number from 0 to 1")
         if not -_ROUNDING <= done <= 1 + _ROUNDING:
             raise ValueError(f"report_progress takes a number from 0 to 1, not {done:g}")
-        self._on_progress(min(max(0.0, done), 1.0), None if note is None else str(note)[:MAX_NOTE])
+        note = None if note is None else str(note)[:MAX_NOTE]
+        self._worker.on_progress(self._source, min(max(0.0, done), 1.0), note)
         if self.cancelled:
             raise asyncio.CancelledError
 
@@ -144,7 +134,7 @@ class RunningJob(Job):
         As with `submit`, a retry stores nothing twice. Name a `step` if it may differ between attempts.
         """
         message = message_of(destination, body, type=type, properties=properties, session_id=session_id)
-        return self._children.publish(message, step)
+        return run_blocking(self._children.publish(Blocking, message, step))
 
     async def publish_async(
         self,
@@ -157,21 +147,57 @@ class RunningJob(Job):
         step: str | None = None,
     ) -> Submitted:
         """`publish`, for async jobs."""
-        return await asyncio.to_thread(
-            self.publish,
-            destination,
-            body,
-            type=type,
-            properties=properties,
-            session_id=session_id,
-            step=step,
-        )
+        message = message_of(destination, body, type=type, properties=properties, session_id=session_id)
+        return await self._children.publish(Awaiting, message, step)
+
+    def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Calls the function and records its result. Later runs of the job get that, and do not call it."""
+        bound = functools.partial(function, *args, **kwargs)
+        result: T = run_blocking(self._journal.step(Blocking, name, bound, ResultType.of(function)))
+        return result
+
+    @overload
+    async def step_async(
+        self, name: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    @overload
+    async def step_async(
+        self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    async def step_async(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """`step`, for async jobs. A plain function runs in a thread."""
+        bound = functools.partial(function, *args, **kwargs)
+        return await self._journal.step(Awaiting, name, bound, ResultType.of(function))
+
+    def result_of(self, child: JobRequest | Submitted, *, step: str | None = None) -> Any:
+        """Waits for a `function.call(...)`, or for what `submit` returned. Raises `JobFailed`."""
+        return run_blocking(self._journal.result_of(Blocking, child, step))
+
+    async def result_of_async(self, child: JobRequest | Submitted, *, step: str | None = None) -> Any:
+        """`result_of`, for async jobs."""
+        return await self._journal.result_of(Awaiting, child, step)
+
+    def wait_for(self, *names: str, timeout: float | timedelta | None = None) -> Signal | None:
+        """Waits for the earliest signal of these names that the job has not taken. None means the timeout."""
+        return run_blocking(self._journal.wait_for(Blocking, names, timeout))
+
+    async def wait_for_async(self, *names: str, timeout: float | timedelta | None = None) -> Signal | None:
+        """`wait_for`, for async jobs."""
+        return await self._journal.wait_for(Awaiting, names, timeout)
+
+    def sleep(self, seconds: float | timedelta) -> None:
+        """Waits for this long, without holding a worker."""
+        run_blocking(self._journal.sleep(Blocking, seconds))
+
+    async def sleep_async(self, seconds: float | timedelta) -> None:
+        """`sleep`, for async jobs."""
+        await self._journal.sleep(Awaiting, seconds)
 
     def batch_results(self) -> Iterator[MemberResult]:
         """In a batch's callback, the outcome of each of its jobs. Pages are fetched as they are needed."""
         if self.callback_of is None:
             raise BridgeError("batch_results() works only in a job that is the callback of a batch")
-        return self._client.batch_results(self.callback_of.batch_id)
+        return self._worker.client.batch_results(self.callback_of.batch_id)
 
     async def batch_results_async(self) -> AsyncIterator[MemberResult]:
         """`batch_results`, for `async for`."""
@@ -179,22 +205,6 @@ class RunningJob(Job):
         while some := await asyncio.to_thread(lambda: list(itertools.islice(results, _RESULTS_AT_ONCE))):
             for result in some:
                 yield result
-
-
-class AttemptSource(Protocol):
-    """A claimed job, as a worker holds it."""
-
-    json: bytes
-    span: Span
-    must_stop: bool
-    knows_it_must_stop: bool
-
-    @property
-    def labels(self) -> Mapping[str, object]:
-        """What its log lines carry."""
-
-
-OnProgress = Callable[[Any, float, str | None], None]  # takes the `AttemptSource`, the fraction and the note
 
 
 class _SentNumber(Number):
@@ -209,17 +219,16 @@ class RunningAttempt:
     """Most jobs never ask for `current_job()`, so its JSON is read only when one does."""
 
     source: AttemptSource
-    client: Client
-    on_progress: OnProgress
+    worker: WorkerAccess
 
     @functools.cached_property
     def job(self) -> RunningJob:
         job = RunningJob.model_validate_json(self.source.json)
         if job.calls:
             job.calls = json.loads(self.source.json, parse_float=_SentNumber)["calls"]
-        job._client, job._on_progress = self.client, functools.partial(self.on_progress, self.source)
-        job._source = self.source
-        job._children = ChildJobs(self.client, f"{job.job_id}:child", job.correlation_id, self.source.span)
+        children = ChildJobs(self.source, self.worker, f"{job.job_id}:child", job.correlation_id)
+        job._source, job._worker, job._children = self.source, self.worker, children
+        job._journal = Journal(self.source, self.worker, children)
         return job
 
 
@@ -232,9 +241,3 @@ def current_job() -> RunningJob:
         return running.get().job
     except LookupError:
         raise BridgeError("current_job() works only inside a job that a worker is running") from None
-
-
-def _number(value: object, expected: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float | Real | Decimal):
-        raise TypeError(f"{expected}, not {type(value).__name__}")
-    return float(value)

@@ -22,10 +22,10 @@ class Role(IntEnum):
 
 # Whatever is not listed needs an admin token.
 _NEEDS = (
-    (re.compile(r"POST /v1/(jobs|jobs/bulk|jobs/statuses|batches|batches/[^/]+/close)"), Role.SUBMIT),
-    (re.compile(r"POST /v1/(work|messages)"), Role.WORKER),
+    (re.compile(r"POST /v1/(jobs|jobs/bulk|jobs/statuses|signals|batches|batches/[^/]+/close)"), Role.SUBMIT),
+    (re.compile(r"POST /v1/work"), Role.WORKER),
     (re.compile(r"GET /v1/(jobs/[^/]+/attempts|batches/[^/]+/results)"), Role.WORKER),
-    (re.compile(r"GET /v1/(jobs|batches)/[^/]+"), Role.SUBMIT),
+    (re.compile(r"GET /v1/((jobs|batches)/[^/]+|jobs/[^/]+/steps)"), Role.SUBMIT),
     (re.compile(r"GET /metrics"), Role.METRICS),
     (re.compile(r"GET /(v1/ready|docs|openapi\.json)"), Role.ANYONE),
     (re.compile(r"GET /(page/static/[^/]+)?"), Role.ANYONE),  # the page's files hold no data

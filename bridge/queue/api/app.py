@@ -14,9 +14,9 @@ from bridge.queue.api import (
     bulk_actions,
     health,
     jobs,
-    messages,
     metrics,
     openapi,
+    signals,
     submitting,
     work,
     workers,
@@ -35,7 +35,7 @@ _HOT_ROUTES = {
     "POST /v1/jobs": submitting.submit_job,
     "POST /v1/jobs/bulk": submitting.submit_jobs,
     "POST /v1/work": work.work,
-    "POST /v1/messages": messages.publish,
+    "POST /v1/signals": signals.send_signal,
 }
 _UNAVAILABLE = HttpError(503, "the database is unavailable")  # the cause names hosts, so only the log has it
 
@@ -61,7 +61,7 @@ class App(Application):
             telemetry={"tracing": False, "metrics": False, "logs": False},
             responses={"4XX": {"model": wire.Problem}},  # keeps FastAPI from describing its own form of 422
         )
-        for routes in (submitting, work, messages, workers, jobs, bulk_actions, batches, health, metrics):
+        for routes in (submitting, signals, work, workers, jobs, bulk_actions, batches, health, metrics):
             api.include_router(routes.router)
         api.include_router(page)
         super().__init__(api)

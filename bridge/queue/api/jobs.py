@@ -9,10 +9,11 @@ from pydantic import Field
 from bridge.jobs import wire
 from bridge.jobs.policies import Model
 from bridge.jobs.selection import JobSelection
+from bridge.jobs.steps import MAX_STEPS, StepPage
 from bridge.queue.api.access import Role
 from bridge.queue.api.bodies import Service, read_json, reply, takes
 from bridge.queue.domain import bulk_actions, messages, operations, validation
-from bridge.queue.storage import filters, reading
+from bridge.queue.storage import filters, reading, step_reading
 
 router = APIRouter(prefix="/v1", tags=["Jobs"])
 
@@ -64,6 +65,19 @@ async def _explain_messages(service: Service, jobs: list[reading.View]) -> None:
 async def list_attempts(service: Service, job_id: str) -> Response:
     """Lists the job's attempts that failed, crashed or lost their lease, oldest first."""
     return reply({"attempts": await service.store.read(reading.failed_attempts, job_id)})
+
+
+@router.get("/jobs/{job_id}/steps", response_model=StepPage)
+async def list_steps(
+    service: Service,
+    request: Request,
+    job_id: str,
+    cursor: Annotated[int, Query(ge=0, le=MAX_STEPS)] = 0,
+    results: Annotated[bool, Query(description="False leaves out each `result`.")] = True,
+) -> Response:
+    """Lists the job's steps, waits and children. A submit token sees no `result`, and no child's id."""
+    shown = {"results": results, "for_submitter": request.scope["role"] < Role.WORKER}
+    return reply(await service.store.read(step_reading.list_steps, job_id, cursor, **shown))
 
 
 @router.post("/jobs/{job_id}/cancel", response_model=wire.Job)

@@ -5,8 +5,9 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from bridge.jobs import wire
-from bridge.jobs.messages import PublishRequest
 from bridge.jobs.selection import BulkActionRequest
+from bridge.jobs.steps import SignalRequest
+from bridge.jobs.work import WorkRequest
 from bridge.queue.api import glossary
 from bridge.queue.api.access import Role, role_needed
 from bridge.queue.api.request_limit import LIMITED_CALLS
@@ -25,10 +26,10 @@ _BODIES = (
     wire.JobRequest,
     wire.BulkRequest,
     wire.StatusesRequest,
-    wire.WorkRequest,
+    WorkRequest,
     wire.BatchRequest,
     BulkActionRequest,
-    PublishRequest,
+    SignalRequest,
 )
 _PROBLEM = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
 _CONFLICTS = {

@@ -11,7 +11,7 @@ from bridge.queue.domain import idempotency
 from bridge.queue.storage.store import Store
 from bridge.serving.errors import HttpError
 
-LIMITED_CALLS = frozenset({"POST /v1/jobs", "POST /v1/jobs/bulk", "POST /v1/batches"})
+LIMITED_CALLS = frozenset({"POST /v1/jobs", "POST /v1/jobs/bulk", "POST /v1/batches", "POST /v1/signals"})
 
 
 @dataclass(frozen=True, slots=True)

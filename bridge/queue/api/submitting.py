@@ -128,8 +128,10 @@ def submitted(answer: Answer) -> View:
     return {"job_id": answer.job_id, "status": answer.status, "outcome": answer.outcome, "status_url": url}
 
 
+def refused(error: ApiError) -> View:
+    problem = problem_of(error)
+    return {**problem, "code": error.status, "error_code": problem["code"]}
+
+
 def _result(answer: Answer | ApiError) -> View:
-    if isinstance(answer, ApiError):
-        problem = problem_of(answer)
-        return {**problem, "code": answer.status, "error_code": problem["code"]}
-    return {"code": 202, **submitted(answer)}
+    return refused(answer) if isinstance(answer, ApiError) else {"code": 202, **submitted(answer)}

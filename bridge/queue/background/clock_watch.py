@@ -82,6 +82,7 @@ def _rewind(tx: Transaction, back: float) -> None:
         span = {"earliest": tx.now + back / 2, "latest": tx.now + back * 2, "back": back, "now": tx.now}
         moved = tx.sql.column("move_leases_back", **span)
         moved += tx.sql.column("move_waits_back", **span, debounced='%"debounce":%')
+        tx.sql.run("move_timeouts_back", seqs=moved, back=back, earliest=span["earliest"])
         tx.sql.run("move_creation_back", seqs=moved, back=back, now=tx.now)
     tx.lock_rates(())
     tx.sql.run("move_offers_back", now=tx.now)

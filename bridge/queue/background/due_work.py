@@ -1,9 +1,9 @@
-"""The work that time makes due: scheduled and expired jobs, lapsed leases, recurring jobs and retention."""
+"""The work that time makes due: scheduled, woken, expired and recurring jobs, lapsed leases and retention."""
 
 import math
 
 from bridge.jobs.wire import MAX_JOBS, Status
-from bridge.queue.domain import attempts, batches, lifecycle, rates, recurring
+from bridge.queue.domain import attempts, batches, lifecycle, rates, recurring, waits
 from bridge.queue.storage import retention
 from bridge.queue.storage.sql import Sql
 from bridge.queue.storage.store import Store
@@ -22,12 +22,12 @@ class DueWork:
         """Returns the time, and the seconds until the next job, recurring job and offer are due."""
         now = current_time(sql, self._store.clock)
         [times] = sql.rows("next_due_times", kinds=list(self._schedules))
-        scheduled, lease, expiry, *others = (math.inf if at is None else at - now for at in times)
-        return now, [min(scheduled, lease, expiry), *others]
+        scheduled, lease, wake, expiry, *others = (math.inf if at is None else at - now for at in times)
+        return now, [min(scheduled, lease, wake, expiry), *others]
 
-    async def run(self, now: float, waits: list[float]) -> float:
+    async def run(self, now: float, due_in: list[float]) -> float:
         """Does some of what `look` found due. Returns the seconds until more is due."""
-        jobs, schedules, offers = waits
+        jobs, schedules, offers = due_in
         if jobs <= 0:
             await self._store.write(_advance_jobs, now)
         if schedules <= 0:
@@ -56,7 +56,9 @@ class DueWork:
 
 def _advance_jobs(tx: Transaction, now: float) -> None:
     """Uses the `now` that was checked for a clock step, since the clock may have stepped since then."""
-    jobs = tx.lock_jobs(tx.sql.column("due_jobs", now=now, limit=MAX_JOBS))
+    woken = waits.woken(tx)
+    jobs = tx.lock_jobs(tx.sql.column("due_jobs", now=now, limit=MAX_JOBS) + woken)
+    waits.wake(tx, woken)
     for job in sorted(jobs, key=lambda job: (job.due_at or 0, job.priority, job.seq)):
         if job.status != Status.RUNNING and job.expires_at and lifecycle.discard_if_stale(tx, job):
             continue

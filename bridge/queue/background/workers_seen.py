@@ -3,7 +3,7 @@
 import time
 
 from bridge import exact_json
-from bridge.jobs.wire import WorkRequest
+from bridge.jobs.work import WorkRequest
 from bridge.queue.storage.records import Worker
 from bridge.queue.storage.store import Store
 from bridge.queue.storage.transaction import Transaction

@@ -9,10 +9,12 @@ from bridge.queue.domain import interruptions, lifecycle, rates
 from bridge.queue.domain.claims import Claimed
 from bridge.queue.domain.interruptions import Interruption
 from bridge.queue.domain.reports import AttemptReport
+from bridge.queue.domain.waits import OpenWaits
 from bridge.queue.storage.records import AttemptError, JobRow, ProgressRow, Success, seq_of
 from bridge.queue.storage.transaction import Transaction
 
 _LAPSED = '"the lease lapsed: its worker stopped reporting"'  # as JSON
+_WAITS_FOR_NOTHING = '"its worker reported that it waits, but the attempt has no wait that is not over"'
 _NO_RETRY = "retry: the job raised PermanentError or its worker asked for no retry, so it is not retried"
 _TIME_PRECISION = 1e-5  # JSON carries times to the microsecond
 _LONGEST_POSTPONEMENT = 15  # seconds
@@ -24,11 +26,16 @@ def record(tx: Transaction, calls: Sequence[Sequence[AttemptReport]]) -> list[li
     seqs = [seq_of(report.job_id) for reports in calls for report in reports]
     if _all_succeeded(tx, seqs, [report for reports in calls for report in reports]):
         return [[] for _ in calls]
-    jobs = {job.id: job for job in tx.lock_jobs(seqs)}
-    return [
-        list(dict.fromkeys(r.job_id for r in reports if not _record(tx, jobs.get(r.job_id), r)))
+    waits = OpenWaits(
+        tx, {(r.job_id, r.attempt) for reports in calls for r in reports if r.event == "waiting"}
+    )
+    jobs = {job.id: job for job in tx.lock_jobs(seqs + waits.children)}
+    lost = [
+        list(dict.fromkeys(r.job_id for r in reports if not _record(tx, jobs.get(r.job_id), r, waits)))
         for reports in calls
     ]
+    waits.store()
+    return lost
 
 
 def _all_succeeded(tx: Transaction, seqs: list[int], reports: list[AttemptReport]) -> bool:
@@ -70,7 +77,7 @@ def _undo_claim(tx: Transaction, job: JobRow) -> None:
         lifecycle.put_back(tx, job)
 
 
-def _record(tx: Transaction, job: JobRow | None, report: AttemptReport) -> bool:
+def _record(tx: Transaction, job: JobRow | None, report: AttemptReport, waits: OpenWaits) -> bool:
     """Returns False if the worker has lost the job."""
     if job is None:
         return False
@@ -88,10 +95,10 @@ def _record(tx: Transaction, job: JobRow | None, report: AttemptReport) -> bool:
         if abs((job.started_at or 0) - report.started_at) < _TIME_PRECISION:
             _undo_claim(tx, job)
         return True
-    return _end_attempt(tx, job, report)
+    return _end_attempt(tx, job, report, waits)
 
 
-def _end_attempt(tx: Transaction, job: JobRow, report: AttemptReport) -> bool:
+def _end_attempt(tx: Transaction, job: JobRow, report: AttemptReport, waits: OpenWaits) -> bool:
     """A success outranks a cancel: the work is done, and calling it cancelled would invite a second run."""
     if job.started_at and report.event not in ("released", "postponed"):
         tx.after_commit.durations.append((tx.now, [((job.kind, job.started_at), 1)]))
@@ -107,6 +114,10 @@ def _end_attempt(tx: Transaction, job: JobRow, report: AttemptReport) -> bool:
         case "retry_later":
             job.reason = report.text  # until it falls due
             lifecycle.retry(tx, job, report.delay)
+        case "waiting" if waits.has_any(job):
+            waits.suspend(job)
+        case "waiting":
+            _fail(tx, job, AttemptReport(job.id, job.attempt, "failed_for_good", _WAITS_FOR_NOTHING))
         case "released":
             lifecycle.retry(tx, job)
         case "postponed":
@@ -140,6 +151,8 @@ def _fail(tx: Transaction, job: JobRow, report: AttemptReport) -> None:
         lifecycle.end(tx, job, Status.FAILED, "max_attempts: every attempt failed")
     else:
         lifecycle.retry(tx, job, _back_off(job) * random.uniform(0.5, 1))
+    if report.failed_child and job.status == Status.FAILED:
+        tx.sql.run("reopen_step", job_id=job.id, child_id=report.failed_child)
 
 
 def _back_off(job: JobRow) -> float:

@@ -38,9 +38,8 @@ class _BulkCursor(NamedTuple):
 def filter_of(sent: JobSelection) -> JobFilter:
     statuses = filters.statuses_named(sent.status)
     correlation_id = sent.correlation_id and validation.storable(sent.correlation_id)
-    return JobFilter(
-        statuses, sent.kind, sent.queue, sent.batch_id, correlation_id, sent.key, sent.group, sent.tenant
-    )
+    others = sent.key, sent.group, sent.tenant, sent.parent_id
+    return JobFilter(statuses, sent.kind, sent.queue, sent.batch_id, correlation_id, *others)
 
 
 def plan(action: BulkAction, sent: BulkActionRequest) -> BulkPlan:

@@ -1,11 +1,12 @@
 """The steps that follow every change to jobs, in the same transaction, so that no job is left stuck."""
 
-from bridge.queue.domain import batches, lifecycle, rates, slots
+from bridge.queue.domain import batches, lifecycle, rates, slots, waits
 from bridge.queue.storage.transaction import Transaction
 
 
 def apply_consequences(tx: Transaction, *, before_claims: bool = False) -> None:
     """Before claims, every pending job is written except those unblocked here, which may start at once."""
+    waits.cancel_children(tx)
     batches.finish_those_done(tx)
     if before_claims:
         tx.jobs.flush_pending()

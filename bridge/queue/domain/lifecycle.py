@@ -93,11 +93,31 @@ def change_limits(
 
 
 def retry(tx: Transaction, job: JobRow, delay: float = 0) -> None:
+    retry_at(tx, job, tx.now + delay)
+
+
+def retry_at(tx: Transaction, job: JobRow, run_at: float) -> None:
     """Queues another attempt. Unless its key is ordered, the job gives up its slot, and waits for one."""
     job.sheddable = False
     if not job.ordered:
         _move(tx, job, Status.SCHEDULED, due_at=tx.now)
-    start_at(tx, job, tx.now + delay)
+    start_at(tx, job, run_at)
+
+
+def wake(tx: Transaction, job: JobRow) -> None:
+    """Makes a waiting job due now. It is blocked only if a deploy has changed its ordered key."""
+    job.run_at, job.waits_for = tx.now, None
+    tx.jobs.save(job)
+    if job.status == Status.SCHEDULED:
+        fall_due(tx, job)
+
+
+def touch(tx: Transaction, job: JobRow) -> None:
+    """Saves a locked job whose status stays. A claim or an offer may have skipped it meanwhile."""
+    tx.jobs.save(job)
+    tx.after_commit.ready.add((job.queue, job.kind))
+    if job.rate_key:
+        rates.job_changed(tx, job)
 
 
 def put_back(tx: Transaction, job: JobRow) -> None:
@@ -152,7 +172,10 @@ def _move(
     job.status, job.due_at, job.ended_at = status, due_at, tx.now if ended else None
     job.cancelled_at = None
     if ended:
-        job.coalesce_key = job.expires_at = None
+        _note_end(tx, job)
+    if job.waits_for and (ended or status == Status.READY or job.run_at <= tx.now):
+        job.waits_for = None
+        tx.done_waiting.add(job.seq)
     if before:
         tx.counts[before, job.queue, job.kind] -= 1
     if keeps_turn:
@@ -166,6 +189,14 @@ def _move(
         rates.job_changed(tx, job)
     if job.batch_id and (ended or not before or before in ENDED):
         _recount_batch(tx, job.batch_id, before, status)
+
+
+def _note_end(tx: Transaction, job: JobRow) -> None:
+    if job.awaited:
+        tx.wake_causes.add(job.id)
+    if job.status == Status.CANCELLED and job.attempt:
+        tx.cancelled.append(job.id)
+    job.coalesce_key = job.expires_at = job.awaited = None
 
 
 def _recount_batch(tx: Transaction, batch_id: str, before: str, after: str, count: int = 1) -> None:

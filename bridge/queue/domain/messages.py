@@ -11,23 +11,25 @@ from bridge.queue.storage import page_queries
 from bridge.queue.storage.reading import View
 from bridge.queue.storage.sql import Sql
 from bridge.queue.storage.transaction import Clock, current_time
-from bridge.tracing.trace_context import TraceContext
+from bridge.tracing.trace_context import NO_TRACE
 
 _UNDECLARED = Definitions({}, any_kind=True)
 
 
-def prepare(sent: PublishRequest, trace: TraceContext) -> PreparedCall:
+def prepare(parent_id: str, sent: PublishRequest) -> PreparedCall:
     request = JobRequest(
         kind=kind_for(sent.destination),
         args={name: getattr(sent, name) for name in ("type", "body", "properties", "session_id")},
         queue=MESSAGES_QUEUE,
-        concurrency=Concurrency(key=sent.parent_id, ordered=True),
-        parent_id=sent.parent_id,
+        concurrency=Concurrency(key=parent_id, ordered=True),
+        parent_id=parent_id,
         idempotency_key=sent.idempotency_key,
-        match_key_only=sent.match_key_only,
+        match_key_only=True,
         correlation_id=sent.correlation_id,
+        traceparent=sent.traceparent,
+        tracestate=sent.tracestate,
     )
-    return validation.prepare_on_any_queue(request, _UNDECLARED, trace)
+    return validation.prepare_on_any_queue(request, _UNDECLARED, NO_TRACE)
 
 
 def waiting_among(jobs: Iterable[View]) -> list[View]:

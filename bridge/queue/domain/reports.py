@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from bridge import exact_json
 from bridge.jobs.report_texts import cut_traceback, sendable
-from bridge.jobs.wire import MAX_NOTE, Crashed, Finished, ProgressReport, WorkRequest
+from bridge.jobs.wire import MAX_NOTE
+from bridge.jobs.work import Crashed, Finished, ProgressReport, WorkRequest
 from bridge.queue.domain import payloads
 from bridge.queue.errors import ApiError
 
@@ -17,6 +18,7 @@ _Event = Literal[
     "failed",
     "failed_for_good",
     "retry_later",
+    "waiting",
     "postponed",
     "progressed",
     "crashed",
@@ -39,6 +41,7 @@ class AttemptReport(Struct, gc=False):
     started_at: float = 0
     traceback: str | None = None  # as JSON
     delay: float = 0
+    failed_child: str | None = None
 
 
 def reports_in(request: WorkRequest) -> list[AttemptReport]:
@@ -56,8 +59,8 @@ def reports_in(request: WorkRequest) -> list[AttemptReport]:
 
 
 def _finished(field: str, entry: Finished) -> AttemptReport:
-    if entry.retry_after is not None:
-        return _retry_later(field, entry, entry.retry_after)
+    if entry.retry_after is not None or entry.waits:
+        return _run_later(field, entry)
     if entry.ok:
         result = None if entry.result is None else payloads.encode(entry.result, f"{field}.result")
         return AttemptReport(entry.job_id, entry.attempt, "succeeded", result)
@@ -65,27 +68,30 @@ def _finished(field: str, entry: Finished) -> AttemptReport:
     error = _error_of(field, entry)
     error_type = sendable(entry.error_type or "").replace("\0", "?")[:_LONGEST_ERROR_TYPE] or None
     report = AttemptReport(entry.job_id, entry.attempt, event, error, error_type, entry.unfit, entry.suspect)
+    report.failed_child = entry.failed_child
     if entry.traceback:
         report.traceback = exact_json.dumps(cut_traceback(entry.traceback)).decode()
     return report
 
 
-def _retry_later(field: str, entry: Finished, delay: float) -> AttemptReport:
+def _run_later(field: str, entry: Finished) -> AttemptReport:
     contradictions = {
         '"ok": true': entry.ok,
         '"retry": false': not entry.retry,
         '"unfit": true': entry.unfit,
         '"suspect": true': entry.suspect,
+        "retry_after": entry.waits and entry.retry_after is not None,
     }
+    field += ".waits" if entry.waits else ".retry_after"
     for other, given in contradictions.items():
         if given:
-            raise ApiError(
-                422, f"{field}.retry_after: it runs the job again later, so it cannot go with {other}"
-            )
+            raise ApiError(422, f"{field}: it runs the job again later, so it cannot go with {other}")
+    if entry.retry_after is None:
+        return AttemptReport(entry.job_id, entry.attempt, "waiting")
     reason = "retry_after: the job asked to run again later"
     if entry.error:
         reason += f" ({sendable(entry.error)[:MAX_NOTE]})".replace("\0", "?")
-    return AttemptReport(entry.job_id, entry.attempt, "retry_later", reason, delay=delay)
+    return AttemptReport(entry.job_id, entry.attempt, "retry_later", reason, delay=entry.retry_after)
 
 
 def _progressed(entry: ProgressReport) -> AttemptReport:

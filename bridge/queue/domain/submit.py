@@ -65,6 +65,8 @@ class _Intake:
         tx = self._tx
         if receipt := idempotency.recall(tx, call.key):
             job_id, known = receipt.subject, tx.jobs.get(seq_of(receipt.subject))
+            if receipt.first_parent not in (None, call.key.parent):
+                tx.joined.add(seq_of(job_id))
             status = known.status if known and known.id == job_id else self._statuses.get(job_id)
             return Answer(job_id, str(status or receipt.status), str(receipt.outcome), repeated=True)
         if call.request.batch_id:
@@ -94,16 +96,14 @@ class _Intake:
             return None
         if started_orders.is_superseded(tx, call.order_key, call.request.job_order):
             return None
-        tx.jobs.save(holder)
-        tx.after_commit.ready.add((holder.queue, holder.kind))  # a claim may have skipped the locked job
-        if holder.rate_key:
-            rates.job_changed(tx, holder)
+        lifecycle.touch(tx, holder)
         same_keys = call.slot in (None, holder.slot) and call.rate_key in (None, holder.rate_key)
         if not coalescing.takes(holder, policy, call.args, same_keys):
             return None
         replaced = coalescing.absorb(holder, policy, call.args, call.request.job_order)
         if holder.expires_at:  # it stands for every call, so it lasts as long as the most patient one
             holder.expires_at = call.request.expires and max(holder.expires_at, tx.now + call.request.expires)
+        tx.joined.add(holder.seq)
         _record_call(tx, call, holder)
         _link_trace(tx, call, holder)
         run_at = coalescing.start_time(holder, policy, tx.now)
@@ -146,7 +146,7 @@ def create(tx: Transaction, call: PreparedCall, callback_of: str | None = None) 
     job.args, job.size, job.timeout = call.args, len(call.args) + len(callback_of or ""), request.timeout
     job.callback_of, job.sheddable = callback_of, callback_of is None
     job.correlation_id, (job.traceparent, job.tracestate) = call.correlation_id, call.trace
-    job.declaration = call.declaration
+    job.declaration, job.parent_id = call.declaration, request.parent_id
     if request.coalesce:
         coalescing.begin(job, request.coalesce, None if callback_of else call.coalesce_key)
     _record_call(tx, call, job)

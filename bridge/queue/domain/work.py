@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from bridge.jobs.wire import WorkRequest
+from bridge.jobs.work import WorkRequest
 from bridge.queue.domain import attempts, rates
 from bridge.queue.domain.claims import Claimed, JobClaimer
 from bridge.queue.domain.consequences import prepare_for_claims

@@ -34,6 +34,7 @@ class JobFilter:
     key: str | None = None
     group: str | None = None
     tenant: str | None = None
+    parent_id: str | None = None
 
     def within(self, statuses: Iterable[Status]) -> "JobFilter":
         return replace(self, statuses=self.statuses.intersection(statuses))
@@ -94,7 +95,7 @@ def count_jobs(sql: Sql, wanted: JobFilter) -> Counter[Status]:
     if wanted.batch_id and replace(wanted, batch_id=None).is_counted:
         return _counts(sql, "member_counts", wanted)
     counts, before = Counter[Status](), None
-    if not (wanted.batch_id or wanted.correlation_id or wanted.tenant):  # a pending job's row names its key
+    if replace(wanted, key=None, group=None).is_counted:  # a pending job's row names its key
         counts = _counts(sql, "pending_counts_by_key", wanted)
         wanted = wanted.within(_EVERY_STATUS - PENDING)
     while candidates := _candidates(sql, wanted, _REACH, before):
@@ -118,6 +119,8 @@ def _candidates(sql: Sql, wanted: JobFilter, limit: int, before: int | None) -> 
         return []
     if wanted.correlation_id:
         query = "seqs_by_correlation_id"
+    elif wanted.parent_id:
+        query = "seqs_by_parent"
     elif wanted.batch_id:
         query = "seqs_by_batch"
     elif (wanted.key or wanted.group) and wanted.statuses == {Status.BLOCKED}:

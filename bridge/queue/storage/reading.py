@@ -27,11 +27,12 @@ _WITHOUT_OTHERS_CALLS: View = {
     "traceparent": None,
     "tracestate": None,
     "trace_links": (),
+    "parent_id": None,
 }
 
 
 @lru_cache(maxsize=256)  # jobs that came or started together share their times
-def _time(seconds: float | None) -> datetime | None:
+def time_of(seconds: float | None) -> datetime | None:
     # Where a user's test has frozen the clock, `fromtimestamp` gives a subclass, which `dumps` refuses.
     return None if seconds is None else _EPOCH + timedelta(0, seconds)
 
@@ -50,7 +51,7 @@ def job_view(row: Row) -> View:
     job_id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type = row[:11]
     reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot = row[11:19]
     rate_key, suspicion, created, run, started, ended, traceparent, tracestate, links = row[19:28]
-    traceback, progress, cancelled_at, tenant = row[28:32]
+    traceback, progress, cancelled_at, tenant, parent_id, waits_for = row[28:34]
     return {
         "job_id": job_id,
         "kind": kind,
@@ -67,6 +68,8 @@ def job_view(row: Row) -> View:
         "progress": progress and Raw(progress),
         "reason": reason,
         "cancelling": cancelled_at is not None,
+        "waits_for": waits_for and Raw(waits_for),
+        "parent_id": parent_id,
         "batch_id": batch_id,
         "callback_of": callback_of and Raw(callback_of),
         "correlation_id": correlation_id,
@@ -80,15 +83,15 @@ def job_view(row: Row) -> View:
         "has_rate_limit": rate_key is not None,
         "suspect": suspicion is not None,
         "crashed": suspicion == "crash",
-        "created_at": _time(created),
-        "run_at": _time(run),
-        "started_at": _time(started),
-        "ended_at": _time(ended),
+        "created_at": time_of(created),
+        "run_at": time_of(run),
+        "started_at": time_of(started),
+        "ended_at": time_of(ended),
     }
 
 
 def get_job(sql: Sql, job_id: str, *, for_submitter: bool = False) -> View:
-    """A submitter is shown no traceback, no published message, and no other caller's part in a job."""
+    """A submitter is shown no traceback, published message or child's id, nor another caller's part."""
     for row in sql.rows("job_views", seqs=[seq_of(job_id)]):
         if row[0] == job_id and not (for_submitter and row[2] == MESSAGES_QUEUE):
             job = job_view(row)
@@ -96,6 +99,8 @@ def get_job(sql: Sql, job_id: str, *, for_submitter: bool = False) -> View:
                 job["reason"] = _idle_holder(sql, slot_of(row), named=not for_submitter) or job["reason"]
             if for_submitter:
                 job["traceback"] = None
+                if job["waits_for"]:
+                    job["waits_for"] = exact_json.loads(bytes(job["waits_for"])) | {"children": []}
                 job |= _WITHOUT_OTHERS_CALLS if parse_policies(row[-1]).coalesce else {}
             return job
     raise ApiError(404, "no such job", ErrorCode.JOB_NOT_FOUND)
@@ -112,13 +117,17 @@ def _idle_holder(sql: Sql, slot: str, *, named: bool) -> str | None:
 
 def failed_attempts(sql: Sql, job_id: str) -> list[View]:
     """Oldest first."""
-    if sql.value("id_of_job", seq=seq_of(job_id)) != job_id:
-        raise ApiError(404, "no such job", ErrorCode.JOB_NOT_FOUND)
+    expect_job(sql, job_id)
     attempts = sql.dicts("failed_attempts", seq=seq_of(job_id), limit=MAX_FAILED_ATTEMPTS)
     for each in attempts:
         each |= {name: each[name] and Raw(each[name]) for name in ("error", "traceback")}
-        each |= {name: _time(each[name]) for name in ("started_at", "ended_at")}
+        each |= {name: time_of(each[name]) for name in ("started_at", "ended_at")}
     return attempts[::-1]
+
+
+def expect_job(sql: Sql, job_id: str) -> None:
+    if sql.value("id_of_job", seq=seq_of(job_id)) != job_id:
+        raise ApiError(404, "no such job", ErrorCode.JOB_NOT_FOUND)
 
 
 def args_of(sql: Sql, job_ids: Sequence[str]) -> Sequence[Row]:
@@ -195,8 +204,8 @@ def batch_view(batch: BatchRow, metadata: str) -> View:
         "progress_percentage": 10_000 * (total - batch.pending) // total / 100 if total else 100.0 * finished,
         "metadata": Raw(metadata),
         "reason": batch.reason,
-        "created_at": _time(batch.created_at),
-        "ended_at": _time(batch.ended_at),
+        "created_at": time_of(batch.created_at),
+        "ended_at": time_of(batch.ended_at),
     }
 
 

@@ -96,12 +96,16 @@ class JobRow(Struct, gc=False):
     sheddable: bool = True  # its concurrency policy may discard it only when it first falls due
     parked: bool = False  # ready, but kept from claims by its rate limit
     coalesce_key: str | None = None  # set while it takes further calls
+    awaited: bool | None = None  # another job waits for its end
+    waits_for: str | None = None  # a `wire.WaitsFor`, as JSON
     # These may be large or are seldom needed, so they are never loaded. One that is set gets written.
     timeout: float | None = None
     correlation_id: str | None = None
     traceparent: str | None = None
     tracestate: str | None = None
     callback_of: str | None = None
+    parent_id: str | None = None
+    joined: None = None  # only the query `mark_joined` sets it
     args: str | None = None
     later_calls: str | None = None  # added to those stored; each starts with a comma
     result: str | None = None
@@ -133,6 +137,42 @@ class JobRow(Struct, gc=False):
             if policy and policy.mode == "replace":
                 return coalescing_key(self.kind, self.batch_id, policy)
         return None
+
+
+class StepRow(Struct, gc=False):
+    job_id: str
+    id: str  # made of its type, name and number
+    position: int
+    type: str
+    name: str
+    number: int
+    attempt: int
+    created_at: float
+    status: str = "waiting"
+    until: float | None = None
+    signals: str | None = None  # the names that it waits for, as JSON
+    child_id: str | None = None
+    child_kind: str | None = None
+    signal: int | None = None  # the `seq` of the one that it took
+    ended_at: float | None = None
+    result: str | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.name) + len(self.result or "")
+
+
+class SignalRow(NamedTuple):
+    seq: int
+    created_at: float
+    name: str
+    data: str
+
+
+class Wait(NamedTuple):
+    cause: str  # a child's id, or the digest of a signal's name
+    since: int  # among the waits for one cause, a later one has a higher number
+    seq: int
 
 
 class Slot(Struct, gc=False):

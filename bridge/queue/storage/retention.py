@@ -8,11 +8,15 @@ from bridge.queue.storage.transaction import Transaction
 
 _HISTORY_SECONDS = 2 * 3600  # of workers seen, and of outcomes by the minute
 _RECHECK_SECONDS = 86_400
+_SIGNAL_SECONDS = 30 * 86_400
 _LOOKS_PER_JOB = 10  # a transaction looks at this many jobs for each that it may delete
 
 
 def prune_jobs(tx: Transaction, since: float, before: float) -> float:
-    """Deletes some jobs that ended in that time, except those of a stored batch. Returns where to go on."""
+    """Deletes some jobs that ended in that time, and returns where to go on.
+
+    It keeps the jobs of a stored batch, and the children of a job with steps, which may yet wait for them.
+    """
     reach = _LOOKS_PER_JOB * MAX_JOBS
     [until] = tx.sql.column("nth_end_time", since=since, time=before, skip=reach) or [before]
     jobs = tx.sql.rows("old_jobs", since=since, time=until, limit=MAX_JOBS)
@@ -30,6 +34,7 @@ def prune_records(tx: Transaction, kept_seconds: float, now: float) -> bool:
         for query, time in (
             ("prune_started_orders", now),
             ("prune_rates", now),
+            ("prune_signals", now - _SIGNAL_SECONDS),
             ("prune_workers", history),
             ("prune_recurring", min(before, history)),  # no longer declared
         )
@@ -54,6 +59,7 @@ def trim_lanes(tx: Transaction) -> None:
 
 def delete_jobs(tx: Transaction, seqs: list[int]) -> None:
     """The jobs must have ended, and the caller must have locked them."""
+    tx.sql.delete("delete_steps", seqs)  # first, since it needs the jobs' ids
     for table in ("requests", "calls", "errors", "correlations", "progress", "trace_links", "callbacks"):
         tx.sql.delete(f"delete_{table}", seqs)
     for status, queue, kind in tx.sql.rows("delete_jobs", seqs=seqs) if seqs else ():

@@ -59,7 +59,9 @@ Table(
         Text, "batch_id", "slot", "rate_key", "job_order", "policies", "correlation_id", "callback_of"
     ),
     *_needed(Text, "args"),
-    *_optional(Text, "traceparent", "tracestate", "declaration", "tenant"),
+    *_optional(Text, "traceparent", "tracestate", "declaration", "tenant", "parent_id"),
+    *_optional(Boolean, "joined"),  # a call other than the one that made this child has been given it
+    _partial("queue_requests_children", "parent_id IS NOT NULL", "parent_id", "seq"),
     _partial("queue_requests_in_a_batch", "batch_id IS NOT NULL", "batch_id", "seq"),
 )
 
@@ -72,8 +74,8 @@ Table(
     *_needed(Integer, "priority"),
     *_optional(Integer, "blocked_priority"),
     *_optional(BigInteger, "turn"),
-    *_optional(Boolean, "ordered"),
-    *_optional(Text, "turn_of"),
+    *_optional(Boolean, "ordered", "awaited"),
+    *_optional(Text, "turn_of", "waits_for"),
     *_needed(Boolean, "sheddable", "parked", "suspect"),
     *_needed(Text, "status", "queue", "kind"),
     *_optional(Text, "slot", "rate_key", "coalesce_key", "order_key"),
@@ -127,6 +129,7 @@ Table(
     *_needed(Double, "due_at"),
     *_optional(Double, "cancelled_at", "expires_at"),
     *_optional(BigInteger, "turn"),  # in case the claim is undone
+    *_optional(Boolean, "awaited"),
     *_carried(),
     Index("queue_running_due", "due_at", "seq"),
 )
@@ -191,6 +194,37 @@ Table(
 
 # A job's last report of progress, as JSON. It is shown only until the job's next attempt starts.
 Table("queue_progress", metadata, *_seq(), *_needed(Integer, "attempt"), *_needed(Text, "progress"))
+
+# See `domain/steps.py` and `domain/waits.py` for these four.
+Table(
+    "queue_steps",
+    metadata,
+    *_primary(Text, "job_id", "id"),
+    *_needed(Integer, "position", "number", "attempt", "size"),
+    *_needed(Text, "type", "name", "status"),
+    *_needed(Double, "created_at"),
+    *_optional(Double, "until", "ended_at"),
+    *_optional(BigInteger, "signal"),
+    *_optional(Text, "signals", "child_id", "child_kind", "result"),
+)
+Table(
+    "queue_signals",
+    metadata,
+    *_seq(),
+    *_needed(Double, "created_at"),
+    *_needed(Text, "name", "data"),
+    Index("queue_signals_by_name", "name", "seq"),
+    Index("queue_signals_by_age", "created_at"),
+)
+Table(
+    "queue_waits",
+    metadata,
+    *_primary(Text, "cause"),
+    *_primary(BigInteger, "since"),
+    *_needed(BigInteger, "seq"),
+    Index("queue_waits_by_job", "seq"),
+)
+Table("queue_wakes", metadata, *_primary(Text, "cause"), *_primary(BigInteger, "since"))
 
 # The `traceparent` of each call that was coalesced into a job, with a space after each.
 Table("queue_trace_links", metadata, *_seq(), *_needed(Text, "traceparents"))

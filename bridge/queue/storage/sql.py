@@ -84,6 +84,9 @@ class Sql(ABC):
     def lock_names(self, names: list[str]) -> None:  # noqa: B027
         """Locks batches and keys until the commit."""
 
+    def lock_signals(self, names: list[str]) -> None:  # noqa: B027
+        """Locks the names of signals until the commit."""
+
     def lock_rates(self) -> None:  # noqa: B027
         """Locks all rate limits until the commit."""
 
@@ -93,7 +96,7 @@ class Sql(ABC):
 
     @abstractmethod
     def succeed_jobs(self, successes: Sequence[Success], now: float | None) -> Sequence[Row]:
-        """Locks and ends the jobs that are running those attempts, unless they are being cancelled.
+        """Locks and ends the jobs that are running those attempts, unless they are cancelled or awaited.
 
         Returns how many there were for each queue, kind, slot, batch and starting time.
         `now` overrides the database's time.

@@ -2,11 +2,12 @@
 
 Where a database has several writers, locks are taken in this order:
 
-1. names (batches, concurrency keys, coalescing keys), sorted, in one statement;
-2. the rows of jobs, sorted;
-3. the one lock of all rate limits, whose holder skips locked jobs and never waits for them;
-4. new receipts and started orders, sorted; if another transaction got there first, this one is run again;
-5. the lanes, the rounds and the counters.
+1. the names of signals, sorted, in one statement;
+2. other names (batches, concurrency keys, coalescing keys), in the same way;
+3. the rows of jobs, sorted;
+4. the one lock of all rate limits, whose holder skips locked jobs and never waits for them;
+5. new receipts and started orders, sorted; if another transaction got there first, this one is run again;
+6. the lanes, the rounds and the counters.
 
 A name that only turns up later, such as a callback's concurrency key, is locked out of order.
 If that deadlocks, the database ends one of the transactions, and it is run again.
@@ -83,6 +84,10 @@ class Transaction:
         self.progress: dict[int, ProgressRow] = {}  # by `seq`
         self.trace_links: dict[int, str] = {}  # by `seq`, in the form in which they are stored
         self.callbacks: list[CallbackRow] = []
+        self.joined: set[int] = set()  # the jobs that a further call has been given, by `seq`
+        self.cancelled: list[str] = []  # the ids of the jobs that may leave a child that they waited for
+        self.done_waiting: set[int] = set()  # by `seq`
+        self.wake_causes: set[str] = set()  # see `Wait.cause`
         self.counts: dict[tuple[str, str, str], int] = defaultdict(int)  # by status, queue and kind
         self.outcomes: dict[tuple[str, str], int] = defaultdict(int)  # by kind and outcome
         self.queues_to_trim: set[str] = set()
@@ -100,6 +105,15 @@ class Transaction:
             self.sql.lock_names(list(wanted))
             self._locked |= wanted
             self._now = None
+
+    def lock_signals(self, names: Iterable[str]) -> None:
+        if wanted := list(set(names)):
+            self.sql.lock_signals(wanted)
+            self._now = None
+
+    def forget_waits(self) -> None:
+        self.sql.delete("delete_waits", list(self.done_waiting))
+        self.done_waiting.clear()
 
     def lock_jobs(self, seqs: list[int]) -> list[JobRow]:
         """Locks and loads those of the jobs that exist, with their concurrency slots and batches."""
@@ -144,6 +158,11 @@ class Transaction:
         sql.write("save_progress", list(self.progress.values()))
         sql.write("add_trace_links", [TraceLinks(*each) for each in self.trace_links.items()])
         sql.write("insert_callbacks", self.callbacks)
+        sql.delete("mark_joined", list(self.joined))
+        self.forget_waits()
+        if self.wake_causes:
+            sql.delete("insert_wakes", sorted(self.wake_causes))
+            self.after_commit.next_due_in = 0
         self.after_commit.ready |= lanes.note_offers(sql, self.jobs.offers(), shard)
         self.jobs.turns.flush(shard)
         counts = sorted(Count(*key, shard, count) for key, count in self.counts.items() if count)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
-from bridge.jobs.wire import WorkRequest
+from bridge.jobs.work import WorkRequest
 from bridge.queue.storage.records import Lane, Wanted
 
 

@@ -7,6 +7,7 @@ from msgspec import Raw
 from bridge.jobs.wire import ErrorCode
 from bridge.queue.errors import ApiError
 from bridge.queue.storage import page_queries as queries
+from bridge.queue.storage import step_reading
 from bridge.queue.storage.reading import View
 from bridge.queue.storage.records import seq_of
 from bridge.queue.storage.sql import Sql
@@ -40,6 +41,9 @@ def read(sql: Sql, job_id: str, now: float) -> View:
             row | {name: row[name] and Raw(row[name]) for name in ("error", "traceback")}
             for row in sql.dicts("failed_attempts", seq=seq, limit=_MOST_ERRORS)
         ],
+        "waits_for": job["waits_for"] and Raw(job["waits_for"]),
+        "steps": sql.dicts("step_summaries", job_id=job_id, length=queries.PREVIEW),
+        "children": step_reading.children_of(sql, job_id),
         "waiting": waiting.causes(sql, job, now),
     }
 

@@ -45,6 +45,8 @@ def holders(sql: Sql, slots: list[str], most: int) -> dict[str, list[View]]:
 
 def _delay(job: View) -> View:
     """The debounce is named only if it gives exactly the job's time. Otherwise the job is just scheduled."""
+    if job["waits_for"]:
+        return {"cause": "wait"}
     if job["attempt"]:
         return {"cause": "rerun" if job["reason"] else "retry"}  # only a failure leaves no reason
     policy = parse_policies(job["policies"]).coalesce

@@ -4,7 +4,8 @@ import { h } from "./dom.js";
 import { capital, count, duration, indented, number } from "./format.js";
 import { address, block, button, code, facts, heading, link, moment, muted, panel, time } from "./parts.js";
 import { CANCEL, RETRY, actOnJob, download } from "./queue-actions.js";
-import { batchLink, blockedLink, holders, jobProgress, jobStatus, keyName } from "./queue-parts.js";
+import { batchLink, blockedLink, holders, jobProgress, jobStatus, keyName, shortJobId } from "./queue-parts.js";
+import { children, steps, waitsFor } from "./steps.js";
 
 const sentence = (...words) => h("p", {}, words);
 const ahead = ({ ahead, or_more }) =>
@@ -15,6 +16,7 @@ const CAUSES = {
   delay: (why, now) => sentence("It is scheduled, and falls due ", time(why.until, now), ".", why.postponable && " Another call may postpone it."),
   retry: (why, now) => sentence("Its last attempt failed. The next falls due ", time(why.until, now), "."),
   rerun: (why, now) => sentence("Its last attempt did not count as a failure. The next falls due ", time(why.until, now), "."),
+  wait: (why, now, job) => sentence(waitsFor(job)),
   debounce: (why, now) => sentence("It is debounced, and falls due ", time(why.until, now), ", unless another call delays it."),
   concurrency: (why) => [
     sentence("It is blocked: ", itsKey(why), ` has a limit of ${number(why.limit)}. ${ahead(why)} The key is held by:`),
@@ -52,6 +54,8 @@ export const job = (job) => [
         h("div", { class: "prose" }, job.waiting.map((why) => CAUSES[why.cause](why, job.now, job)))),
       job.progress && job.status !== "succeeded" && panel(job.status === "running" ? "Progress" : "Progress of the last attempt",
         h("div", { class: "prose" }, h("div", {}, jobProgress(job.progress)))),
+      steps(job),
+      children(job),
       json("Arguments", job.args),
       json("Collected calls", job.calls),
       json("Result", job.result),
@@ -79,6 +83,7 @@ function details(job) {
     "Correlation": job.correlation_ids.length > 0 && job.correlation_ids.map(correlation),
     "Queue": link(address("jobs", { queue: job.queue }), job.queue),
     "Tenant": job.tenant && link(address("jobs", { tenant: job.tenant }), code(job.tenant)),
+    "Parent": job.parent_id && link(`#/jobs/${encodeURIComponent(job.parent_id)}`, code(shortJobId(job.parent_id))),
     "Batch": job.batch_id && batchLink(job.batch_id),
     "Callback of": job.callback_of && batchLink(job.callback_of),
     "Reason": job.reason,

@@ -26,7 +26,7 @@ function inBulk(action, { selection, total }) {
 // The total, and the filters that have no field of their own.
 function scope({ total, selection }, query) {
   const given = { ...query, batch_id: selection?.batch_id ?? query.batch_id };
-  const names = ["tenant", "batch_id", "correlation_id", "group", "key"].filter((name) => given[name]);
+  const names = ["tenant", "batch_id", "parent_id", "correlation_id", "group", "key"].filter((name) => given[name]);
   const shown = (name) => h("span", {}, muted(FILTER_NAMES[name]), " ", (name === "batch_id" ? batchLink : code)(given[name]));
   return h("div", { class: "links" },
     total !== null && h("strong", {}, count(total, "job")),

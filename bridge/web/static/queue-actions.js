@@ -12,7 +12,7 @@ export const CANCEL = { verb: "cancel", done: "Cancelled", from: [...PENDING, "r
 
 export const FILTER_NAMES = {
   status: "Status", kind: "Kind", queue: "Queue", tenant: "Tenant",
-  batch_id: "Batch", correlation_id: "Correlation", key: "Key", group: "Group",
+  batch_id: "Batch", parent_id: "Parent", correlation_id: "Correlation", key: "Key", group: "Group",
 };
 
 export const actOnJob = ({ verb, done }, { job_id }) =>

@@ -17,6 +17,7 @@ from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.declaring.hooks import declared_hooks
 from bridge.jobs.declaring.loading import load_jobs
 from bridge.jobs.report_texts import sendable
+from bridge.jobs.running.attempt import WorkerAccess
 from bridge.processes.parent_link import ParentLink
 from bridge.tracing.export import flush_spans, start_export
 from bridge.worker import child_protocol, reports
@@ -56,6 +57,8 @@ class _ChildProcess:
                     case child_protocol.Run(jobs, gone_by):
                         self._sender.expect_reports(len(jobs))
                         self._runner.start(message)
+                    case child_protocol.Answered(answers):
+                        self._sender.answer(answers)
                     case child_protocol.Ping(gone_by):
                         self._sender.send(self._runner.loop.probe())
                         self._sender.send_progress()
@@ -108,7 +111,9 @@ def main() -> None:
 
 def _run_jobs(definitions: dict[str, JobDefinition], threads: int, supervisor: socket.socket) -> None:
     sender = SupervisorSender(supervisor)
-    executor = JobExecutor(definitions, declared_hooks.around, Client(), sender.set_progress)
+    executor = JobExecutor(
+        definitions, declared_hooks.around, WorkerAccess(Client(), sender.set_progress, sender.ask)
+    )
     runner = Runner(executor, threads, sender.add_report)
     hooks = ProcessHooks(declared_hooks, runner.loop.event_loop)
     hooks.start_up()

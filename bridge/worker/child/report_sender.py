@@ -1,10 +1,12 @@
 """What a child process tells the supervisor. Reports and progress are gathered, and no job waits for them."""
 
+import itertools
 import resource
 import socket
 import sys
 import threading
 from collections import deque
+from concurrent.futures import Future
 
 from bridge.worker import child_protocol, reports
 from bridge.worker.child_protocol import FromChild, pack
@@ -20,6 +22,8 @@ class SupervisorSender:
         self._sending = threading.RLock()
         self._ended: deque[Report] = deque()
         self._progress: dict[Ticket, tuple[float, str | None]] = {}
+        self._asks: dict[int, Future[bytes]] = {}
+        self._ask_numbers = itertools.count()
         self._any_ended, self._enough_ended = threading.Event(), threading.Event()
         self._started = self._reported = self._latest_claim = 0
         threading.Thread(target=self._keep_reporting, name="reports", daemon=True).start()
@@ -34,6 +38,16 @@ class SupervisorSender:
     def send(self, message: FromChild) -> None:
         with self._sending:
             self._supervisor.sendall(pack(message))
+
+    def ask(self, json: bytes) -> Future[bytes]:
+        answer = self._asks[number := next(self._ask_numbers)] = Future[bytes]()
+        answer.set_running_or_notify_cancel()  # a task that is cancelled must not cancel it for others
+        self.send(child_protocol.Asked(number, json))
+        return answer
+
+    def answer(self, answers: list[tuple[int, bytes]]) -> None:
+        for number, json in answers:
+            self._asks.pop(number).set_result(json)
 
     def add_report(self, report: Report) -> None:
         self._ended.append(report)

@@ -15,10 +15,11 @@ from bridge.worker.reports import Report, Ticket
 
 
 class _Unfinished(msgspec.Struct):
-    """The fields of a `wire.Finished` that quote nothing of the job's."""
+    """The fields of a `work.Finished` that quote nothing of the job's."""
 
     error_type: str | None = None
     retry_after: float | None = None
+    waits: bool = False
 
 
 class AttemptSpans:
@@ -53,6 +54,8 @@ class AttemptSpans:
             self._end(report.ticket, "succeeded")
         elif (ending := msgspec.json.decode(report.json, type=_Unfinished)).retry_after is not None:
             self._end(report.ticket, "retry_later")
+        elif ending.waits:
+            self._end(report.ticket, "waiting")
         else:
             self.fail(report.ticket, ending.error_type or "_OTHER")
         return report

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
@@ -11,10 +12,11 @@ from typing import Any, Protocol
 from bridge import exact_json
 from bridge.jobs.arguments import decimal_digits
 from bridge.jobs.arguments.conversion import InvalidJob
-from bridge.jobs.client.clients import Client
+from bridge.jobs.arguments.results import PLAIN_JSON, ResultType
 from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.declaring.hooks import AroundHook
-from bridge.jobs.running.running_job import OnProgress, RunningAttempt, current_job, running
+from bridge.jobs.running.attempt import WorkerAccess
+from bridge.jobs.running.running_job import RunningAttempt, current_job, running
 from bridge.worker.execution import around_hooks, outcomes
 from bridge.worker.execution.attempt_spans import AttemptSpans
 from bridge.worker.execution.job_to_run import JobToRun
@@ -37,14 +39,10 @@ class JobExecutor:
     """Whatever a job raises becomes its report. Only `CancelledError` is left to the caller."""
 
     def __init__(
-        self,
-        definitions: Mapping[str, JobDefinition],
-        hooks: Sequence[AroundHook],
-        client: Client,
-        on_progress: OnProgress,
+        self, definitions: Mapping[str, JobDefinition], hooks: Sequence[AroundHook], worker: WorkerAccess
     ) -> None:
         self.definitions, self.spans = definitions, AttemptSpans()
-        self._hooks, self._client, self._on_progress = hooks, client, on_progress
+        self._hooks, self._worker = hooks, dataclasses.replace(worker, result_type_of=self._result_type_of)
 
     def run(self, job: JobToRun, on_loop: LoopAccess) -> Report:
         """Runs a plain job in this thread, which must not be the event loop's."""
@@ -62,10 +60,10 @@ class JobExecutor:
             return self.spans.end(await self._run_async(job))
 
     def _run(self, job: JobToRun, on_loop: LoopAccess) -> Report:
-        token = running.set(RunningAttempt(job, self._client, self._on_progress))
+        token = running.set(RunningAttempt(job, self._worker))
         try:
             call = functools.partial(_call_plain, self._bind(job), job.ticket, on_loop)
-            result = self._call_inside_hooks(call, on_loop) if self._hooks else call()
+            result = self._call_inside_hooks(job, call, on_loop) if self._hooks else call()
             return outcomes.of_result(job, result)
         except BaseException as error:
             return _report_of(error, job)
@@ -73,33 +71,36 @@ class JobExecutor:
             running.reset(token)
 
     async def _run_async(self, job: JobToRun) -> Report:
-        token = running.set(RunningAttempt(job, self._client, self._on_progress))
+        token = running.set(RunningAttempt(job, self._worker))
         try:
             call = self._bind(job)
-            result = await (self._await_inside_hooks(call) if self._hooks else call())
+            result = await (self._await_inside_hooks(job, call) if self._hooks else call())
             return outcomes.of_result(job, result)
         except BaseException as error:
             return _report_of(error, job)
         finally:
             running.reset(token)
 
-    def _call_inside_hooks(self, call: Callable[[], object], on_loop: LoopAccess) -> object:
+    def _call_inside_hooks(self, job: JobToRun, call: Callable[[], object], on_loop: LoopAccess) -> object:
         result = None
         with contextlib.ExitStack() as entered:
             for hook in self._hooks:
                 entered.enter_context(around_hooks.in_thread(hook, current_job(), on_loop))
-            with _exit_0_succeeds():
+            with _clean_exit_returns(job):
                 result = call()
         return result
 
-    async def _await_inside_hooks(self, call: Callable[[], Any]) -> object:
+    async def _await_inside_hooks(self, job: JobToRun, call: Callable[[], Any]) -> object:
         result = None
         async with contextlib.AsyncExitStack() as entered:
             for hook in self._hooks:
                 await entered.enter_async_context(around_hooks.in_task(hook, current_job()))
-            with _exit_0_succeeds():
+            with _clean_exit_returns(job):
                 result = await call()
         return result
+
+    def _result_type_of(self, kind: str) -> ResultType:
+        return self.definitions[kind].result_type if kind in self.definitions else PLAIN_JSON
 
     def _bind(self, job: JobToRun) -> Callable[[], Any]:
         definition = self.definitions[job.kind]
@@ -124,13 +125,15 @@ def _call_plain(call: Callable[[], object], ticket: Ticket, on_loop: LoopAccess)
 
 
 @contextlib.contextmanager
-def _exit_0_succeeds() -> Iterator[None]:
-    """A hook must see it as a success too, or it would roll back the work of a job that succeeded."""
+def _clean_exit_returns(job: JobToRun) -> Iterator[None]:
+    """A hook must see a wait or `sys.exit(0)` as a return, or it would roll back the job's work."""
     try:
         yield
-    except SystemExit as error:
+    except BaseException as error:
         if not outcomes.is_clean_exit(error):
             raise
+    finally:
+        job.returned = True
 
 
 def _report_of(error: BaseException, job: JobToRun) -> Report:

@@ -29,6 +29,8 @@ class JobToRun(msgspec.Struct, gc=False):
     ticket: Ticket = Ticket("", 0)
     must_stop: bool = False
     knows_it_must_stop: bool = False
+    waits: bool = False
+    returned: bool = False
 
     @staticmethod
     def read(json: bytes) -> "JobToRun":

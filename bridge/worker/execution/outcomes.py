@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from bridge.jobs.running.running_job import PermanentError, RetryLater
+from bridge.jobs.running.exceptions import JobFailed, PermanentError, RetryLater, Waiting
 from bridge.worker import reports
 from bridge.worker.execution import job_logs, tracebacks
 from bridge.worker.execution.job_to_run import JobToRun
@@ -16,6 +16,8 @@ _unfit_kinds: set[str] = set()
 def of_result(job: JobToRun, result: object) -> Report:
     if job.knows_it_must_stop:  # it may have returned with its work half done
         return reports.release(job.ticket)
+    if job.waits:
+        return reports.waiting(job.ticket)
     try:
         return reports.success(job.ticket, result)
     except reports.BadResult as error:
@@ -35,27 +37,30 @@ def of_unfit_arguments(job: JobToRun, cause: str) -> Report:
 def of_exception(job: JobToRun, error: BaseException) -> Report:
     if is_clean_exit(error):
         return of_result(job, None)
-    leaves = list(_leaves(error))  # a TaskGroup wraps whatever its tasks raise
+    leaves = [each for each in _leaves(error) if not isinstance(each, Waiting)]
     waits = [each.seconds for each in leaves if isinstance(each, RetryLater) and hasattr(each, "seconds")]
     if len(waits) == len(leaves):
         job_logs.log(logging.INFO, "job_retries_later", **job.labels, seconds=max(waits))
         return reports.retry_later(job.ticket, max(waits))
     job_logs.log_exception("job_failed", job.labels, error)
-    traceback = tracebacks.in_full(error)
+    details = {"traceback": tracebacks.in_full(error), **_failed_child(leaves[0])}
     if all(isinstance(each, PermanentError) for each in leaves):
-        name = PermanentError.__name__
-        return reports.failure(
-            job.ticket, text_of(leaves[0]), error_type=name, traceback=traceback, retry=False
-        )
-    report = reports.failure(
-        job.ticket, text_of(error), error_type=type(error).__name__[:256], traceback=traceback
-    )
+        name = (JobFailed if isinstance(leaves[0], JobFailed) else PermanentError).__name__
+        return reports.failure(job.ticket, text_of(leaves[0]), error_type=name, retry=False, **details)
+    report = reports.failure(job.ticket, text_of(error), error_type=type(error).__name__[:256], **details)
     report.is_timeout = any("Timeout" in each.__name__ for each in type(error).__mro__)
     return report
 
 
 def is_clean_exit(error: BaseException) -> bool:
-    return isinstance(error, SystemExit) and error.code in (0, None)
+    exited = isinstance(error, SystemExit) and error.code in (0, None)
+    return exited or all(isinstance(each, Waiting) for each in _leaves(error))
+
+
+def _failed_child(error: BaseException) -> dict[str, str]:
+    """The job may have raised an error of its own in place of the `JobFailed`."""
+    causes = (error, error.__cause__, error.__context__)
+    return next(({"failed_child": each.job.job_id} for each in causes if isinstance(each, JobFailed)), {})
 
 
 def text_of(error: BaseException) -> str:
@@ -65,6 +70,7 @@ def text_of(error: BaseException) -> str:
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:
+    """A TaskGroup wraps whatever its tasks raise."""
     if isinstance(error, BaseExceptionGroup):
         for each in error.exceptions:
             yield from _leaves(each)

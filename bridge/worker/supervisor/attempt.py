@@ -43,7 +43,7 @@ class Attempt:
     stuck: bool = False  # it was told to stop, and only the end of its process will stop it
     timeout_traceback: str | None = None
     timeout_logged: bool = False
-    progress: bytes = b""  # the latest `wire.ProgressReport`
+    progress: bytes = b""  # the latest `work.ProgressReport`
     sent_progress: bytes = b""
 
     @property

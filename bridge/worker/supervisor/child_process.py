@@ -14,6 +14,7 @@ from bridge.worker.child_protocol import FromChild, Kind, ToChild, Unpacker
 from bridge.worker.execution.attempt_spans import AttemptSpans
 from bridge.worker.execution.job_to_run import JobToRun
 from bridge.worker.reports import Report
+from bridge.worker.supervisor.asks import Answers, Ask, Asks
 from bridge.worker.supervisor.attempt import Attempt, StopCause
 from bridge.worker.supervisor.watchdog import Watchdog
 from bridge.worker.timing import Timing
@@ -31,9 +32,13 @@ class Child(asyncio.Protocol):
     """`on_change` is called with the reports of the attempts that have ended."""
 
     def __init__(
-        self, timing: Timing, on_ready: Callable[["Child"], None], on_change: Callable[[list[Report]], None]
+        self,
+        timing: Timing,
+        asks: Asks,
+        on_ready: Callable[["Child"], None],
+        on_change: Callable[[list[Report]], None],
     ) -> None:
-        self._timing, self._on_ready, self._on_change = timing, on_ready, on_change
+        self._timing, self._asks, self._on_ready, self._on_change = timing, asks, on_ready, on_change
         self._watchdog, self._spans = Watchdog(timing), AttemptSpans()
         self.attempts = self._watchdog.attempts
         self.kinds: dict[str, Kind] | None = None  # once it has loaded the module and run the startup hooks
@@ -152,6 +157,8 @@ class Child(asyncio.Protocol):
                     self.idle_since, self.peak_mb = time.monotonic(), peak_mb
                     ended = [(self.attempts.pop(report.ticket), report) for report in reports]
                     self._on_change([each.report_on_end(report, self._timing) for each, report in ended])
+                case child_protocol.Asked(number, json):
+                    self._asks.add(Ask(number, json, self._answer))
                 case child_protocol.Progressed(entries):
                     for ticket, progress in entries:
                         if ticket in self.attempts:  # a thread that a job left behind can still report
@@ -173,6 +180,10 @@ class Child(asyncio.Protocol):
         self._closed.set()
         if self._process and (self._leaving or self.start_error):  # a user's thread can hold up the exit
             asyncio.get_running_loop().call_later(self._timing.clean_up, self.kill, "it did not exit")
+
+    def _answer(self, answers: Answers) -> None:
+        if not self._leaving:  # its end of the socket may be shut
+            self._send(child_protocol.Answered(answers))
 
     def _send(self, message: ToChild) -> None:
         if self._transport and not self._transport.is_closing():

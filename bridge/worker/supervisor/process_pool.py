@@ -14,6 +14,7 @@ from bridge.errors import BridgeError
 from bridge.processes.launcher import Launcher
 from bridge.worker.child_protocol import Kind
 from bridge.worker.reports import Report
+from bridge.worker.supervisor.asks import Asks
 from bridge.worker.supervisor.attempt import Attempt, Placement, StopCause
 from bridge.worker.supervisor.changes import Changes
 from bridge.worker.supervisor.child_process import Child
@@ -47,6 +48,7 @@ class Pool:
     ) -> None:
         self.options, self._timing, self._unheard, self._changes = options, timing, unheard, changes
         self.kinds: dict[str, Kind] = {}
+        self.asks = Asks()
         self._children: dict[Child, asyncio.Task[None]] = {}  # oldest first
         self._waiting: dict[Placement, deque[Attempt]] = defaultdict(deque)
         self._next_start = 0.0  # it lies ahead only after a process has failed to start
@@ -185,7 +187,7 @@ class Pool:
             wanted, self._fell_back = max(wanted, self._fell_back), False
             starting = sum(child.is_starting for child in self._children)
             for _ in range(max(self._missing(), wanted - starting)):
-                child = Child(self._timing, self._child_ready, self._child_changed)
+                child = Child(self._timing, self.asks, self._child_ready, self._child_changed)
                 self._children[child] = asyncio.create_task(self._keep(child))
         for child in reversed(self._children):
             if not child.attempts:

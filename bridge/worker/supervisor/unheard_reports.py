@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from bridge.worker.reports import MAX_REPORT_BYTES, Report
+from bridge.jobs.running.attempt import MAX_ENTRY_BYTES
+from bridge.worker.reports import Report
 
 
 class UnheardReports:
@@ -21,7 +22,7 @@ class UnheardReports:
         count = size = 0
         for report in self.waiting[:most]:
             size += len(report.json) + len(report.progress) + 2
-            if report.alone or size > MAX_REPORT_BYTES:
+            if report.alone or size > MAX_ENTRY_BYTES:
                 break
             count += 1
         count = max(1, count)

@@ -24,11 +24,13 @@ from bridge.worker.timing import Timing
 log = structlog.get_logger()
 
 _CALL_SECONDS = 300  # ends a large upload that has stalled, which no other timeout does
+_REFUSED = (400, 413, 422)  # for something in the body, so that a repeat would be refused too
 
 
 class _Reply(msgspec.Struct):
     jobs: list[msgspec.Raw]
     lost: list[str]
+    answers: list[msgspec.Raw] = []
     unenforced: dict[str, list[str]] = {}
 
 
@@ -96,7 +98,7 @@ class WorkApi:
         try:
             jobs = (await self._call({"claim": claim, "suspects": suspects}, taken)).jobs
         except QueueError as error:
-            if error.status_code in (400, 413, 422) and any(report.ok for report in taken):
+            if error.status_code in _REFUSED and any(report.ok for report in taken):
                 unheard.settle(taken, again=after_refusal(taken, error))
             else:
                 await self._back_off(error)
@@ -105,6 +107,20 @@ class WorkApi:
         unheard.settle(taken)
         return jobs
 
+    async def ask(self, asks: list[bytes]) -> list[bytes]:
+        """Gives an answer for each, however long that takes. A refused call is halved, to find the cause."""
+        while True:
+            try:
+                return list(map(bytes, (await self._call({}, asks=asks)).answers))
+            except QueueError as error:
+                if error.status_code not in _REFUSED:
+                    await self._back_off(error)
+                elif half := len(asks) // 2:
+                    return await self.ask(asks[:half]) + await self.ask(asks[half:])
+                else:
+                    refusal = {"detail": str(error), "code": error.status_code, "error_code": error.code}
+                    return [encode({"refused": refusal})]
+
     async def sign_off(self) -> None:
         """It is only a courtesy, so it does not hold up the exit for long."""
         with contextlib.suppress(TimeoutError, QueueError):
@@ -112,10 +128,10 @@ class WorkApi:
                 await self._call({"leaving": True})
 
     async def _call(
-        self, fields: Mapping[str, object], reports: Sequence[Report] = (), progress: Iterable[bytes] = ()
+        self, fields: Mapping[str, object], reports: Sequence[Report] = (), **lists_of: Iterable[bytes]
     ) -> _Reply:
-        # Reports and progress are JSON already: the job's process encoded each.
-        entries: dict[str, list[bytes]] = defaultdict(list, progress=list(progress))
+        # The entries of these lists are JSON already: the job's process encoded each.
+        entries = defaultdict(list, {field: list(each) for field, each in lists_of.items()})
         for report in reports:
             entries[report.field].append(report.json)
             if report.progress:

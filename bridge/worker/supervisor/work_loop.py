@@ -74,6 +74,7 @@ class Supervisor:
             group.create_task(self._keep_renewing())
             for _ in range(_CALLS_AT_ONCE):
                 group.create_task(self._keep_reporting())
+                group.create_task(self._pool.asks.keep_sending(self._api))
 
     async def _wind_down(self) -> None:
         timing, pool = self._timing, self._pool

@@ -116,6 +116,8 @@ def test_an_optional_list_may_be_missing():
         ('jobs = [{kind = "a", delay = -1}]', "rule 1: job 1: delay: "),
         ('jobs = [{kind = "a", args = {n = "${UNSET}"}}]', "rule 1: job 1: args: the variable UNSET"),
         ('jobs = [{kind = "a"}]\ndelay = 1', "rule 1: delay: in a rule with jobs"),
+        ('signal = "a"\nkind = "k"', "rule 1: kind: a signal makes no job"),
+        ("signal = 7", "rule 1: signal: must be text"),
         ("jobs = []", "rule 1: jobs: give a list"),
         ('jobs = ["a"]', "rule 1: jobs: give a list"),
         ('when = {"item.n" = 1}\nkind = "k"\nfor_each = "{payload}"', "item is a field only"),
@@ -258,3 +260,40 @@ def test_the_producer_hears_one_acceptance_and_one_ending(
     queue.finish(jobs["bad", "a"], jobs["good", "b"])
     listener.hears("good", "accepted", "succeeded")
     assert len(listener.events()) == 6
+
+
+def test_a_signal_counts_once_and_its_producer_hears_that_it_succeeded(
+    bridge, bus, queue_as_target, listener, database_url
+):
+    queue, paid = queue_as_target, {"signal": "{payload.id}", "args": "{payload.items}"}
+    rules = [{"when": {"type": "Both"}, "jobs": [paid, BILL]}, paid]
+    bus.send(order("a"), order("a"), order("b", id="both", subject="Both"))
+    more = {
+        "BRIDGE_TARGET_BULK_URL": f"{queue.url}/v1/jobs/bulk",
+        "BRIDGE_IDEMPOTENCY_FIELD": "idempotency_key",
+    }
+    start_replica(bridge, rules=rules, BRIDGE_DATABASE_URL=database_url, **more)
+    until(lambda: "succeeded" in listener.story("m1"))
+    listener.hears("both", "accepted")
+    queue.run_next()
+    listener.hears("both", "accepted", "succeeded")
+    signals = sorted(queue.sql("SELECT name, data FROM queue_signals"))
+    assert signals == [("7", '[{"sku":"a"}]'), ("7", '[{"sku":"b"}]')]
+
+
+def test_trace_shows_a_jobs_steps_children_and_wait(bridge, bus, queue_as_target):
+    queue = queue_as_target
+    bus.send(order())
+    bridge.drain(rules=[BILL])
+    queue.ask(job := queue.take(), name="reserve", result="secret")
+    queue.add(kind="charge", parent_id=job["job_id"])
+    queue.ask(job, "signal", "paid/7", signals=["paid/7"])
+    queue.suspend(job)
+    found = asyncio.run(trace(bridge.load(rules=[BILL]), "m1"))
+    assert [(each.stage, each.what, each.detail) for each in found.timeline[2:]] == [
+        ("step", "succeeded", "step reserve"),
+        ("step", "waiting", "signal paid/7"),
+        ("child", "ready", "charge"),
+        ("job", "scheduled", "it waits for the signal paid/7"),
+    ]
+    assert "secret" not in str(found)

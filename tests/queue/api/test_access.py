@@ -20,7 +20,6 @@ FOR_SUBMITTERS = {
 }
 FOR_WORKERS = {
     "POST /v1/work",
-    "POST /v1/messages",
     "GET /v1/jobs/{job_id}/attempts",
     "GET /v1/batches/{batch_id}/results",
 }

@@ -1,5 +1,7 @@
 """Published messages, as the queue keeps them."""
 
+import uuid
+
 import pytest
 
 from tests.queue.api.test_access import TOKENS, bearer
@@ -8,9 +10,12 @@ from tests.support.queue import ids
 BRIDGE = {"worker": "bridge", "queues": ["sbridge.messages"], "kinds": ["publish:invoices"]}
 
 
-def publish(queue, code=202, headers=None, **fields):
-    message = {"destination": "invoices", "type": "Issued", "body": {}, "parent_id": "a", **fields}
-    return queue.expect(code, "POST", "/v1/messages", message, headers).get("job_id")
+def publish(queue, code=200, headers=None, parent_id="a", **fields):
+    """Gives None if it is refused."""
+    message = {"destination": "invoices", "type": "Issued", "body": {}, "idempotency_key": uuid.uuid4().hex}
+    ask = {"job_id": parent_id, "attempt": 1, "publish": message | fields}
+    reply = queue.expect(code, "POST", "/v1/work", {"worker": "test", "asks": [ask]}, headers)
+    return reply.get("answers", [{}])[0].get("published", {}).get("job_id")
 
 
 def test_only_a_claim_that_names_their_queue_gets_them(queue):
@@ -72,4 +77,4 @@ def test_a_submit_can_neither_make_nor_read_one(start):
     ids=range(4),
 )
 def test_what_the_bus_would_refuse_is_refused_at_once(any_queue, fields):
-    assert publish(any_queue, 422, **fields) is None
+    assert publish(any_queue, **fields) is None

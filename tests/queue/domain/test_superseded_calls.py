@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.jobs.wire import WorkRequest
+from bridge.jobs.work import WorkRequest
 from bridge.queue.domain.claims import Claimed, JobClaimer
 from tests.support.queue import Clock, ids, ticket
 

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 from sqlalchemy import Engine, event
 
-from bridge.jobs.wire import WorkRequest
+from bridge.jobs.work import WorkRequest
 from bridge.queue.domain.claims import Claimed, JobClaimer
 from bridge.queue.domain.work import WorkCall
 from bridge.queue.storage import retention

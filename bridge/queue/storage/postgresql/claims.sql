@@ -10,7 +10,7 @@ FROM generate_series(1, CAST(:count AS integer))
 SELECT seq, id, job.kind, job.queue, job.priority, max_attempts, retry_delay, created_at, run_at,
     batch_id, policies, tenant, max_retry_delay, job.slot, job.rate_key, job_order, declaration, size, status, due_at, turn,
     turn_of, expires_at, attempt, failures, lapses, suspicion, worker, started_at, NULL, reason, error, error_type, collected, NULL,
-    sheddable, parked, coalesce_key
+    sheddable, parked, coalesce_key, awaited, waits_for
 FROM unnest(CAST(:slots AS text[])) AS wanted, LATERAL (
     SELECT * FROM queue_pending WHERE slot = wanted AND status = 'blocked' ORDER BY blocked_priority, turn, seq LIMIT :room
 ) AS job, LATERAL (
@@ -67,9 +67,9 @@ ORDER BY 1, 2, 3
 WITH taken AS (DELETE FROM queue_pending WHERE seq = ANY(:seqs) RETURNING *),
 job AS (
     INSERT INTO queue_running (seq, run_at, started_at, size, attempt, failures, lapses, suspicion, collected, worker,
-        reason, error, error_type, due_at, expires_at, turn)
+        reason, error, error_type, due_at, expires_at, turn, awaited)
     SELECT seq, run_at, :now, size, attempt + 1, failures, lapses, suspicion, collected, :worker,
-        reason, error, error_type, :until, expires_at, turn
+        reason, error, error_type, :until, expires_at, turn, awaited
     FROM taken RETURNING *)
 SELECT id, kind, queue, 'running', attempt, args, collected,
     CASE WHEN collected > 1 THEN (
@@ -77,7 +77,7 @@ SELECT id, kind, queue, 'running', attempt, args, collected,
     NULL, error, error_type, reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot,
     rate_key, suspicion, created_at, run_at, started_at, NULL, traceparent, tracestate,
     CASE WHEN policies IS NOT NULL THEN (SELECT traceparents FROM queue_trace_links WHERE seq = job.seq) END,
-    NULL, NULL, NULL, tenant
+    NULL, NULL, NULL, tenant, parent_id, NULL
 FROM job, LATERAL (SELECT * FROM queue_requests WHERE seq = job.seq OFFSET 0) AS request
 ORDER BY job.seq
 
@@ -98,7 +98,7 @@ WITH report AS MATERIALIZED (
 ), job AS (
     SELECT running.*, queue, kind, slot, batch_id, result FROM report, LATERAL (
         SELECT * FROM queue_running WHERE seq = report.seq AND attempt = report.attempt AND cancelled_at IS NULL
-        FOR UPDATE) AS running
+        AND awaited IS NULL FOR UPDATE) AS running
     WHERE (SELECT at FROM locked) > 0
 ), gone AS (
     DELETE FROM queue_running WHERE seq = ANY(ARRAY(SELECT seq FROM job))
@@ -155,3 +155,8 @@ SELECT job.* FROM lanes, LATERAL (
     SELECT seq, rate_key, parked FROM queue_pending WHERE status = 'ready' AND rate_key = lanes.rate_key
     AND queue = lanes.queue AND kind = lanes.kind AND suspect = lanes.suspect
     ORDER BY priority, turn, seq LIMIT :room) AS job
+
+-- name: woken_jobs
+SELECT wait.seq FROM queue_wakes wake, LATERAL (
+    SELECT seq FROM queue_waits WHERE cause = wake.cause AND since <= wake.since ORDER BY since LIMIT :limit) AS wait
+LIMIT :limit

@@ -10,6 +10,10 @@ ORDER BY correlation_id DESC, seq DESC LIMIT :limit
 SELECT seq FROM queue_requests WHERE batch_id >= :batch_id AND (batch_id, seq) < (:batch_id, :before)
 ORDER BY batch_id DESC, seq DESC LIMIT :limit
 
+-- name: seqs_by_parent
+SELECT seq FROM queue_requests WHERE parent_id >= :parent_id AND (parent_id, seq) < (:parent_id, :before)
+ORDER BY parent_id DESC, seq DESC LIMIT :limit
+
 -- name: blocked_seqs_by_key
 SELECT job.seq FROM queue_slots wanted, LATERAL (
     SELECT seq FROM queue_pending WHERE slot = wanted.id AND status = 'blocked' ORDER BY blocked_priority, turn, seq) AS job

@@ -8,6 +8,11 @@ SELECT date_part('epoch', clock_timestamp())
 SELECT date_part('epoch', clock_timestamp()), count(pg_advisory_xact_lock(5967374, stripe))
 FROM (SELECT DISTINCT hashtext(name) & 2047 AS stripe FROM unnest(CAST(:names AS text[])) AS name ORDER BY 1) AS stripes
 
+-- name: lock_signals
+-- They have locks of their own, since they are taken before all the others.
+SELECT date_part('epoch', clock_timestamp()), count(pg_advisory_xact_lock(5967374, 2048 + stripe))
+FROM (SELECT DISTINCT hashtext(name) & 255 AS stripe FROM unnest(CAST(:names AS text[])) AS name ORDER BY 1) AS stripes
+
 -- name: lock_rates
 SELECT date_part('epoch', clock_timestamp()) FROM pg_advisory_xact_lock(5967374, -1)
 

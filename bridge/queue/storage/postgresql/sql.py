@@ -105,6 +105,9 @@ class PostgresqlSql(Sql):
     def lock_names(self, names: list[str]) -> None:
         self._now = self.value("lock_names", names=names)
 
+    def lock_signals(self, names: list[str]) -> None:
+        self._now = self.value("lock_signals", names=names)
+
     def lock_rates(self) -> None:
         self._now, self._no_offer_before = self.value("lock_rates"), -math.inf
 

@@ -4,7 +4,7 @@
 SELECT seq, id, kind, queue, priority, max_attempts, retry_delay, created_at, run_at, batch_id, policies, tenant,
     max_retry_delay, slot, rate_key, job_order, declaration, size, status, due_at, turn, coalesce(tenant, ''), expires_at,
     attempt, failures, lapses, suspicion, worker, started_at, ended_at, reason, error, error_type, collected, cancelled_at, sheddable, parked,
-    coalesce_key
+    coalesce_key, awaited, waits_for
 FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq
 
 -- name: job_args

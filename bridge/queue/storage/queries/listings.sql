@@ -4,7 +4,7 @@
 SELECT id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type,
     reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, rate_key, suspicion,
     created_at, run_at, started_at, ended_at, traceparent, tracestate, trace_links, traceback, progress,
-    cancelled_at, tenant, policies
+    cancelled_at, tenant, parent_id, waits_for, policies
 FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq DESC
 
 -- name: job_statuses
@@ -18,6 +18,7 @@ ORDER BY attempt DESC LIMIT :limit
 SELECT seq, size, status FROM queue_jobs job WHERE seq = ANY(:seqs) AND status = ANY(:statuses)
 AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue)
 AND (CAST(:tenant AS text) IS NULL OR tenant = :tenant) AND (CAST(:batch_id AS text) IS NULL OR batch_id = :batch_id)
+AND (CAST(:parent_id AS text) IS NULL OR parent_id = :parent_id)
 AND (CAST(:key AS text) IS NULL OR CAST(policies AS json) -> 'concurrency' ->> 'key' = :key)
 AND (CAST(:group AS text) IS NULL OR CAST(policies AS json) -> 'concurrency' ->> 'group' = :group)
 AND (CAST(:correlation_id AS text) IS NULL

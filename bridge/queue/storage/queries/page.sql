@@ -4,10 +4,15 @@
 SELECT seq, id AS job_id, kind, queue, tenant, status, reason, priority, turn, attempt, failures, max_attempts, timeout,
     worker, batch_id, slot, rate_key, policies, created_at, started_at, due_at, ended_at, callback_of,
     CASE WHEN status <> 'running' THEN expires_at END AS expires_at,
-    cancelled_at IS NOT NULL AS cancelling,
+    cancelled_at IS NOT NULL AS cancelling, parent_id, waits_for,
     substr(args, 1, :length) AS args, substr(later_calls, 1, :length) AS calls,
     substr(result, 1, :length) AS result
 FROM queue_jobs WHERE seq = :seq
+
+-- name: step_summaries
+SELECT position, type, substr(name, 1, :length) AS name, status, child_id, child_kind, until, created_at, ended_at,
+    CASE WHEN status = 'succeeded' THEN substr(result, 1, :length) END AS result
+FROM queue_steps WHERE job_id = :job_id ORDER BY position
 
 -- name: newest_job_ids
 SELECT seq, id FROM queue_requests WHERE seq < :before ORDER BY seq DESC LIMIT :limit

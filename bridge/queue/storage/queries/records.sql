@@ -45,7 +45,7 @@ SELECT id, metadata, callbacks FROM queue_batch_details WHERE id = ANY(:ids)
 SELECT id FROM queue_batches WHERE status = 'open' AND pending = 0 AND active_at <= :since LIMIT :limit
 
 -- name: load_receipts
-SELECT id, fingerprint, subject, expires_at, outcome, status, exact_fingerprint FROM queue_receipts
+SELECT id, fingerprint, subject, expires_at, outcome, status, exact_fingerprint, first_parent FROM queue_receipts
 WHERE id = ANY(:ids)
 
 -- name: save_receipts

@@ -9,6 +9,8 @@ SELECT seq, ended_at FROM queue_ended job
 WHERE status <> 'failed' AND ended_at >= :since AND ended_at < :time AND NOT EXISTS (
     SELECT 1 FROM queue_batches
     WHERE id = (SELECT batch_id FROM queue_requests WHERE seq = job.seq) OFFSET 0)
+AND NOT EXISTS (
+    SELECT 1 FROM queue_steps WHERE job_id = (SELECT parent_id FROM queue_requests WHERE seq = job.seq) OFFSET 0)
 ORDER BY ended_at LIMIT :limit FOR UPDATE SKIP LOCKED
 
 -- name: delete_jobs

@@ -3,6 +3,7 @@
 -- name: next_due_times
 SELECT (SELECT min(due_at) FROM queue_pending WHERE due_at IS NOT NULL),
     (SELECT min(due_at) FROM queue_running),
+    (SELECT 0 FROM queue_wakes LIMIT 1),
     (SELECT min(expires_at) FROM queue_pending WHERE expires_at IS NOT NULL),
     (SELECT min(next_at) FROM queue_recurring WHERE id = ANY(:kinds)),
     (SELECT min(offer_at) FROM queue_rates WHERE offer_at IS NOT NULL)
@@ -45,6 +46,10 @@ WHERE due_at > :earliest AND due_at < :latest AND (attempt > 0 OR (
     SELECT created_at > :now OR policies LIKE :debounced
     FROM queue_requests WHERE seq = queue_pending.seq))
 RETURNING seq
+
+-- name: move_timeouts_back
+UPDATE queue_steps SET until = until - :back WHERE status = 'waiting' AND until > :earliest
+AND job_id = ANY(ARRAY(SELECT id FROM queue_requests WHERE seq = ANY(:seqs)))
 
 -- name: move_creation_back
 UPDATE queue_requests SET created_at = created_at - :back WHERE seq = ANY(:seqs) AND created_at > :now

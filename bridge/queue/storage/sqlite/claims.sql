@@ -9,7 +9,7 @@ RETURNING seq
 SELECT seq, request.id, request.kind, request.queue, request.priority, max_attempts, retry_delay, created_at, run_at,
     batch_id, policies, request.tenant, max_retry_delay, request.slot, request.rate_key, job_order, declaration, size, status,
     due_at, turn, turn_of, expires_at, attempt, failures, lapses, suspicion, worker, started_at, NULL, reason, error, error_type,
-    collected, NULL, sheddable, parked, coalesce_key
+    collected, NULL, sheddable, parked, coalesce_key, awaited, waits_for
 FROM json_each(:slots) AS wanted CROSS JOIN queue_pending job CROSS JOIN queue_requests request USING (seq)
 WHERE job.seq IN (
     SELECT seq FROM queue_pending WHERE slot = wanted.value AND status = 'blocked'
@@ -40,14 +40,15 @@ ORDER BY 1, 2, 3 LIMIT :limit
 
 -- name: start_jobs
 INSERT INTO queue_running (seq, run_at, started_at, size, attempt, failures, lapses, suspicion, collected, worker,
-    reason, error, error_type, due_at, expires_at, turn)
+    reason, error, error_type, due_at, expires_at, turn, awaited)
 SELECT seq, run_at, :now, size, attempt + 1, failures, lapses, suspicion, collected, :worker,
-    reason, error, error_type, :until, expires_at, turn
+    reason, error, error_type, :until, expires_at, turn, awaited
 FROM queue_pending WHERE seq = ANY(:seqs);
 DELETE FROM queue_pending WHERE seq = ANY(:seqs);
 SELECT id, kind, queue, status, attempt, args, collected, later_calls, result, error, error_type,
     reason, batch_id, callback_of, correlation_id, priority, max_attempts, timeout, slot, rate_key, suspicion,
-    created_at, run_at, started_at, ended_at, traceparent, tracestate, trace_links, NULL, NULL, NULL, tenant
+    created_at, run_at, started_at, ended_at, traceparent, tracestate, trace_links, NULL, NULL, NULL, tenant,
+    parent_id, NULL
 FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq
 
 -- name: succeed_jobs
@@ -56,7 +57,7 @@ INSERT INTO queue_ended (seq, run_at, started_at, size, attempt, failures, lapse
 SELECT seq, run_at, started_at, size + coalesce(length(:result), 0), attempt, failures, lapses, suspicion, collected,
     worker, 'succeeded', queue, kind, :now, :result
 FROM queue_running CROSS JOIN queue_requests USING (seq)
-WHERE queue_running.seq = :seq AND id = :id AND attempt = :attempt AND cancelled_at IS NULL
+WHERE queue_running.seq = :seq AND id = :id AND attempt = :attempt AND cancelled_at IS NULL AND awaited IS NULL
 
 -- name: leave_running
 DELETE FROM queue_running WHERE seq = ANY(:seqs)
@@ -98,3 +99,7 @@ FROM lanes CROSS JOIN json_each('[0, 1]') AS flag CROSS JOIN queue_pending job
 WHERE job.seq IN (
     SELECT seq FROM queue_pending WHERE status = 'ready' AND rate_key = lanes.rate_key
     AND queue = lanes.queue AND kind = lanes.kind AND suspect = flag.value ORDER BY priority, turn, seq LIMIT :room)
+
+-- name: woken_jobs
+SELECT wait.seq FROM queue_wakes wake CROSS JOIN queue_waits wait
+WHERE wait.cause = wake.cause AND wait.since <= wake.since LIMIT :limit

@@ -7,6 +7,9 @@ ORDER BY seq DESC LIMIT :limit
 -- name: seqs_by_batch
 SELECT seq FROM queue_requests WHERE batch_id = :batch_id AND seq < :before ORDER BY seq DESC LIMIT :limit
 
+-- name: seqs_by_parent
+SELECT seq FROM queue_requests WHERE parent_id = :parent_id AND seq < :before ORDER BY seq DESC LIMIT :limit
+
 -- name: blocked_seqs_by_key
 SELECT seq FROM queue_pending INDEXED BY queue_pending_blocked WHERE status = 'blocked' AND seq < :before
 AND slot IN (

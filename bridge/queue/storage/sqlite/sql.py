@@ -26,6 +26,7 @@ _SPELLINGS = {
     r"= ANY\(ARRAY\(": "IN (SELECT * FROM (",
     r"CAST\((\w+) AS json\) -> '(\w+)' ->> '(\w+)'": r"json_extract(\1, '$.\2.\3')",
     r"json_array_elements\(CAST\((:\w+) AS json\)\)": r"json_each(\1)",
+    r"unnest\(CAST\((:\w+) AS text\[\]\)\) AS value": r"json_each(\1)",
     r"value ->> (\d)": r"json_extract(value, '$[\1]')",
     r"strpos\(": "instr(",
     r"\s(FOR UPDATE SKIP LOCKED|OFFSET 0)": "",
