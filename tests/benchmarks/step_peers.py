@@ -7,7 +7,7 @@ import asyncio
 
 from absurd_sdk import AsyncAbsurd
 from absurdctl import BUNDLED_SCHEMA_SQL
-from dbos import DBOS, Queue
+from dbos import DBOS, DBOSClient
 
 from tests.benchmarks import sql
 from tests.benchmarks.jobs import nothing
@@ -54,14 +54,19 @@ async def dbos_rate(stage, count):
         for _ in "abc":
             await step()
 
-    queue = Queue("benchmark", worker_concurrency=WORKER_CONCURRENCY, polling_interval_sec=0.05)
-    DBOS.launch()
-    try:
+    def fill_and_start():
+        """In a thread, or DBOS would take over the benchmarks' event loop."""
+        DBOS.launch()
+        client = DBOSClient(system_database_url=url)
         for n in range(count):
-            await queue.enqueue_async(three_steps, n)
-        done = (
-            "SELECT count(*), (max(updated_at) - min(started_at_epoch_ms)) / 1000.0 FROM dbos.workflow_status"
-        )
+            client.enqueue({"queue_name": "benchmark", "workflow_name": "three_steps"}, n)
+        client.destroy()
+        sql.rest(url)
+        DBOS.register_queue("benchmark", worker_concurrency=WORKER_CONCURRENCY, polling_interval_sec=0.05)
+
+    done = "SELECT count(*), (max(updated_at) - min(started_at_epoch_ms)) / 1000.0 FROM dbos.workflow_status"
+    try:
+        await asyncio.to_thread(fill_and_start)
         return await _rate(stage, url, f"{done} WHERE status = 'SUCCESS'", count)
     finally:
         await asyncio.to_thread(DBOS.destroy, destroy_registry=True)

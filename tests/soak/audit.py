@@ -1,12 +1,13 @@
 """Holds the evidence of a run against what was sent. Each check yields the promises that were broken."""
 
+import json
 import sys
 from collections import Counter, defaultdict
 from itertools import pairwise
 from typing import NamedTuple
 
 from tests.soak.evidence import first_starts
-from tests.soak.jobs import FAILING, GROUPS, LIMITS, PUBLISHED_PER_JOB, RATE
+from tests.soak.jobs import FAILING, GROUPS, LIMITS, PUBLISHED_PER_JOB, RATE, STEP
 from tests.soak.system import WORKER_LEASE
 from tests.soak.traffic import CONFLICT, STEADY_ENTITIES
 
@@ -73,6 +74,18 @@ def _published_once(run):
         if (numbers := firsts.pop(job.id, [])) != due:
             yield f"{job.id} published {numbers}, and not {due}"
     yield from (f"{job_id} published, and is no job" for job_id in firsts)
+
+
+def _orders_waited(run):
+    """The attempt that recorded the step must be the last one that ran it."""
+    paid = {message.pays for message in run.sent}
+    ran = _grouped((each.job_id, each) for each in run.evidence.attempts)
+    for job in run.evidence.jobs:
+        if job.kind == "ordering" and ran[job.id]:
+            last, [request] = max((each.number for each in ran[job.id + STEP]), default=None), job.requests
+            due = [last, 10 * ran[job.id][0].key, request if request in paid else None, False]
+            if json.loads(job.result or "null") != due:
+                yield f"the order {request} ended with {job.result}, and not {due}"
 
 
 def _dead_letters(run):
@@ -147,6 +160,7 @@ def _events(run):
         told = [(event.status, event.detail) for event in first]
         jobs = [job._replace(id=None) if messages[0].items else job for job in run.jobs[correlation][:1]]
         due = [(status, job.id) for job in jobs for status in ("accepted", job.status)]
+        due += [("accepted", None), ("succeeded", None)] if messages[0].pays else []
         due += [
             ("conflict" if each.reason == CONFLICT else "failed", each.reason)
             for each in run.due_dead_letters(correlation)
@@ -201,6 +215,7 @@ _CHECKS = {
     "every good correlation has exactly one job": _one_job_each,
     "every split message has exactly one job for each item": _one_job_for_each_item,
     "every published message has one id, and each job's came in order": _published_once,
+    "every order that waited has the right outcome, and no recorded step ran again": _orders_waited,
     "the dead letters are the bad messages, each with its reason": _dead_letters,
     "every healthy job succeeded, every other failed, and no attempt ran twice": _jobs_ran,
     "no lease lapsed early": _leases,

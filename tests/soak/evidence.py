@@ -12,6 +12,9 @@ from tests.soak.traffic import ENTITIES
 
 _LEFT_IN_THE_QUEUE = {
     "jobs that have not ended": "queue_jobs WHERE ended_at IS NULL",
+    "waits": "queue_waits",
+    "orders without exactly one child": """queue_requests job WHERE kind = 'ordering'
+        AND (SELECT count(*) FROM queue_requests WHERE parent_id = job.id) <> 1""",
     "concurrency keys in use": "queue_slots",
     "statuses that are miscounted": """(SELECT status FROM (
         SELECT status, count FROM queue_counts UNION ALL SELECT status, -1 FROM queue_jobs) AS both_counts
@@ -32,6 +35,7 @@ class Job(NamedTuple):
     attempt: int
     requests: list[str]  # several if it collected calls
     created_at: float
+    result: str | None = None
 
 
 class Attempt(NamedTuple):
@@ -123,11 +127,11 @@ def gather(system, episodes):
 
 
 def read_jobs(system):
-    jobs = """SELECT id, kind, status, attempt, args || coalesce(later_calls, ''), created_at FROM queue_jobs
-        WHERE kind <> 'flood' AND queue <> 'sbridge.messages'"""
+    jobs = """SELECT id, kind, status, attempt, args || coalesce(later_calls, ''), created_at, result
+        FROM queue_jobs WHERE kind NOT IN ('flood', 'priced') AND queue <> 'sbridge.messages'"""
     return [
-        Job(job_id, sys.intern(kind), sys.intern(status), attempt, _requests_in(calls), created_at)
-        for job_id, kind, status, attempt, calls, created_at in sql.rows(system.queue_url, jobs)
+        Job(job_id, sys.intern(kind), sys.intern(status), attempt, _requests_in(calls), *rest)
+        for job_id, kind, status, attempt, calls, *rest in sql.rows(system.queue_url, jobs)
     ]
 
 

@@ -19,6 +19,7 @@ LIMITS = {"exclusive": 1, "shared": 3}  # by group
 GROUPS = {"exclusive": "exclusive", "threaded": "exclusive", "overrunning": "exclusive", "shared": "shared"}
 RATE = RateLimit(limit=15, per=1)
 PUBLISHED_PER_JOB = 2
+STEP = "/step"  # follows the job's id in the notes of a step
 FAILING = {"doomed", "crashing", "overrunning"}
 ENDLESS_NAME, RUNAWAYS = "a" * 60 + " Jr.", "runaways"  # and the file that gets a byte for each check of it
 
@@ -26,9 +27,9 @@ _EXCLUSIVE = Concurrency(key="{key}", limit=LIMITS["exclusive"], group="exclusiv
 _STEP = 0.05
 
 
-def _note(key, moment):
+def _note(key, moment, part=""):
     running = current_job()
-    note = [running.job_id, running.attempt, key, running.started_at.timestamp(), moment, time.time()]
+    note = [running.job_id + part, running.attempt, key, running.started_at.timestamp(), moment, time.time()]
     with Path(f"{os.getpid()}.attempts").open("a") as journal:
         journal.write(json.dumps(note) + "\n")
 
@@ -122,6 +123,27 @@ def publishing(request: str, key: int) -> None:
             running.publish("published", [running.job_id, number], type="Packed")
             if key == 0 and running.attempt == 1:
                 raise RuntimeError("the first attempt fails part-way")
+
+
+def _reserve():
+    _note(0, "began", STEP)
+    return current_job().attempt
+
+
+@job
+async def priced(key: int) -> int:
+    return 10 * key
+
+
+@job
+def ordering(request: str, key: int) -> list:
+    """No payment is sent for the key 0. The last wait would take a payment that had counted twice."""
+    running, paid = current_job(), f"paid/{request}"
+    with _noted(key):
+        reserved_by = running.step("reserve", _reserve)
+        price = running.result_of(priced.call(key))
+        signal = running.wait_for(paid, timeout=None if key else 1)
+        return [reserved_by, price, signal and signal.data, bool(running.wait_for(paid, timeout=0.5))]
 
 
 @job

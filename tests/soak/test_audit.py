@@ -117,6 +117,22 @@ def test_each_kind_of_damage_is_named(damage, words):
     assert words in "\n".join(problems(replace(SOUND, **damage)))
 
 
+@pytest.mark.parametrize(
+    ("result", "step_ran_in", "sound"),
+    [
+        ('[1, 20, "w", false]', [1], True),
+        ('[1, 20, "w", false]', [1, 2], False),
+        ("[1, 20, null, false]", [1], False),
+        ('[1, 20, "w", true]', [1], False),
+    ],
+)
+def test_an_order_must_have_its_outcome(result, step_ran_in, sound):
+    attempts = [RAN._replace(key=2), *(RAN._replace(job_id="j1/step", number=n) for n in step_ran_in)]
+    evidence = Evidence(jobs=[Job("j1", "ordering", "succeeded", 1, ["w"], 9, result)], attempts=attempts)
+    found = audit([Sent("w", "w", "", "w"), Sent("p", "p", "", pays="w")], evidence)
+    assert sound == ("the order w ended" not in str(found))
+
+
 def test_a_seed_fixes_traffic_with_a_fifth_duplicates_and_some_bad():
     sent = plan(2000, Random(1))
     assert sent == plan(2000, Random(1)) != plan(2000, Random(2))

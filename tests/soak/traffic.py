@@ -20,15 +20,15 @@ _EASY_KINDS = {kind: _KINDS[kind] for kind in _KINDS if kind not in ("paced", "c
 _KEYS = {"shared": 3}
 _USUAL_KEYS = 12
 _DUPLICATES, _BAD = 0.2, 0.03
-_SPLIT = 0.03
+_SPLIT, _WAITING = 0.03, 0.04
 _IN_SESSIONS, _SESSIONS = 0.1, 8
 _SUBJECTS = {"OrderPlaced": 60, "OrderPaid": 30, "OrderViewed": 7, "OrderLost": 3}  # see routes.toml
 _STRETCH, _EASY_KEYS, _EASY_SESSIONS = 1000, 300, 32
 _STEADY, _SPOILED = 120, 0.3
 CONFLICT = "CorrelationConflict"
 REQUESTS, ORDERS = STEADY_ENTITIES = "requests", "orders"
-BASKETS = "baskets"
-ENTITIES = (*STEADY_ENTITIES, BASKETS)
+BASKETS, PAYMENTS = "baskets", "payments"
+ENTITIES = (*STEADY_ENTITIES, BASKETS, PAYMENTS)
 USUAL_TENANT, SMALL_TENANT, RUNAWAY_TENANT = "usual", "small", "runaway"
 
 
@@ -42,9 +42,12 @@ class Sent(NamedTuple):
     session: str | None = None
     subject: str | None = None
     items: tuple[int, ...] = ()  # if it is split, the key of each of its jobs
+    pays: str | None = None  # the request that it is a signal for
 
     @property
     def entity(self):
+        if self.pays:
+            return PAYMENTS
         return ORDERS if self.session else BASKETS if self.items else REQUESTS
 
 
@@ -55,6 +58,7 @@ def plan(count, random, hard=math.inf):
     messages between them have more keys and sessions, and no job that crashes, overruns or is paced.
     """
     sent, good, period = [], [], _STRETCH * max(1, count / hard)
+    payments = []  # each with its place
     while len(sent) < count:
         name, roll, easy = f"m{len(sent)}", random.random(), len(sent) % period >= _STRETCH
         if roll < _DUPLICATES and good:
@@ -71,13 +75,18 @@ def plan(count, random, hard=math.inf):
         elif roll < _DUPLICATES + _IN_SESSIONS + _SPLIT:
             good.append(_basket(name, random))
             sent.append(good[-1])
+        elif roll < _DUPLICATES + _IN_SESSIONS + _SPLIT + _WAITING:
+            sent.append(_waiting_order(name, key := random.randrange(4)))
+            # A payment may come twice, and before its order or long after it.
+            for _ in range(random.randint(1, 2) if key else 0):
+                payments.append((len(sent) + random.randrange(-20, 400), _payment(name)))
         elif roll < 1 - _BAD:
             tenant = SMALL_TENANT if random.random() < 0.1 else USUAL_TENANT
             good.append(_good(name, f"c{len(sent)}", random, easy=easy)._replace(tenant=tenant))
             sent.append(good[-1])
         else:
             sent += _bad(name, f"c{len(sent)}", random, easy)
-    return sent
+    return [message for _, message in sorted([*enumerate(sent), *payments], key=lambda each: each[0])]
 
 
 def steady(prefix, spoiled_tenant, random):
@@ -129,6 +138,16 @@ def _basket(name, random):
     return Sent(
         name, f"c-{name}", json.dumps({"request": name, "items": items}), name, tenant=tenant, items=items
     )
+
+
+def _waiting_order(name, key):
+    return Sent(
+        name, f"c-{name}", json.dumps({"kind": "ordering", "args": {"request": name, "key": key}}), name
+    )
+
+
+def _payment(order):
+    return Sent(f"pay-{order}", f"c-pay-{order}", json.dumps({"order": order}), pays=order)
 
 
 def _respelled(original, name):
