@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 
 from tests.support.bridge import bridge  # noqa: F401 (fixture)
-from tests.support.bus import bus, start_bus  # noqa: F401 (fixtures)
+from tests.support.bus import bus, frequent_renewals, start_bus  # noqa: F401 (fixtures)
 from tests.support.deliveries import queue_as_target  # noqa: F401 (fixture)
+from tests.support.identity import credential, issuer  # noqa: F401 (fixtures)
 from tests.support.postgres import PgBouncer, Postgres, Relay
 from tests.support.processes import Launcher, free_port, is_setting, require
 from tests.support.quick import skip_processes_and_servers

@@ -1,16 +1,16 @@
 """Reads the replicas, the gate and the pause from the ledger, and pauses or resumes the bridge."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Row, func, select
 
+from bridge.admin.audit_trail import audited
+from bridge.admin.ledger_access import existing_ledger, unused_ledger_warning
 from bridge.admin.time_formats import format_duration, utc_datetime
-from bridge.db.engine import parse_url
 from bridge.drain.domain.gate import GateState
 from bridge.drain.ledger.schema import correlations, gates, replicas
 from bridge.drain.ledger.shared_state import LIVE_SECONDS, Heartbeat, set_paused, under_retry_after
@@ -91,44 +91,17 @@ class PauseChange:
     warning: str | None
 
 
-def ledger_file(settings: BridgeSettings) -> Path | None:
-    url = parse_url(settings.database_url)
-    return Path(str(url.database)) if url.drivername == "sqlite" else None
-
-
-def ledger_name(settings: BridgeSettings) -> str:
-    """A name that is safe to print, because it holds no user or password."""
-    return str(ledger_file(settings) or f"PostgreSQL database {parse_url(settings.database_url).database}")
-
-
-def unused_ledger_warning(settings: BridgeSettings) -> str:
-    return (
-        f"no bridge on {settings.scope} has used this ledger ({ledger_name(settings)}); "
-        "if one runs elsewhere, run this there or set BRIDGE_DATABASE_URL to its database"
-    )
-
-
-@asynccontextmanager
-async def existing_ledger(settings: BridgeSettings) -> AsyncIterator[Ledger | None]:
-    """Yields None if no ledger exists. It never migrates one, and raises OlderLedger instead."""
-    file = ledger_file(settings)
-    if file and not file.exists():  # opening it would create it
-        yield None
-    else:
-        with closing(Ledger(settings.database_url, settings.scope, migrates=False)) as ledger:
-            yield ledger if await ledger.exists() else None
-
-
 async def read_bridge_state(ledger: Ledger | None) -> BridgeState:
     return await ledger.read(lambda c: _read(c, ledger.scope, ledger.now())) if ledger else BridgeState()
 
 
-async def change_pause(settings: BridgeSettings, *, paused: bool) -> PauseChange:
+async def change_pause(settings: BridgeSettings, who: str, *, paused: bool) -> PauseChange:
     """Pausing creates the ledger if there is none, so that the bridge's first start is paused too."""
-    async with AsyncExitStack() as stack:
-        ledger = await stack.enter_async_context(existing_ledger(settings))
-        if paused and not ledger:
-            ledger = stack.enter_context(closing(Ledger(settings.database_url, settings.scope)))
+    async with existing_ledger(settings) as ledger:
+        record = (
+            audited(settings, who, "pause" if paused else "resume") if paused or ledger else nullcontext()
+        )
+    async with record, existing_ledger(settings) as ledger:
         if ledger:
             await set_paused(ledger, paused)
         state = await read_bridge_state(ledger)

@@ -9,7 +9,7 @@ from typing import Literal
 
 import httpx
 
-from bridge.admin import bridge_state
+from bridge.admin import bridge_state, ledger_access
 from bridge.admin.target_queries import JobAddress, call_target
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus, Forwarded, SessionMismatch
@@ -103,11 +103,11 @@ def judge_entity(entity: EntityProperties) -> list[Finding]:
 
 
 async def _check_database(settings: BridgeSettings) -> list[Finding]:
-    name, file = bridge_state.ledger_name(settings), bridge_state.ledger_file(settings)
+    name, file = ledger_access.ledger_name(settings), ledger_access.ledger_file(settings)
     if file and not _writable(file):
         return [Finding("database", "failed", f"BRIDGE_DATABASE_URL: {name} cannot be written")]
     try:
-        async with bridge_state.existing_ledger(settings) as ledger:
+        async with ledger_access.existing_ledger(settings) as ledger:
             state = await bridge_state.read_bridge_state(ledger)
     except BridgeError as error:
         return [Finding("database", "failed", f"BRIDGE_DATABASE_URL: {error}")]
@@ -115,7 +115,7 @@ async def _check_database(settings: BridgeSettings) -> list[Finding]:
     if hold_reasons := state.hold_reasons(settings.advice):
         return [database, Finding("bridge", "warning", "; ".join(hold_reasons))]
     if not state.known:
-        return [database, Finding("bridge", "unknown", bridge_state.unused_ledger_warning(settings))]
+        return [database, Finding("bridge", "unknown", ledger_access.unused_ledger_warning(settings))]
     return [database, Finding("bridge", "ok", f"{len(state.live)} live replica(s)")]
 
 

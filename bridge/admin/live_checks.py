@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
+from datetime import UTC, datetime
 from functools import partial
 
 from bridge.admin.doctor import Finding, Result
 from bridge.admin.scratch_queue import ARRIVAL_SECONDS, ScratchQueue, Taker
 from bridge.drain.bus.client import Bus
+from bridge.drain.bus.peeker import Peeker
 from bridge.drain.bus.throttling import repeat_if_throttled
 from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError
@@ -118,9 +120,36 @@ async def _shared_renewals(queue: ScratchQueue, taker: Taker) -> Answer:
     return "ok", "the broker accepts one call that renews several locks"
 
 
+async def _lock_duration(queue: ScratchQueue, taker: Taker) -> Answer:
+    await queue.send(1)
+    if (
+        not (taken := await taker.take(1))
+        or not (expiry := taker.expiries[0])
+        or not taken[0].enqueued_time_utc
+    ):
+        return _NOT_RECEIVED
+    by_the_broker = (expiry - taken[0].enqueued_time_utc).total_seconds()
+    if abs(difference := (expiry - datetime.now(UTC)).total_seconds() - by_the_broker) > ARRIVAL_SECONDS:
+        return (
+            "failed",
+            f"this clock differs from the broker's by {abs(difference):.0f} s, so locks cost many renewals",
+        )
+    return "ok", f"the broker's times agree with this clock, and give locks of about {by_the_broker:.0f} s"
+
+
+async def _peeking_without_a_receiver(queue: ScratchQueue, _taker: Taker) -> Answer:
+    await queue.send(1)
+    async with Bus(queue.bus.settings.model_copy(update={"sessions": True})) as bus, Peeker(bus) as peeker:
+        if await peeker.first_number() is None:
+            return "failed", "it showed nothing, so the backlog of an entity with sessions may seem empty"
+    return "ok", "a peek needs no receiver, which an entity with sessions would refuse"
+
+
 _CHECKS: dict[str, Check] = {
     "peeking": _peeking,
     "release": _release,
     "withdrawn credit": _withdrawn_credit,
     "shared renewals": _shared_renewals,
+    "lock duration": _lock_duration,
+    "peeking without a receiver": _peeking_without_a_receiver,
 }

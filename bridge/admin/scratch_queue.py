@@ -5,7 +5,7 @@ import contextlib
 import secrets
 import time
 from collections.abc import AsyncIterator, Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from azure.servicebus import ServiceBusMessage
@@ -56,6 +56,7 @@ class Taker:
         self._arrival_seconds = arrival_seconds
         self.link = AmqpLink(receiver, self._admit)
         self.arrived: list[Message] = []
+        self.expiries: list[datetime | None] = []  # of the locks of all that have arrived
         self._receiver, self._tag, self._held = receiver, tag, held
 
     async def take(self, count: int) -> list[Message]:
@@ -83,7 +84,7 @@ class Taker:
 
     def _admit(self, message: Message) -> bool:
         if ours := message.correlation_id == self._tag:
-            take_expiry(message)
+            self.expiries.append(take_expiry(message))
             self.arrived.append(message)
             self._held.append(message)
         return ours

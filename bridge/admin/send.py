@@ -8,7 +8,6 @@ from azure.servicebus.exceptions import MessageSizeExceededError, ServiceBusErro
 
 from bridge.admin.progress import Advance, no_progress
 from bridge.drain.bus.client import Bus, close_quietly, open_link
-from bridge.drain.bus.throttling import repeat_if_throttled
 from bridge.errors import BridgeError
 
 Outgoing = ServiceBusMessage | AmqpAnnotatedMessage
@@ -23,7 +22,9 @@ async def send(bus: Bus, messages: Iterable[Outgoing], on_sent: Advance = no_pro
 
     async def deliver(what: Outgoing | ServiceBusMessageBatch, count: int) -> None:
         nonlocal sent
-        await repeat_if_throttled(lambda: sender.send_messages(what))
+        await bus.operations.allowance.wait()
+        await bus.call(lambda: sender.send_messages(what))
+        bus.operations.count("send", count)
         sent += count
         on_sent(count)
 

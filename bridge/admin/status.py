@@ -6,11 +6,12 @@ from datetime import datetime
 
 from sqlalchemy import Connection, case, distinct, exists, func, select
 
-from bridge.admin.bridge_state import GateSummary, existing_ledger, read_bridge_state, unused_ledger_warning
+from bridge.admin.bridge_state import GateSummary, read_bridge_state
 from bridge.admin.event_reports import EventsSummary, read_events_summary
+from bridge.admin.ledger_access import existing_ledger, unused_ledger_warning
 from bridge.admin.time_formats import utc_datetime
 from bridge.drain.bus.client import Bus
-from bridge.drain.bus.message_counts import count_messages
+from bridge.drain.bus.message_counts import MessageCounter
 from bridge.drain.domain.correlation import CorrelationState
 from bridge.drain.domain.verdict import Outcome
 from bridge.drain.ledger.schema import correlations, history
@@ -47,7 +48,7 @@ class BridgeStatus:
 
 async def read_status(settings: BridgeSettings) -> BridgeStatus:
     status = BridgeStatus(settings.scope)
-    await add_bus_status(status, settings)
+    await add_bus_status(status, settings, MessageCounter())
     return await add_ledger_status(status, settings)
 
 
@@ -63,9 +64,11 @@ async def add_ledger_status(
     return status
 
 
-async def add_bus_status(status: BridgeStatus, settings: BridgeSettings) -> BridgeStatus:
+async def add_bus_status(
+    status: BridgeStatus, settings: BridgeSettings, counter: MessageCounter
+) -> BridgeStatus:
     async with Bus(settings) as bus:
-        backlog, dead = await count_messages(bus)
+        backlog, dead = await counter.count(bus)
     status.backlog, status.backlog_exact = backlog.messages, backlog.exact
     status.dead_letters, status.dead_letters_exact = dead.messages, dead.exact
     if backlog.oldest_at:

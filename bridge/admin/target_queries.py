@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from sqlalchemy import Connection, select
 
+from bridge.audit import Action
 from bridge.drain.domain.body import field_at
 from bridge.drain.domain.request import unpack_fields
 from bridge.drain.domain.verdict import Reply, json_object
@@ -34,8 +35,9 @@ class JobAddress(NamedTuple):
 class TargetJobStatus:
     status: str
     detail: str | None  # the job's error, or why its status is unknown
-    steps: Sequence[Step] = ()  # only our queue has these two
+    steps: Sequence[Step] = ()  # only our queue has these three
     children: Sequence[ChildJob] = ()
+    actions: Sequence[Action] = ()
 
 
 def job_addresses(connection: Connection, identity: str) -> list[JobAddress]:
@@ -102,4 +104,4 @@ async def _with_steps(
         )
     except (BridgeError, ValidationError):
         return replace(found, detail="; ".join(filter(None, [found.detail, "its steps could not be read"])))
-    return TargetJobStatus(found.status, detail, page.steps, page.children)
+    return TargetJobStatus(found.status, detail, page.steps, page.children, page.actions)

@@ -8,6 +8,7 @@ from typing import Literal
 from bridge.admin.event_reports import EventRecord
 from bridge.admin.message_summary import MessageSummary
 from bridge.admin.request_history import RequestHistory
+from bridge.audit import Action
 from bridge.drain.domain.verdict import Outcome
 
 _TRIES = (Outcome.FAILED, Outcome.WITHHELD, Outcome.IN_FLIGHT)
@@ -16,7 +17,7 @@ _TRIES = (Outcome.FAILED, Outcome.WITHHELD, Outcome.IN_FLIGHT)
 @dataclass(frozen=True)
 class TimelineEntry:
     at: datetime | None  # None for how things stand now
-    stage: Literal["bus", "try", "verdict", "job", "step", "child", "event"]
+    stage: Literal["bus", "try", "verdict", "job", "step", "child", "event", "action"]
     what: str  # a message's state on the bus, an outcome, or the status of a job or an event
     detail: str | None
     correlation_id: str
@@ -30,6 +31,7 @@ def timeline_of(
     waiting: list[MessageSummary],
     dead_letters: list[MessageSummary],
     events: list[EventRecord],
+    actions: list[Action],
 ) -> list[TimelineEntry]:
     """The earliest entry comes first, and those without a time come last."""
     sent = [(s.sent_at, r.correlation_id, s.message_id) for r in requests for s in r.steps]
@@ -42,6 +44,7 @@ def timeline_of(
     ]
     entries += (entry for request in requests for entry in _entries_of(request))
     entries += map(_event_entry, events)
+    entries += map(_action_entry, actions)
     entries += map(_waiting_entry, waiting)
     for each in dead_letters:
         entries.append(
@@ -63,6 +66,7 @@ def _entries_of(request: RequestHistory) -> Iterator[TimelineEntry]:
             yield TimelineEntry(
                 s.ended_at or s.created_at, "step", s.status, s.title, correlation, job_id=s.child_id
             )
+        yield from map(_action_entry, known.actions)
         for child in known.children:
             yield TimelineEntry(None, "child", child.status, child.kind, correlation, job_id=child.job_id)
     if job := request.job:
@@ -72,6 +76,10 @@ def _entries_of(request: RequestHistory) -> Iterator[TimelineEntry]:
         yield TimelineEntry(
             None, "job", status, ": ".join(filter(None, [each.kind, detail])), correlation, job_id=each.job_id
         )
+
+
+def _action_entry(action: Action) -> TimelineEntry:
+    return TimelineEntry(action.at, "action", action.action, f"by {action.who}", "")
 
 
 def _event_entry(event: EventRecord) -> TimelineEntry:

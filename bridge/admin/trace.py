@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
-from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused_ledger_warning
+from bridge.admin.audit_trail import actions_on
+from bridge.admin.bridge_state import read_bridge_state
 from bridge.admin.event_reports import EventRecord, read_events
+from bridge.admin.ledger_access import existing_ledger, unused_ledger_warning
 from bridge.admin.message_summary import MessageSummary, id_variants
 from bridge.admin.request_history import RequestHistory, find_requests
 from bridge.admin.target_queries import JobAddress, job_addresses, read_jobs
 from bridge.admin.timeline import TimelineEntry, timeline_of
+from bridge.audit import Action
 from bridge.drain.bus.client import Bus, Forwarded
-from bridge.drain.bus.peeker import PARTITIONS_HIDE, SESSIONS_HIDE, Peeker
+from bridge.drain.bus.peeker import PARTITIONS_HIDE, Peeker
 from bridge.drain.domain.request import ledger_id
 from bridge.drain.ledger.store import Ledger
 from bridge.drain.settings import BridgeSettings
@@ -30,20 +33,21 @@ class Trace:
     waiting: list[MessageSummary] = field(default_factory=list)
     dead_letters: list[MessageSummary] = field(default_factory=list)
     events: list[EventRecord] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)  # of operators, on its messages
     timeline: list[TimelineEntry] = field(default_factory=list)  # all of the above, in order
     notes: list[str] = field(default_factory=list)  # what could not be searched
     errors: list[str] = field(default_factory=list)
 
     @property
     def found(self) -> bool:
-        return bool(self.requests or self.waiting or self.dead_letters or self.events)
+        return bool(self.requests or self.waiting or self.dead_letters or self.events or self.actions)
 
 
 async def trace_in_ledger(settings: BridgeSettings, wanted: str) -> Trace:
     """What `trace` finds without calling the bus."""
     result = Trace(wanted)
     await _read_ledger(result, settings, [wanted])
-    result.timeline = timeline_of(result.requests, [], [], result.events)
+    result.timeline = timeline_of(result.requests, [], [], result.events, result.actions)
     return result
 
 
@@ -58,7 +62,9 @@ async def trace(settings: BridgeSettings, wanted: str) -> Trace:
     others = {each.dedupe_id or each.correlation_id for each in on_bus if each.message_id not in seen}
     if has_ledger and others - {wanted}:
         await _read_ledger(result, settings, [wanted, *others])
-    result.timeline = timeline_of(result.requests, result.waiting, result.dead_letters, result.events)
+    result.timeline = timeline_of(
+        result.requests, result.waiting, result.dead_letters, result.events, result.actions
+    )
     return result
 
 
@@ -95,6 +101,10 @@ def _read_rows(
     result.events = [
         event for each in dict.fromkeys(ids) for event in read_events(connection, each, _MOST_SHOWN)
     ]
+    names = id_variants(*wanted) | {step.message_id for r in requests for step in r.steps if step.message_id}
+    result.actions = [Action(**each) for each in actions_on(connection, ledger.scope, names, _MOST_SHOWN)][
+        ::-1
+    ]
     return [address for request in result.requests for address in job_addresses(connection, request.id)]
 
 
@@ -113,9 +123,6 @@ async def _search(
     result: Trace, bus: Bus, settings: BridgeSettings, ids: set[str], *, dead: bool
 ) -> list[MessageSummary]:
     what = "dead letters" if dead else "waiting messages"
-    if settings.sessions and not dead:
-        result.notes.append(f"{what} were not searched: {SESSIONS_HIDE}")
-        return []
     found: list[MessageSummary] = []
     peeked = 0
     try:
@@ -132,5 +139,6 @@ async def _search(
     except Forwarded as error:
         result.notes.append(f"{what} were not searched: {error}")
     except BridgeError as error:
-        result.errors.append(settings.advice(f"{what} were not searched: {error}"))
+        problems = result.notes if settings.sessions and not dead else result.errors  # Azure may refuse it
+        problems.append(settings.advice(f"{what} were not searched: {error}"))
     return found

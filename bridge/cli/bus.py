@@ -23,6 +23,9 @@ def bus(
     throttle_every: Annotated[
         int, typer.Option(min=0, metavar="N", help="Refuse every Nth call as throttled; 0 refuses none.")
     ] = 0,
+    operations_per_second: Annotated[
+        int, typer.Option(min=0, help="Throttle beyond this, as Standard does at 1000; 0 sets no limit.")
+    ] = 0,
     partitions: Annotated[int, typer.Option(min=1, max=16, help="Partitions of each entity.")] = 1,
     forward_dead_letters: Annotated[
         list[str] | None,
@@ -48,6 +51,7 @@ def bus(
         session_queues=session_queue or (),
         subscriptions=subscription or (),
         throttle_every=throttle_every,
+        operations_per_second=operations_per_second,
         partitions=partitions,
         forward_dead_letters=dict(map(_source_and_destination, forward_dead_letters or ())),
         duplicate_detection_seconds=duplicate_detection_seconds,

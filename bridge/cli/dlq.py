@@ -1,11 +1,14 @@
 """`sbridge dlq`."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from bridge.admin.time_formats import parse_duration
+from bridge.audit import system_user
 from bridge.cli import dlq_output, output
 from bridge.cli.async_runner import run_quietly, run_until_stopped
 from bridge.cli.output import AsJson, Yes
@@ -25,9 +28,13 @@ if TYPE_CHECKING:
     from bridge.admin.dead_letters.index import DeadLetterIndex, DeadLetterListing
     from bridge.admin.dead_letters.replay import Replayed
     from bridge.admin.dead_letters.selection import DeadLetterFilter
+    from bridge.admin.dead_letters.sweep import Removal
+    from bridge.admin.message_summary import MessageSummary
     from bridge.admin.place import Place
     from bridge.admin.progress import Advance
     from bridge.drain.settings import BridgeSettings
+
+T = TypeVar("T")
 
 commands = typer.Typer()
 dlq = typer.Typer(help="List, show, replay or purge dead letters.", no_args_is_help=True)
@@ -101,7 +108,7 @@ def show(
     from bridge.admin.dead_letters.selection import DeadLetterFilter
 
     settings = only_route(chosen_routes(routes_file, route))
-    places = _select(settings, DeadLetterFilter(ids=[wanted], sequence_number=sequence_number))
+    places = _places(_select(settings, DeadLetterFilter(ids=[wanted], sequence_number=sequence_number)))
     shown = [_only_one(places)] if save_body else places[:_SHOWN]
     letters = run_quietly(read_dead_letters(settings, [each.sequence_number for each in shown]))
     if not letters:
@@ -153,10 +160,10 @@ def replay(
     new_body = None if body is None else read_bytes(body)
     if dry_run:
         return _show_dry_run(settings, selection, as_json, would_be="replayed")
-    places = _select(settings, selection)
-    if places and selection == EVERY_DEAD_LETTER:
-        output.confirm(f"Replay all {len(places)} dead letters?", yes=yes)
-    result = _replay(settings, places, new_body, backup, as_new) if places else Replayed(0)
+    letters = _select(settings, selection)
+    if letters and selection == EVERY_DEAD_LETTER:
+        output.confirm(f"Replay all {len(letters)} dead letters?", yes=yes)
+    result = _replay(settings, selection, letters, new_body, backup, as_new) if letters else Replayed(0)
     (output.print_json if as_json else dlq_output.print_replayed)(result)
     if left := result.selected - result.removed:
         hint = "; --as-new overrides a conflict" if "CorrelationConflict" in result.kept else ""
@@ -189,12 +196,13 @@ def purge(
     selection = _filter(reasons, ids, older_than, newer_than, matching, group, sequence_number)
     if dry_run:
         return _show_dry_run(settings, selection, as_json, would_be="purged")
-    places, path = _select(settings, selection), _backup_path(backup)
-    if places:
+    letters, path = _select(settings, selection), _backup_path(backup)
+    if places := _places(letters):
         output.confirm(f"Purge {len(places)} dead letter(s), after a backup to {path}?", yes=yes)
     with output.progress("Backing up, then purging", 2 * len(places)) as advance:
         removal = Removal(advance)
-        saved = run_until_stopped(purging.purge(settings, places, path, removal), removal.stop)
+        work = partial(purging.purge, settings, places, path, removal)
+        saved = _run_audited(settings, "purge", selection, letters, removal, work) if letters else None
     fields = {"selected": len(places), "removed": removal.removed, "backup": saved}
     (output.print_json if as_json else output.print_fields)(fields)
     if left := len(places) - removal.removed:
@@ -225,8 +233,29 @@ async def _read_index(settings: "BridgeSettings", advance: "Advance") -> "DeadLe
     return index
 
 
-def _select(settings: "BridgeSettings", selection: "DeadLetterFilter") -> list["Place"]:
-    return [letter.place for letter in _search(settings, selection).select(selection)]
+def _select(settings: "BridgeSettings", selection: "DeadLetterFilter") -> list["MessageSummary"]:
+    return _search(settings, selection).select(selection)
+
+
+def _places(letters: list["MessageSummary"]) -> list["Place"]:
+    return [letter.place for letter in letters]
+
+
+def _run_audited(
+    settings: "BridgeSettings",
+    action: str,
+    selection: "DeadLetterFilter",
+    letters: list["MessageSummary"],
+    removal: "Removal",
+    work: Callable[[], Awaitable[T]],
+) -> T:
+    from bridge.admin.audit_trail import audited_removal
+
+    async def run() -> T:
+        async with audited_removal(settings, system_user(), action, str(selection), letters, removal):
+            return await work()
+
+    return run_until_stopped(run(), removal.stop)
 
 
 def _show_dry_run(
@@ -283,18 +312,24 @@ def _save(body: bytes, path: Path) -> None:
 
 
 def _replay(
-    settings: "BridgeSettings", places: list["Place"], body: bytes | None, backup: Path | None, as_new: bool
+    settings: "BridgeSettings",
+    selection: "DeadLetterFilter",
+    letters: list["MessageSummary"],
+    body: bytes | None,
+    backup: Path | None,
+    as_new: bool,
 ) -> "Replayed":
     from bridge.admin.dead_letters import replay as replaying
     from bridge.admin.dead_letters.sweep import Removal
 
     if warning := run_quietly(replaying.replay_warning(settings)):
         output.print_note(f"warning: {warning}")
-    with output.progress("Replaying", len(places)) as advance:
+    with output.progress("Replaying", len(places := _places(letters))) as advance:
         removal = Removal(advance)
         if body is None:
-            work = replaying.replay(settings, places, removal, as_new=as_new)
+            work = partial(replaying.replay, settings, places, removal, as_new=as_new)
         else:
             place, path = _only_one(places), _backup_path(backup)
-            work = replaying.replay_edited(settings, place, body, path, removal, as_new=as_new)
-        return run_until_stopped(work, removal.stop)
+            work = partial(replaying.replay_edited, settings, place, body, path, removal, as_new=as_new)
+        action = replaying.action_name(edited=body is not None, as_new=as_new)
+        return _run_audited(settings, action, selection, letters, removal, work)

@@ -37,12 +37,12 @@ ByKey = Annotated[str | None, typer.Option(help="Only with this concurrency key.
 Everything = Annotated[bool, typer.Option("--all", help="Act on jobs of every kind and queue.")]
 
 
-def _client() -> Client:
+def operator_client() -> Client:
     """With no retries, because an operator wants to know at once that the queue is down."""
-    return Client(None if read_environment().get("QUEUE_URL") else _queue_of_up(), patience=0)
+    return Client(None if read_environment().get("QUEUE_URL") else queue_of_up(), patience=0)
 
 
-def _queue_of_up() -> str | None:
+def queue_of_up() -> str | None:
     """The address of the queue that `sbridge up` runs in this folder, whose port may not be the usual one."""
     from bridge.drain.settings.bus import with_up_settings
 
@@ -71,7 +71,7 @@ def list_jobs(
     as_json: AsJson = False,
 ) -> None:
     """List jobs, newest first."""
-    with _client() as client:
+    with operator_client() as client:
         matching = client.jobs(
             **_selection(status, batch, kind=kind, queue=queue, tenant=tenant, key=key).model_dump()
         )
@@ -107,7 +107,7 @@ def _progress(job: Job) -> str | None:
 @jobs.command()
 def show(job_id: JobId, as_json: AsJson = False) -> None:
     """Show one job, with its arguments, progress, result, steps, children and failed attempts."""
-    with _client() as client:
+    with operator_client() as client:
         job = client.get(job_id.strip())
         attempts = _failed_attempts(client, job)
         steps, children = list(client.steps(job.job_id)), client.children(job.job_id)
@@ -155,7 +155,7 @@ def _add_action(action: BulkAction, description: str) -> None:
         selection = _selection(status, batch, kind=kind, queue=queue, tenant=tenant, key=key)
         if (job_id is not None) == (everything or selection != JobSelection()):
             raise BridgeError("give either a job's id, or filters such as --kind, or --all")
-        with _client() as client:
+        with operator_client() as client:
             if job_id is None:
                 _act_on_many(client, action, selection, yes=yes, as_json=as_json)
                 return
@@ -206,7 +206,7 @@ def _counts(counts: dict[Status, int]) -> str:
 @jobs.command()
 def stats(as_json: AsJson = False) -> None:
     """Count each queue's jobs by status."""
-    with _client() as client:
+    with operator_client() as client:
         counted = client.stats()
     if as_json:
         output.print_json(counted)
@@ -221,7 +221,7 @@ def stats(as_json: AsJson = False) -> None:
 @jobs.command()
 def workers(as_json: AsJson = False) -> None:
     """List the workers that called in the last minute or hold a lease, and what each takes."""
-    with _client() as client:
+    with operator_client() as client:
         found = client.workers()
     if as_json:
         output.print_json({"workers": found})
@@ -246,7 +246,7 @@ def _worker_row(worker: WorkerSummary) -> list[object]:
 @queues.command()
 def pause(name: QueueName, as_json: AsJson = False) -> None:
     """Stop starting this queue's jobs. New jobs can still be submitted to it."""
-    with _client() as client:
+    with operator_client() as client:
         _print_result(client.pause_queue(name), f"Queue {name} is paused.", as_json)
         if not any(client.stats().queues.get(name, {}).values()):
             output.print_note(
@@ -257,7 +257,7 @@ def pause(name: QueueName, as_json: AsJson = False) -> None:
 @queues.command()
 def resume(name: QueueName, as_json: AsJson = False) -> None:
     """Start this queue's jobs again."""
-    with _client() as client:
+    with operator_client() as client:
         _print_result(client.resume_queue(name), f"Queue {name} is resumed.", as_json)
 
 
@@ -265,7 +265,7 @@ def resume(name: QueueName, as_json: AsJson = False) -> None:
 def clear(name: QueueName, yes: Yes = False, as_json: AsJson = False) -> None:
     """Cancel this queue's pending jobs."""
     output.confirm(f"Cancel every pending job in queue {name}?", yes=yes)
-    with _client() as client:
+    with operator_client() as client:
         reply = client.clear_queue(name)
     _print_result(reply, f"Cancelled {reply.cancelled} pending job(s) in queue {name}.", as_json)
 

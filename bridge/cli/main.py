@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from bridge.cli import (
+    audit,
     burst,
     bus,
     dlq,
@@ -37,7 +38,24 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (up, run, routes, send, status, trace, doctor, burst, dlq, web, queue, work, relay, jobs, bus):
+for module in (
+    up,
+    run,
+    routes,
+    send,
+    status,
+    trace,
+    doctor,
+    burst,
+    dlq,
+    audit,
+    web,
+    queue,
+    work,
+    relay,
+    jobs,
+    bus,
+):
     app.add_typer(module.commands)
 
 

@@ -6,12 +6,13 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from bridge.audit import system_user
 from bridge.cli.async_runner import run_quietly
 from bridge.cli.output import AsJson, Yes, confirm, print_json, print_line, print_note, progress
 from bridge.cli.route_options import RouteName, RoutesFile, chosen_routes, only_route
@@ -102,7 +103,7 @@ def _send_backup(settings: "BridgeSettings", path: Path, *, yes: bool, as_json: 
             here = origin_in_words(settings.route_name, settings.entity)
             confirm(f"{path} has messages from {' and '.join(sorted(others))}. Send them to {here}?", yes=yes)
         sent_at = time.monotonic()
-        asyncio.run(_send_all(settings, backup.messages(), len(ids)))
+        asyncio.run(_restore(settings, path, backup.messages(), ids))
     _print_sent(settings, ids, as_json)
     missing = run_quietly(find_missing(settings, ids, sent_at))
     if not missing.ids:
@@ -115,6 +116,17 @@ def _send_backup(settings: "BridgeSettings", path: Path, *, yes: bool, as_json: 
         raise BridgeError(f"{count} did not arrive: {cause}; keep the file, and send it again later")
     print_note(f"warning: {count} could not be found after sending, as {'; '.join(missing.doubts)}")
     print_note(f"Keep the file until `sbridge trace ID` shows them: {cause}.")
+
+
+async def _restore(
+    settings: "BridgeSettings", path: Path, messages: Iterable["Outgoing"], ids: Sequence[Any]
+) -> None:
+    from bridge.admin.audit_trail import audited
+    from bridge.drain.domain.request import shown
+
+    async with audited(settings, system_user(), "restore", f"the backup {path.name}") as outcome:
+        await _send_all(settings, messages, len(ids))
+        outcome.count, outcome.ids = len(ids), {shown(str(each)) for each in ids}
 
 
 async def _send_all(settings: "BusSettings", messages: Iterable["Outgoing"], count: int) -> None:
@@ -154,7 +166,7 @@ def split_objects(text: str) -> list[str]:
             raise BridgeError(f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}") from None
         except RecursionError:
             raise BridgeError("the JSON is nested more than 100 levels deep") from None
-        if not isinstance(value, dict):
+        if not isinstance(value, dict | list):
             line = text.count("\n", 0, at) + 1
             raise BridgeError(f"line {line} is not a JSON object; to send several, put one on each line")
         bodies.append(text[at:end])

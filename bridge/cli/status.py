@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from bridge.admin.time_formats import format_duration
+from bridge.audit import system_user
 from bridge.cli.output import AsJson, format_counts, print_fields, print_line, print_note
 from bridge.cli.route_options import RouteName, RoutesFile, chosen_routes, on_each_route, report
 from bridge.errors import BridgeError
@@ -97,7 +98,9 @@ def _change_pause(routes: "Routes", *, paused: bool, as_json: bool) -> None:
     from bridge.admin.bridge_state import change_pause
 
     # One at a time, because the first may create the ledger.
-    results = on_each_route(routes, lambda settings: change_pause(settings, paused=paused), at_once=1)
+    results = on_each_route(
+        routes, lambda settings: change_pause(settings, system_user(), paused=paused), at_once=1
+    )
     for change in results.values():
         if not isinstance(change, BridgeError) and change.warning:
             print_note(f"warning: {change.warning}")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bridge.admin.time_formats import format_duration
+from bridge.cli.audit import print_actions
 from bridge.cli.output import AsJson, print_fields, print_line, print_note, print_table
 from bridge.cli.route_options import RouteName, RoutesFile, chosen_routes, on_each_route, report, route_prefix
 from bridge.cli.steps_output import print_steps
@@ -44,6 +45,10 @@ def _print_trace(result: "Trace") -> None:
     for request in result.requests:
         _print_history(request)
     _print_events(result)
+    on_jobs = (action for request in result.requests for job in request.known_jobs for action in job.actions)
+    if actions := sorted([*result.actions, *on_jobs], key=lambda each: each.at):
+        print_actions(actions)
+        print_line("")
     _print_messages(result)
 
 

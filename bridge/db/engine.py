@@ -7,12 +7,15 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, ValidationInfo
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from bridge.db.sqlite_files import SqliteFiles
 from bridge.db.url_checks import check_postgresql, check_sqlite
+from bridge.extras import require_extra
+
+ENTRA_OPTION = "sbridge_entra"
 
 _SQLITE_WAIT_SECONDS = 30
 _POSTGRESQL_DEFAULTS = {
@@ -41,10 +44,18 @@ def parse_url(text: str) -> URL:
     return url.set(drivername="sqlite")
 
 
-def _checked(text: str) -> str:
+def _checked(text: str, info: ValidationInfo) -> str:
+    """The URL carries the setting `database_entra` along, which its settings must declare before it."""
     url = parse_url(text)
     (check_sqlite if url.drivername == "sqlite" else check_postgresql)(url)
-    return text
+    if not info.data.get("database_entra"):
+        return text
+    if url.drivername == "sqlite" or url.password or "password" in url.query or not url.username:
+        raise ValueError("to sign in with Entra, give postgresql://user@host/name, with no password")
+    require_extra("entra", "azure.identity", "signing in to PostgreSQL with Entra")
+    is_local = url.host in (None, "localhost", "127.0.0.1", "::1")
+    options = {"sslmode": "prefer" if is_local else "require", **url.query, ENTRA_OPTION: "true"}
+    return url.set(query=options).render_as_string()
 
 
 DatabaseUrl = Annotated[str, AfterValidator(_checked)]

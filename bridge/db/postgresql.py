@@ -11,8 +11,12 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DBAPIError
 
+from bridge.db.engine import ENTRA_OPTION
+from bridge.entra import NoEntraToken, fetch_token
+
 STATEMENT_SECONDS = 10.0  # the server gives up first, so only a silent connection reaches our own deadline
 _DEADLINE_FACTOR = 1.2
+_ENTRA_SCOPE = "https://ossrdbms-aad.database.windows.net/.default"
 _READ_ONLY = "25006"
 
 
@@ -44,6 +48,17 @@ def is_pooled(connection: psycopg.BaseConnection[Any], backend_pid: int) -> bool
     return connection.info.backend_pid != backend_pid
 
 
+def signed_in(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With Entra, the password of each new connection is a token that is valid now."""
+    own = {name: value for name, value in options.items() if name != ENTRA_OPTION}
+    try:
+        if ENTRA_OPTION in options:
+            own["password"] = fetch_token(_ENTRA_SCOPE, "the database's user").token
+    except NoEntraToken as error:
+        raise psycopg.OperationalError(str(error)) from None
+    return own
+
+
 def open_postgresql(url: URL, settings: Mapping[str, str]) -> Engine:
     """Behind a pooler, `settings` are repeated in each transaction, and no statement is prepared."""
     # The connection that was used last has its statements prepared.
@@ -58,7 +73,7 @@ def open_postgresql(url: URL, settings: Mapping[str, str]) -> Engine:
 
     @event.listens_for(engine, "do_connect")
     def connect(_dialect: object, _record: object, _arguments: object, options: dict[str, Any]) -> _Session:
-        session = _Session.connect(**options, autocommit=True)
+        session = _Session.connect(**signed_in(options), autocommit=True)
         session.statement_seconds = seconds
         [(backend_pid,)] = session.execute("SELECT pg_backend_pid()")
         if is_pooled(session, backend_pid):

@@ -121,6 +121,8 @@ def message_of(destination: str, body: Any, **fields: Any) -> PublishedMessage:
     """Its body and properties become plain JSON, which is the same in every process."""
     given = {"body": body, **{name: value for name, value in fields.items() if value is not None}}
     refuse_secrets(given, "body")
+    if isinstance(body, bytes):
+        raise InvalidJob("body: pass the data itself, which is then written as JSON")
     try:
         return PublishedMessage(destination=destination, **json.loads(encode(with_sorted_sets(given))))
     except ValidationError as error:
@@ -141,6 +143,8 @@ def kind_of(kind: str | Callable[..., Any]) -> str:
         return kind
     if not callable(kind):
         raise InvalidJob(f"expected a kind, a @job function or function.call(...), not {type(kind).__name__}")
+    if hasattr(kind, "apply_async"):
+        raise BridgeError("a Celery task is not a job; only a route with target_celery_app can send it")
     if not hasattr(kind, MARK):
         raise BridgeError(f"{getattr(kind, '__name__', type(kind).__name__)} is not a job; put @job on it")
     return str(getattr(kind, MARK).options["kind"])

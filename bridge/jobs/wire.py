@@ -121,6 +121,9 @@ class JobRequest(RequestBody):
     rate_limit: RateLimit | None = None
     match_key_only: bool = False
     parent_id: Id | None = None
+    alias_key: Id | None = Field(
+        None, description="A second idempotency key. A repeat of either is a repeat."
+    )
     idempotency_key: Id | None = None
     job_order: JobOrder | None = None
     correlation_id: str | None = None

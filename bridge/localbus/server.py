@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self, TypeVar
@@ -43,6 +44,7 @@ class LocalBus:
         max_message_bytes: int = 100 * 1024 * 1024,
         keys: Keys | None = None,
         throttle_every: int = 0,
+        operations_per_second: int = 0,
         partitions: int = 1,
         forward_dead_letters: Mapping[str, str] | None = None,
         duplicate_detection_seconds: float = 0,
@@ -51,7 +53,7 @@ class LocalBus:
     ) -> None:
         self.port = port
         self._thread: threading.Thread | None = None
-        self._throttle = throttle = Throttle(throttle_every)
+        self._throttle = throttle = Throttle(throttle_every, operations_per_second)
         options = EntityOptions(
             lock_seconds=lock_seconds,
             max_delivery_count=max_delivery_count,
@@ -134,6 +136,10 @@ class LocalBus:
     @property
     def throttled_calls(self) -> int:
         return self._throttle.refused
+
+    def operations(self) -> Counter[str]:
+        """How many it has served, by kind."""
+        return self._call(lambda: +self._throttle.operations)
 
     def drop_connections(self) -> None:
         """Cuts every connection with no closing frame. Locks stay until they expire."""

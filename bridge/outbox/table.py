@@ -1,5 +1,6 @@
 """The outbox's table, and the submit that writes to it."""
 
+import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -12,7 +13,7 @@ from bridge.jobs.client import queue_override
 from bridge.jobs.client.relay import LONGEST_ERROR, TABLE, row_for
 
 if TYPE_CHECKING:
-    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
+    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
     from sqlalchemy.orm import Session
 
 
@@ -42,7 +43,7 @@ class Outbox:
         **options: Unpack[SubmitOptions],
     ) -> None:
         """As `Client.submit`, but it only adds a row in the session's or connection's transaction."""
-        if hasattr(session, "run_sync"):  # its `execute` would do nothing unless it was awaited
+        if inspect.iscoroutinefunction(session.execute):  # it would do nothing unless it was awaited
             raise BridgeError("with an async session or connection, await submit_async")
         session.execute(self.table.insert(), row_for(call(kind, args, **options))._asdict())
         if queue_override.active:
@@ -50,9 +51,10 @@ class Outbox:
 
     async def submit_async(
         self,
-        session: "AsyncSession | AsyncConnection",
+        session: "AsyncSession | AsyncConnection | async_scoped_session[AsyncSession]",
         kind: Kind,
         args: Mapping[str, Any] | None = None,
         **options: Unpack[SubmitOptions],
     ) -> None:
-        await session.run_sync(self.submit, call(kind, args, **options))
+        own = session() if callable(session) else session  # a scoped session gives that of this task
+        await own.run_sync(self.submit, call(kind, args, **options))

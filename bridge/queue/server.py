@@ -60,7 +60,7 @@ async def serving(
     if not settings.has_tokens and not is_loopback(host):
         raise BridgeError(
             f"listening on {host} needs tokens: "
-            "set QUEUE_SUBMIT_TOKENS, QUEUE_WORKER_TOKENS or QUEUE_ADMIN_TOKENS"
+            "set QUEUE_SUBMIT_TOKENS, QUEUE_WORKER_TOKENS or QUEUE_ADMIN_TOKENS, or SBRIDGE_OIDC_ISSUER"
         )
     with listen(host, port) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit this
@@ -80,7 +80,7 @@ async def _wait_for_database(url: str, listener: socket.socket) -> None:
     outage_cause = backend_of(url).outage_cause
     if cause := await asyncio.to_thread(outage_cause, url):
         log.error("database_unavailable", cause=cause)
-        async with answering(unavailable(), listener.dup()):
+        async with answering(unavailable, listener.dup()):
             while cause:
                 await asyncio.sleep(_LOOK_EVERY)
                 cause = await asyncio.to_thread(outage_cause, url)

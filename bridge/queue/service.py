@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from itertools import islice
 
+from bridge.audit import Operator
 from bridge.jobs.wire import MAX_REQUEST_BYTES
 from bridge.queue.background.clock_watch import ClockWatch, extend_leases
 from bridge.queue.background.due_work import DueWork
@@ -24,6 +25,7 @@ from bridge.queue.errors import ApiError
 from bridge.queue.faults import TIMER_FAILED, Faults
 from bridge.queue.settings import QueueSettings
 from bridge.queue.spans import SubmitSpans
+from bridge.queue.storage.audit_trail import AuditedAction
 from bridge.queue.storage.filters import next_seq
 from bridge.queue.storage.opening import backend_of, open_database
 from bridge.queue.storage.reading import args_of
@@ -133,17 +135,18 @@ class QueueService:
             if (missing := [name for name in options if name not in known.get(kind, ())])
         }
 
-    async def clear(self, queue: str) -> int:
+    async def clear(self, queue: str, operator: Operator) -> int:
         """Cancels a queue's pending jobs, but not those that arrive meanwhile, such as batch callbacks."""
+        action = AuditedAction(operator, "clear", f"queue {queue}")
         before, total = await self.store.read(next_seq), 0
-        while (cancelled := await self.store.write(operations.clear_some, queue, before)) is not None:
+        while (cancelled := await self.store.write(operations.clear_some, queue, before, action)) is not None:
             total += cancelled
         return total
 
-    async def cancel_batch(self, batch_id: str) -> None:
+    async def cancel_batch(self, batch_id: str, operator: Operator) -> None:
         await self.store.write(batches.begin_cancelling, batch_id)
-        before = None
-        while before := await self.store.write(operations.cancel_some_members, batch_id, before):
+        before, action = None, AuditedAction(operator, "cancel", f"batch {batch_id}")
+        while before := await self.store.write(operations.cancel_some_members, batch_id, before, action):
             pass
 
 

@@ -1,20 +1,30 @@
 """A service knows its callers by their bearer tokens. With no tokens, only this machine may call."""
 
 import hashlib
-import hmac
 import ipaddress
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Annotated, Generic, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator
 
-from bridge.serving.errors import HttpError
+from bridge.audit import system_user
+from bridge.serving import viewer
+from bridge.serving.callers import Caller, Role
+from bridge.serving.errors import HttpError, Unauthorized
+from bridge.serving.oidc_settings import OidcSettings
+
+if TYPE_CHECKING:
+    from bridge.serving.oidc import Oidc
 
 Headers = dict[bytes, bytes]
-Grant = TypeVar("Grant")
 
+_OPEN_CALLS = re.compile(
+    r"GET /(page/static/[^/]+|page/sign-in)?|POST /page/sign-in/(begin|finish)"
+)  # no data
+_UNKNOWN = Caller("", "", frozenset())
 _HOST = re.compile(r"(?:\[(?P<address>[^]]+)]|(?P<name>[^:]+))(?::[0-9]+)?")
 
 
@@ -27,24 +37,68 @@ def _fits_a_header(token: str) -> str:
 Token = Annotated[str, AfterValidator(_fits_a_header)]
 
 
-class BearerTokens(Generic[Grant]):
-    """`grants` says what each token stands for. It is false if there are none."""
+class Access:
+    """`needs` gives the role for each call that matches a pattern, and any other call is for admins.
 
-    def __init__(self, grants: Mapping[str, Grant]) -> None:
-        self._grants = {_hashed(token.encode()): grant for token, grant in grants.items()}
+    `prefix` begins the names of the settings that gave the `tokens`.
+    """
 
-    def __bool__(self) -> bool:
-        return bool(self._grants)
+    def __init__(
+        self,
+        tokens: Mapping[Role, Sequence[str]],
+        oidc: OidcSettings,
+        needs: Sequence[tuple[re.Pattern[str], Role]],
+        prefix: str,
+    ) -> None:
+        roles: dict[str, set[Role]] = defaultdict(set)
+        for role, its_tokens in tokens.items():
+            for token in its_tokens:
+                roles[_hashed(token.encode())].add(role)
+        self._fixed = {key: Caller(key, f"token {key[:8]}", frozenset(roles[key])) for key in roles}
+        self._local = Caller("", system_user(), frozenset({Role.ADMIN}))
+        self._needs, self._prefix = needs, prefix
+        self.oidc: Oidc | None = None
+        if oidc.issuer:
+            from bridge.serving import oidc as checking  # slow to import
 
-    def identify(self, headers: Headers) -> tuple[bytes, Grant]:
-        """Returns a hash that identifies the caller, and what its token stands for."""
+            self.oidc = checking.Oidc(oidc)
+
+    @property
+    def has_fixed_tokens(self) -> bool:
+        return bool(self._fixed)
+
+    async def admit(self, call: str, headers: Headers) -> tuple[Caller, Role]:
+        """`call` is a method and a path. Returns the caller, and the role in which it makes this call."""
+        if not (self._fixed or self.oidc):
+            require_local(headers)
+            return self._local, Role.ADMIN
+        needed = role_needed(call, self._needs)
+        if needed is Role.ANYONE:
+            return _UNKNOWN, Role.ANYONE
+        caller = await self._identify(headers)
+        role = caller.role_for(needed) or (viewer.may_call(call) and caller.role_for(Role.VIEWER))
+        if not role:
+            fixed = f"a token from {self._prefix}_{needed.name}_TOKENS"
+            lacking = fixed if caller.identity in self._fixed else f"the role {needed.name.lower()}"
+            challenge = {"WWW-Authenticate": 'Bearer error="insufficient_scope"'}
+            raise HttpError(403, f"this call needs {lacking}", challenge)
+        return caller, role
+
+    async def _identify(self, headers: Headers) -> Caller:
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        given = _hashed(token.strip())
-        grants = [grant for known, grant in self._grants.items() if hmac.compare_digest(known, given)]
-        if scheme.lower() != b"bearer" or not grants:
-            challenge = {"WWW-Authenticate": "Bearer"}
-            raise HttpError(401, "send a known token as `Authorization: Bearer`", challenge)
-        return given, grants[0]
+        if scheme.lower() == b"bearer":
+            if caller := self._fixed.get(_hashed(token := token.strip())):
+                return caller
+            if self.oidc:
+                return await self.oidc.identify(token.decode("latin-1"))
+        raise Unauthorized
+
+
+def role_needed(call: str, needs: Sequence[tuple[re.Pattern[str], Role]]) -> Role:
+    for pattern, role in needs:
+        if pattern.fullmatch(call):
+            return role
+    return Role.ANYONE if _OPEN_CALLS.fullmatch(call) else Role.ADMIN
 
 
 @lru_cache(maxsize=16)
@@ -55,9 +109,9 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def _hashed(token: bytes) -> bytes:
-    """Hashes all have one length, so the time taken to compare them reveals nothing about a token."""
-    return hashlib.sha256(token).digest()
+def _hashed(token: bytes) -> str:
+    """The time taken to look up a hash reveals nothing about a token."""
+    return hashlib.sha256(token).hexdigest()
 
 
 def require_local(headers: Headers) -> None:

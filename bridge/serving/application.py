@@ -1,27 +1,37 @@
-"""The outer layer of a service's ASGI application, in which every error becomes a reply."""
+"""The outer layer of a service, in which every caller is admitted or refused.
 
+Every error becomes a reply.
+"""
+
+import asyncio
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from urllib.parse import parse_qsl
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bridge.errors import BridgeError, explain
+from bridge.serving import sign_in, viewer
+from bridge.serving.access import Access
+from bridge.serving.callers import Role
 from bridge.serving.errors import HttpError
 
 
 class Application(ABC):
-    def __init__(self, api: FastAPI) -> None:
-        self.api = api
+    def __init__(self, api: FastAPI, access: Access) -> None:
+        self.api, self._access = api, access
+        api.include_router(sign_in.router)
         for handled in (BridgeError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
             api.add_exception_handler(handled, self._handle)
 
     @abstractmethod
-    async def route(self, request: Request) -> ASGIApp:
-        """Checks the caller's access, and returns a response or else `self.api`."""
+    async def route(self, request: Request, call: str) -> ASGIApp:
+        """Returns a response, or else `self.api`. The request's scope has its `caller` and its `role`."""
 
     @abstractmethod
     def explain_failure(self, request: Request, error: Exception) -> HttpError:
@@ -31,9 +41,14 @@ class Application(ABC):
     def error_reply(self, error: HttpError) -> Response: ...
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
+        request, call = Request(scope, receive), f"{scope['method']} {scope['path']}"
         try:
-            answer = await self.route(request)
+            scope["access"] = self._access
+            scope["caller"], scope["role"] = await self._access.admit(call, dict(scope["headers"]))
+            if scope["role"] is Role.VIEWER:
+                viewer.check_filters(scope["path"], parse_qsl(scope["query_string"].decode("latin-1")))
+                send = _for_a_viewer(call, send)
+            answer = await self.route(request, call)
         except Exception as error:
             answer = await self._handle(request, error)
         with suppress(Exception):  # FastAPI raises an error again after `_handle` has answered it
@@ -41,6 +56,23 @@ class Application(ABC):
 
     async def _handle(self, request: Request, error: Exception) -> Response:
         return self.error_reply(_refusal(error) or self.explain_failure(request, error))
+
+
+def _for_a_viewer(call: str, send: Send) -> Send:
+    """Holds an answer back until it is whole, and sends only what a viewer may see."""
+    held: list[Message] = []
+
+    async def send_shown(message: Message) -> None:
+        held.append(message)
+        if message["type"] == "http.response.body" and not message.get("more_body"):
+            start, body = held[0], b"".join(each.get("body", b"") for each in held)
+            if start["status"] < 400:
+                body = await asyncio.to_thread(viewer.view, call, body)
+            MutableHeaders(scope=start)["Content-Length"] = str(len(body))
+            await send(start)
+            await send({**message, "body": body})
+
+    return send_shown
 
 
 def _refusal(error: Exception) -> HttpError | None:

@@ -12,3 +12,9 @@ class HttpError(BridgeError):
         super().__init__(detail)
         self.status = status
         self.headers = dict(headers or {})
+
+
+class Unauthorized(HttpError):
+    def __init__(self, detail: str | None = None) -> None:
+        detail = detail or "send a known token as `Authorization: Bearer`"
+        super().__init__(401, detail, {"WWW-Authenticate": "Bearer"})

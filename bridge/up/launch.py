@@ -13,7 +13,7 @@ from pydantic import Field
 from bridge.drain.settings import UP_FILE, bus_digest, load_destinations, load_routes
 from bridge.errors import BridgeError
 from bridge.queue.settings import QueueSettings
-from bridge.settings import CommaSeparated, Settings
+from bridge.settings import CommaSeparated, Settings, read_environment
 from bridge.up.processes import ChildProcesses, every_part, free_port, is_free
 from bridge.up.routes_bus import RoutesBus
 
@@ -86,7 +86,13 @@ def launch(
         shared = {name: value for name, value in settings.items() if local_bus or name == "BRIDGE_TARGET_URL"}
         running.enter_context(_settings_file({"bus": bus} | shared | routes))
         page_url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        sign_in = "BRIDGE_ADMIN_TOKENS" if chosen.page_tokens else "QUEUE_ADMIN_TOKENS" if for_page else None
+        sign_in = (
+            "BRIDGE_ADMIN_TOKENS"
+            if chosen.page_tokens
+            else "QUEUE_ADMIN_TOKENS"
+            if queue.admin_tokens
+            else None
+        )
         yield LocalSystem(processes, page_url, sign_in, local_bus, own_target, chosen.routes_file, settings)
 
 
@@ -106,10 +112,12 @@ def _internal_tokens(queue: QueueSettings, *, for_bridge: bool) -> dict[str, str
 def _page_tokens(queue: QueueSettings, chosen: _UserSettings) -> tuple[dict[str, str], dict[str, str]]:
     """Settings for the queue and for the page. Only a page that asks for a token gets to be an admin."""
     guards = chosen.page_tokens or queue.admin_tokens
-    if not (queue.has_tokens and guards):
+    if not (queue.has_tokens and (guards or queue.issuer)):
         return {}, {}
     token = secrets.token_urlsafe()
     for_page = {"BRIDGE_ADMIN_TOKENS": ",".join(guards), "QUEUE_TOKEN": token}
+    if not read_environment().get("BRIDGE_VIEWER_TOKENS"):
+        for_page["BRIDGE_VIEWER_TOKENS"] = ",".join(queue.viewer_tokens)
     return {"QUEUE_ADMIN_TOKENS": ",".join([*queue.admin_tokens, token])}, for_page
 
 

@@ -1,7 +1,9 @@
 metadata description = 'One part of the image as a container app.'
 
+import { partIdentity } from 'identity.bicep'
+
 @export()
-type appPlatform = { location: string, environmentId: string, registry: string, pullerId: string }
+type appPlatform = { location: string, environmentId: string, registry: string, vaultUrl: string, pullerId: string }
 
 param name string
 param platform appPlatform
@@ -17,12 +19,17 @@ param settings object
 @secure()
 param secrets object
 
+@description('Environment variables by name, each with the name of its secret in the Key Vault.')
+param vaultNames object
+
 @description('The text of a routes file, to mount and to name in BRIDGE_ROUTES_FILE.')
 @secure()
 param routes string = ''
 
-@description('With the lifecycle None the platform can use an identity, and the container cannot.')
-param identities { identity: string, lifecycle: 'Main' | 'None' }[] = []
+param identity partIdentity
+
+@description('Identities that the platform can use, and the container cannot.')
+param platformIdentityIds string[] = []
 
 @description('A port to serve over HTTPS to the other apps.')
 param internalPort int?
@@ -36,13 +43,20 @@ param storageName string = ''
 param probes array = []
 param scale object
 
-var allIdentities = concat(identities, [{ identity: platform.pullerId, lifecycle: 'None' }])
+var allIdentities = concat(
+  [{ identity: identity.id, lifecycle: 'Main' }],
+  map(concat(platformIdentityIds, [platform.pullerId]), id => { identity: id, lifecycle: 'None' })
+)
 
 var hasRoutes = !empty(routes)
 var routesFolder = '/etc/sbridge'
 // A changed secret restarts nothing, so the file's digest is in its name, which makes a new revision.
 var routesFile = 'routes-${uniqueString(routes)}.toml'
-var allSettings = { ...settings, ...(hasRoutes ? { BRIDGE_ROUTES_FILE: '${routesFolder}/${routesFile}' } : {}) }
+var allSettings = {
+  AZURE_CLIENT_ID: identity.clientId
+  ...settings
+  ...(hasRoutes ? { BRIDGE_ROUTES_FILE: '${routesFolder}/${routesFile}' } : {})
+}
 var routesVolume = { name: 'routes', storageType: 'Secret', secrets: [{ secretRef: 'routes-file', path: routesFile }] }
 var dataVolume = {
   name: 'data'
@@ -53,8 +67,8 @@ var dataVolume = {
 
 func secretName(variable string) string => toLower(replace(variable, '_', '-'))
 
-// The first version with identities for scale rules and their lifecycles.
-resource app 'Microsoft.App/containerApps@2024-02-02-preview' = {
+#disable-next-line BCP081 // an older Bicep has no types for this version
+resource app 'Microsoft.App/containerApps@2025-01-01' = {
   name: name
   location: platform.location
   identity: {
@@ -70,6 +84,11 @@ resource app 'Microsoft.App/containerApps@2024-02-02-preview' = {
       registries: [{ server: platform.registry, identity: platform.pullerId }]
       secrets: concat(
         map(items(secrets), secret => { name: secretName(secret.key), value: secret.value }),
+        map(items(vaultNames), each => {
+          name: secretName(each.key)
+          keyVaultUrl: '${platform.vaultUrl}/secrets/${each.value}'
+          identity: platform.pullerId
+        }),
         hasRoutes ? [{ name: 'routes-file', value: routes }] : []
       )
       ingress: internalPort == null ? null : { external: servesNetwork, allowInsecure: false, targetPort: internalPort }
@@ -86,7 +105,7 @@ resource app 'Microsoft.App/containerApps@2024-02-02-preview' = {
               filter(items(allSettings), setting => !empty(setting.value)),
               setting => { name: setting.key, value: setting.value }
             ),
-            map(items(secrets), secret => { name: secret.key, secretRef: secretName(secret.key) })
+            map(items({ ...secrets, ...vaultNames }), secret => { name: secret.key, secretRef: secretName(secret.key) })
           )
           resources: { cpu: 1, memory: '2Gi' }
           probes: probes

@@ -1,16 +1,21 @@
 metadata description = 'PostgreSQL for the ledger and the jobs, reachable from the private network only.'
 
+import { partIdentity } from 'identity.bicep'
+
 @export()
 type serverSku = { name: string, tier: 'Burstable' | 'GeneralPurpose' | 'MemoryOptimized' }
+
+// Every user acts as one role, so that none owns a table that the others cannot change.
+@export()
+func databaseUrl(user string, address string) string =>
+  'postgresql://${user}@${address}?sslmode=verify-full&sslrootcert=/etc/ssl/certs/ca-certificates.crt&options=-crole%3Dazure_pg_admin'
 
 param serverName string
 param location string
 param sku serverSku
 param networkId string
 param subnetId string
-
-@secure()
-param password string
+param users partIdentity[]
 
 resource zone 'Microsoft.Network/privateDnsZones@2020-06-01' = {
   name: '${serverName}.private.postgres.database.azure.com'
@@ -29,8 +34,7 @@ resource server 'Microsoft.DBforPostgreSQL/flexibleServers@2022-12-01' = {
   sku: sku
   properties: {
     version: '16'
-    administratorLogin: 'sbridge'
-    administratorLoginPassword: password
+    authConfig: { activeDirectoryAuth: 'Enabled', passwordAuth: 'Disabled', tenantId: tenant().tenantId }
     storage: { storageSizeGB: 128 }
     backup: { backupRetentionDays: 7 }
     network: { delegatedSubnetResourceId: subnetId, privateDnsZoneArmResourceId: zone.id }
@@ -43,6 +47,13 @@ resource server 'Microsoft.DBforPostgreSQL/flexibleServers@2022-12-01' = {
   }
 }
 
-output host string = server.properties.fullyQualifiedDomainName
-output login string = server.properties.administratorLogin
-output name string = server::database.name
+// A template can add only administrators, and the server takes one change at a time.
+@batchSize(1)
+resource administrators 'Microsoft.DBforPostgreSQL/flexibleServers/administrators@2022-12-01' = [for user in users: {
+  parent: server
+  name: user.principalId
+  properties: { principalName: user.name, principalType: 'ServicePrincipal', tenantId: tenant().tenantId }
+  dependsOn: [server::database]
+}]
+
+output address string = '${server.properties.fullyQualifiedDomainName}/${server::database.name}'

@@ -1,7 +1,7 @@
 metadata description = 'The bridge, the queue service, workers and the page on Container Apps. See docs/guides/deploy-on-azure.md.'
 
 import { entity } from 'bus.bicep'
-import { serverSku } from 'database.bicep'
+import { serverSku, databaseUrl } from 'database.bicep'
 
 @description('Starts the name of every resource: lower-case letters, digits and hyphens.')
 @minLength(2)
@@ -29,6 +29,15 @@ param bridgeSettings object = {}
 @description('Secret environment variables of the bridge, by name, such as those that the routes file uses.')
 @secure()
 param bridgeSecrets object = {}
+
+@description('A Key Vault in this resource group that uses Azure roles, for the next two parameters.')
+param keyVaultName string = ''
+
+@description('Environment variables for the jobs, each with the name of its secret in that vault.')
+param jobVaultNames object = {}
+
+@description('Environment variables of the bridge, each with the name of its secret in that vault.')
+param bridgeVaultNames object = {}
 
 @description('The text of a routes file, as loadTextContent gives it. List its entities in `entities`.')
 @secure()
@@ -86,25 +95,21 @@ param alertEmail string
 @minValue(0)
 param backlogThreshold int = 1000
 
-@secure()
-@minLength(16)
-param databasePassword string
+@description('The most operations a second that all replicas of the bridge together ask of the namespace. Standard allows 1,000 to all its users. 0 sets no cap, as for Premium.')
+@minValue(0)
+param operationsPerSecond int = 600
 
-@secure()
-@minLength(16)
-param submitToken string
-
-@secure()
-@minLength(16)
-param workerToken string
-
-@secure()
-@minLength(16)
-param adminToken string
+@description('The id of the Entra app that guards the queue and the page, which `infra/azure/register` prints.')
+@minLength(36)
+param entraAppId string
 
 // Namespaces and database servers need a name that is unique across Azure.
 var uniqueName = '${name}-${uniqueString(resourceGroup().id)}'
-var databaseUrl = 'postgresql://${database.outputs.login}:${uriComponent(databasePassword)}@${database.outputs.host}/${database.outputs.name}?sslmode=verify-full&sslrootcert=/etc/ssl/certs/ca-certificates.crt'
+var queueScope = 'api://${entraAppId}/.default'
+var issuer = {
+  SBRIDGE_OIDC_ISSUER: '${environment().authentication.loginEndpoint}${tenant().tenantId}/v2.0'
+  SBRIDGE_OIDC_AUDIENCE: 'api://${entraAppId}'
+}
 var queueUrl = 'https://${queue.outputs.host}'
 var queuePort = 8080
 var metricsPort = 9090
@@ -129,7 +134,33 @@ var backlogs = concat(
 
 module platform 'platform.bicep' = {
   name: '${name}-platform'
-  params: { name: name, location: location, registryName: registryName }
+  params: {
+    name: name
+    location: location
+    registryName: registryName
+    keyVaultName: keyVaultName
+    vaultNames: union(map(concat(items(jobVaultNames), items(bridgeVaultNames)), each => each.value), [])
+  }
+}
+
+module bridgeIdentity 'identity.bicep' = {
+  name: '${name}-bridge-identity'
+  params: { name: '${name}-bridge', location: location }
+}
+
+module webIdentity 'identity.bicep' = {
+  name: '${name}-web-identity'
+  params: { name: '${name}-web', location: location }
+}
+
+module queueIdentity 'identity.bicep' = {
+  name: '${name}-queue-identity'
+  params: { name: '${name}-queue', location: location }
+}
+
+module workerIdentity 'identity.bicep' = {
+  name: '${name}-worker-identity'
+  params: { name: '${name}-worker', location: location }
 }
 
 module database 'database.bicep' = {
@@ -138,7 +169,7 @@ module database 'database.bicep' = {
     serverName: uniqueName
     location: location
     sku: databaseSku
-    password: databasePassword
+    users: [queueIdentity.outputs.identity, bridgeIdentity.outputs.identity, webIdentity.outputs.identity]
     networkId: platform.outputs.networkId
     subnetId: platform.outputs.databaseSubnetId
   }
@@ -164,6 +195,7 @@ module access 'access.bicep' = {
     name: name
     location: location
     namespaceName: namespaceName
+    users: [bridgeIdentity.outputs.identity, webIdentity.outputs.identity]
     namespaceGroup: existingNamespace.?resourceGroup ?? resourceGroup().name
     queues: queues
     subscriptions: subscriptions
@@ -194,23 +226,21 @@ module queue 'app.bicep' = {
     platform: platform.outputs.apps
     image: image
     arguments: ['queue', '--host', '0.0.0.0', '--port', string(queuePort), '--jobs', jobs]
+    identity: queueIdentity.outputs.identity
     settings: {
+      ...issuer
+      QUEUE_DATABASE_URL: databaseUrl(queueIdentity.outputs.identity.name, database.outputs.address)
+      QUEUE_DATABASE_ENTRA: 'true'
       OPENAPI_RATE_LIMIT_REQUESTS_PER_WINDOW: string(requestsPerMinute)
       OPENAPI_RATE_LIMIT_WINDOW_SECONDS: '60'
     }
-    secrets: {
-      ...jobSettings
-      QUEUE_DATABASE_URL: databaseUrl
-      QUEUE_SUBMIT_TOKENS: submitToken
-      QUEUE_WORKER_TOKENS: workerToken
-      QUEUE_ADMIN_TOKENS: adminToken
-      QUEUE_TOKEN: adminToken // for `sbridge jobs` in this container
-    }
+    secrets: jobSettings
+    vaultNames: jobVaultNames
     internalPort: queuePort
     probes: [
-      { type: 'Startup', tcpSocket: { port: queuePort }, periodSeconds: 10, failureThreshold: 10 }
+      { type: 'Startup', httpGet: { port: queuePort, path: '/healthz' }, periodSeconds: 10, failureThreshold: 10 }
       // Not /v1/ready: a restart does nothing for a database that is down.
-      { type: 'Liveness', tcpSocket: { port: queuePort }, timeoutSeconds: 5 }
+      { type: 'Liveness', httpGet: { port: queuePort, path: '/healthz' }, timeoutSeconds: 5 }
       { type: 'Readiness', httpGet: { port: queuePort, path: '/v1/ready' }, periodSeconds: 5, timeoutSeconds: 5 }
     ]
     scale: { minReplicas: queueReplicas, maxReplicas: queueReplicas }
@@ -224,28 +254,29 @@ module worker 'app.bicep' = {
     platform: platform.outputs.apps
     image: image
     arguments: ['work', '--jobs', jobs]
-    settings: { QUEUE_URL: queueUrl }
-    secrets: { ...jobSettings, QUEUE_TOKEN: workerToken }
+    identity: workerIdentity.outputs.identity
+    settings: { QUEUE_URL: queueUrl, QUEUE_ENTRA_SCOPE: queueScope }
+    secrets: jobSettings
+    vaultNames: jobVaultNames
     scale: { minReplicas: workerReplicas, maxReplicas: workerReplicas }
   }
 }
 
 // The page reads the bus and the ledger, and replays dead letters, as the bridge does.
 var allBridgeSettings = {
-  AZURE_CLIENT_ID: access.outputs.bridgeClientId
   SERVICEBUS_NAMESPACE_FQDN: access.outputs.host
   ...(empty(routes) ? onlyEntity : {})
   SERVICEBUS_RESPONSE_TOPIC: responseTopic
   SERVICEBUS_DRAIN_CATCH_UP: 'true'
   BRIDGE_TARGET_URL: '${queueUrl}/v1/jobs'
   BRIDGE_TARGET_BULK_URL: '${queueUrl}/v1/jobs/bulk'
+  SERVICEBUS_OPERATIONS_PER_SECOND: operationsPerSecond == 0 ? '' : string(max(10, operationsPerSecond / maxBridgeReplicas))
+  BRIDGE_TARGET_ENTRA_SCOPE: queueScope
+  BRIDGE_DATABASE_ENTRA: 'true'
   BRIDGE_METRICS_PORT: string(metricsPort)
+  QUEUE_URL: queueUrl
+  QUEUE_ENTRA_SCOPE: queueScope
   ...bridgeSettings
-}
-var allBridgeSecrets = {
-  BRIDGE_DATABASE_URL: databaseUrl
-  BRIDGE_TARGET_TOKEN: submitToken
-  ...bridgeSecrets
 }
 
 module bridge 'app.bicep' = {
@@ -256,13 +287,14 @@ module bridge 'app.bicep' = {
     image: image
     arguments: ['run']
     routes: routes
-    identities: [
-      { identity: access.outputs.bridgeIdentityId, lifecycle: 'Main' }
-      { identity: access.outputs.scalerIdentityId, lifecycle: 'None' }
-    ]
-    settings: { QUEUE_URL: queueUrl, ...allBridgeSettings }
-    // It fetches published messages as a worker.
-    secrets: { ...(empty(destinations) ? {} : { QUEUE_TOKEN: workerToken }), ...allBridgeSecrets }
+    identity: bridgeIdentity.outputs.identity
+    platformIdentityIds: [access.outputs.scalerIdentityId]
+    settings: {
+      BRIDGE_DATABASE_URL: databaseUrl(bridgeIdentity.outputs.identity.name, database.outputs.address)
+      ...allBridgeSettings
+    }
+    secrets: bridgeSecrets
+    vaultNames: bridgeVaultNames
     probes: [
       { type: 'Startup', httpGet: { port: metricsPort, path: '/healthz' }, periodSeconds: 10, failureThreshold: 10 }
       { type: 'Liveness', httpGet: { port: metricsPort, path: '/healthz' }, timeoutSeconds: 5 }
@@ -296,9 +328,15 @@ module web 'app.bicep' = {
     image: image
     arguments: ['web', '--host', '0.0.0.0', '--port', string(webPort)]
     routes: routes
-    identities: [{ identity: access.outputs.bridgeIdentityId, lifecycle: 'Main' }]
-    settings: { ...allBridgeSettings, QUEUE_URL: queueUrl }
-    secrets: { ...allBridgeSecrets, BRIDGE_ADMIN_TOKENS: adminToken, QUEUE_TOKEN: adminToken }
+    identity: webIdentity.outputs.identity
+    settings: {
+      ...issuer
+      SBRIDGE_OIDC_CLIENT_ID: entraAppId
+      BRIDGE_DATABASE_URL: databaseUrl(webIdentity.outputs.identity.name, database.outputs.address)
+      ...allBridgeSettings
+    }
+    secrets: bridgeSecrets
+    vaultNames: bridgeVaultNames
     internalPort: webPort
     servesNetwork: true
     storageName: backups.outputs.storageName

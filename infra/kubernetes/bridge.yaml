@@ -5,19 +5,16 @@ spec: # KEDA sets the number of replicas
   selector: { matchLabels: { app: sbridge-bridge } }
   template:
     metadata:
-      labels: { app: sbridge-bridge, azure.workload.identity/use: "true" }
+      labels: { app: sbridge-bridge }
     spec:
       serviceAccountName: sbridge-bridge
       containers:
         - name: sbridge
           args: [run]
-          envFrom: [{ configMapRef: { name: sbridge-bridge } }]
+          envFrom: [{ configMapRef: { name: sbridge } }, { configMapRef: { name: sbridge-bridge } }]
           env:
-            - { name: BRIDGE_DATABASE_URL, valueFrom: { secretKeyRef: { name: sbridge, key: DATABASE_URL } } }
-            - { name: BRIDGE_TARGET_TOKEN, valueFrom: { secretKeyRef: { name: sbridge, key: SUBMIT_TOKEN } } }
-            # These two are for the messages that jobs publish.
-            - { name: QUEUE_URL, value: "http://sbridge-queue:8080" }
-            - { name: QUEUE_TOKEN, valueFrom: { secretKeyRef: { name: sbridge, key: WORKER_TOKEN } } }
+            - name: BRIDGE_DATABASE_URL
+              value: postgresql://sbridge-bridge@$(DATABASE)
           ports: [{ name: http, containerPort: 9090 }]
           startupProbe: { httpGet: { port: http, path: /healthz }, periodSeconds: 5, failureThreshold: 24 }
           livenessProbe: { httpGet: { port: http, path: /healthz }, timeoutSeconds: 5 }

@@ -3,6 +3,8 @@ kind: Deployment
 metadata: { name: any }
 spec:
   template:
+    metadata:
+      labels: { azure.workload.identity/use: "true" }
     spec:
       terminationGracePeriodSeconds: 30 # a part takes up to 25 s to finish or hand back its work
       enableServiceLinks: false # or a Service named `queue` would set variables that look like settings

@@ -8,6 +8,15 @@ images:
   - { name: servicebus-bridge, newName: <REGISTRY>.azurecr.io/servicebus-bridge, newTag: "1" }
 
 configMapGenerator:
+  - name: sbridge # for every part
+    literals:
+      - JOBS=bridge.demo.jobs
+      - DATABASE=<DATABASE_HOST>/sbridge?sslmode=verify-full&sslrootcert=/etc/ssl/certs/ca-certificates.crt&options=-crole%3Dsbridge
+      - QUEUE_URL=http://sbridge-queue:8080
+      - QUEUE_ENTRA_SCOPE=api://<ENTRA_APP_ID>/.default
+      - SBRIDGE_OIDC_ISSUER=https://login.microsoftonline.com/<TENANT_ID>/v2.0
+      - SBRIDGE_OIDC_AUDIENCE=api://<ENTRA_APP_ID>
+      - SBRIDGE_OIDC_CLIENT_ID=<ENTRA_APP_ID>
   - name: sbridge-bridge # for the bridge and the page
     literals:
       - SERVICEBUS_NAMESPACE_FQDN=<NAMESPACE>.servicebus.windows.net
@@ -15,9 +24,9 @@ configMapGenerator:
       - SERVICEBUS_DRAIN_CATCH_UP=true
       - BRIDGE_TARGET_URL=http://sbridge-queue:8080/v1/jobs
       - BRIDGE_TARGET_BULK_URL=http://sbridge-queue:8080/v1/jobs/bulk
-  - name: sbridge-jobs # for the queue service and the workers
-    literals:
-      - JOBS=bridge.demo.jobs
+      - SERVICEBUS_OPERATIONS_PER_SECOND=200 # for each of three replicas, of Standard's 1,000
+      - BRIDGE_TARGET_ENTRA_SCOPE=api://<ENTRA_APP_ID>/.default
+      - BRIDGE_DATABASE_ENTRA=true
 
 patches:
   - { path: every-pod.yaml, target: { kind: Deployment } }

@@ -7,19 +7,16 @@ spec:
   selector: { matchLabels: { app: sbridge-web } }
   template:
     metadata:
-      labels: { app: sbridge-web, azure.workload.identity/use: "true" }
+      labels: { app: sbridge-web }
     spec:
-      serviceAccountName: sbridge-bridge
+      serviceAccountName: sbridge-web
       containers:
         - name: sbridge
           args: [web, --host, 0.0.0.0, --port, "8080"]
-          envFrom: [{ configMapRef: { name: sbridge-bridge } }]
+          envFrom: [{ configMapRef: { name: sbridge } }, { configMapRef: { name: sbridge-bridge } }]
           env:
-            - { name: BRIDGE_ADMIN_TOKENS, valueFrom: { secretKeyRef: { name: sbridge, key: ADMIN_TOKEN } } }
-            - { name: BRIDGE_DATABASE_URL, valueFrom: { secretKeyRef: { name: sbridge, key: DATABASE_URL } } }
-            - { name: BRIDGE_TARGET_TOKEN, valueFrom: { secretKeyRef: { name: sbridge, key: SUBMIT_TOKEN } } }
-            - { name: QUEUE_URL, value: "http://sbridge-queue:8080" }
-            - { name: QUEUE_TOKEN, valueFrom: { secretKeyRef: { name: sbridge, key: ADMIN_TOKEN } } }
+            - name: BRIDGE_DATABASE_URL
+              value: postgresql://sbridge-web@$(DATABASE)
           ports: [{ name: http, containerPort: 8080 }]
           startupProbe: { httpGet: { port: http, path: /healthz }, periodSeconds: 5, failureThreshold: 24 }
           livenessProbe: { httpGet: { port: http, path: /healthz }, timeoutSeconds: 5 }

@@ -8,10 +8,8 @@ spec:
     metadata:
       labels: { app: sbridge-worker }
     spec:
+      serviceAccountName: sbridge-worker
       containers:
         - name: sbridge # it has no port to probe, and replaces its own stalled processes
           args: [work, --jobs, $(JOBS)]
-          envFrom: [{ configMapRef: { name: sbridge-jobs } }]
-          env:
-            - { name: QUEUE_URL, value: "http://sbridge-queue:8080" }
-            - { name: QUEUE_TOKEN, valueFrom: { secretKeyRef: { name: sbridge, key: WORKER_TOKEN } } }
+          envFrom: [{ configMapRef: { name: sbridge } }]

@@ -3,13 +3,13 @@ from tests.support.bridge import message
 from tests.support.waiting import until
 
 
-def bury(bus, reason, *messages, description="because", entity="requests"):
+def bury(bus, reason, *messages, description="because", entity="requests", session=None):
     """Dead-letters them inside the bus, which spares a drain. The entity must be empty."""
     bus.send(*messages, entity=entity)
 
     def move():
         queue = bus.local._namespace.entity(entity)
-        while lock := queue.take(None, delete=False):
+        while lock := queue.take(session, delete=False):
             queue.dead_letter(
                 lock.token, {"DeadLetterReason": reason, "DeadLetterErrorDescription": description}
             )

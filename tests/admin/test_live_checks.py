@@ -11,7 +11,18 @@ from bridge.drain.bus.sdk_internals.link import AmqpLink
 from tests.admin.helpers import bury
 from tests.support.waiting import until
 
-ALL_OK = dict.fromkeys(("peeking", "release", "withdrawn credit", "shared renewals", "scratch queue"), "ok")
+ALL_OK = dict.fromkeys(
+    (
+        "peeking",
+        "lock duration",
+        "peeking without a receiver",
+        "release",
+        "withdrawn credit",
+        "shared renewals",
+        "scratch queue",
+    ),
+    "ok",
+)
 
 
 def live(cli, **options):

@@ -53,11 +53,13 @@ def test_what_a_key_may_not_see_is_unknown_and_not_zero(cli, start_bus):
     assert "needs Listen" in ran.error
 
 
-def test_a_session_entity_has_a_backlog_only_with_manage(cli, bridge, start_bus, monkeypatch):
-    bridge.use(start_bus(session_queues=["requests"]))
+def test_a_session_entity_is_peeked_without_taking_a_session(cli, bridge, start_bus, monkeypatch):
+    bus = bridge.use(start_bus(session_queues=["requests"]))
+    bus.send(*(message(n, session_id=str(n)) for n in range(3)))
     status = cli("status", "--json", SERVICEBUS_SESSIONS=True).json
-    assert (status["backlog"], status["dead_letters"]) == (None, 0)
-    assert "Manage" in status["unknown"]["backlog"]
+    assert (status["backlog"], status["dead_letters"]) == (3, 0)
+    assert status["oldest_age_seconds"] is not None and bus.counts().deliveries == 0
+    assert "waiting" in cli("trace", "2", SERVICEBUS_SESSIONS=True).stdout
 
     async def described(_bus):
         return EntityProperties(70_000, 3, "Active", True, timedelta(1), 10)

@@ -6,6 +6,7 @@ from tests.benchmarks import report, sql
 from tests.benchmarks.peers import Pgqueuer, Procrastinate
 from tests.benchmarks.service import CONNECTIONS, KEYS, Service, keyed, noops
 from tests.benchmarks.stage import BRIEF_REPEATS, DATABASES, require
+from tests.support.identity import Issuer
 
 BACKLOG = 10_000
 _SLOW_BACKLOG = 1000  # for procrastinate's drains and single enqueues, which would take minutes
@@ -73,6 +74,28 @@ def single_submits(stage):
     )
 
 
+async def checked_submits(stage):
+    """Each token is sent with every submit, and the request limit is off."""
+    issuer, jobs = Issuer(), noops(stage.size(BACKLOG))
+    stage.props.callback(issuer.server.close)
+    ways = {
+        "no token": {},
+        "a fixed token": {"token": "fixed", "QUEUE_SUBMIT_TOKENS": "fixed"},
+        "checked": {"token": issuer.token("submit"), **issuer.settings},
+    }
+    for kind in stage.databases():
+        runs = {}
+        for name, way in ways.items():
+            service = await Service(stage, kind).start(
+                worker=False, OPENAPI_RATE_LIMIT_REQUESTS_PER_WINDOW=0, **way
+            )
+            runs[name] = partial(service.single_rate, jobs)
+        rates = await stage.medians(runs, BRIEF_REPEATS)
+        for other in ("no token", "a fixed token"):
+            measure = f"single submits with an issuer's token, {DATABASES[kind]}"
+            yield report.compared(measure, rates["checked"], other, rates[other], 0.9)
+
+
 def bulk_submits(stage):
     return _beside_peers(
         stage,
@@ -121,6 +144,7 @@ CASES = {
     "queue-drain": drain,
     "queue-keys": keyed_drain,
     "queue-single": single_submits,
+    "queue-tokens": checked_submits,
     "queue-bulk": bulk_submits,
     "queue-batches": batches,
 }

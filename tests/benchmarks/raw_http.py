@@ -87,9 +87,10 @@ def _framed(head, content):
     )
 
 
-async def call_all(port, path, bodies, *, connections=1, method="POST"):
+async def call_all(port, path, bodies, *, connections=1, method="POST", token=None):
     """Each connection sends a request whenever it has had an answer. Gives the answers, unparsed."""
     head, answers, bodies = f"{method} {path} HTTP/1.1\r\nHost: 127.0.0.1:{port}".encode(), [], iter(bodies)
+    head += f"\r\nAuthorization: Bearer {token}".encode() if token else b""
 
     async def keep_calling():
         reader, writer = await asyncio.open_connection("127.0.0.1", port)

@@ -34,9 +34,10 @@ class Service:
         self.database_url = stage.new_database(database)
         self.url = f"http://127.0.0.1:{self._port}"
 
-    async def start(self, *, worker=True):
+    async def start(self, *, worker=True, token=None, **settings):
+        self._token, settings = token, settings | {"QUEUE_DATABASE_URL": self.database_url}
         self.process = self._stage.spawn(
-            self._program, "queue", "--port", self._port, *self._options, QUEUE_DATABASE_URL=self.database_url
+            self._program, "queue", "--port", self._port, *self._options, **settings
         )
         await self._stage.until(self._is_ready, "the queue service")
         if worker:
@@ -89,7 +90,7 @@ class Service:
 
     async def _submit_rate(self, path, bodies, count, connections):
         [(last,)], started = self._last_seq(), time.perf_counter()
-        await call_all(self._port, path, bodies, connections=connections)
+        await call_all(self._port, path, bodies, connections=connections, token=self._token)
         seconds = time.perf_counter() - started
         stored = sql.rows(self.database_url, f"SELECT count(*) FROM queue_jobs WHERE seq > {last}")
         require(stored == [(count,)], "the queue did not store each job exactly once")

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from structlog.testing import capture_logs
 from typer.testing import CliRunner
 
 from bridge import BridgeError
@@ -17,7 +18,8 @@ def queue(tmp_path, monkeypatch):
 
 
 def jobs(*arguments):
-    result = CliRunner().invoke(app, ["jobs", *arguments], catch_exceptions=False)
+    with capture_logs():  # or the queue in this process would log into the command's output
+        result = CliRunner().invoke(app, ["jobs", *arguments], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result
 

@@ -45,7 +45,6 @@ def test_more_than_fits_a_batch_keeps_its_order(send, bus):
     ("arguments", "stdin", "words"),
     [
         ((), '{"n": 1}\n{"n": }', "line 2, column 7"),
-        (("[{}, {}]",), None, "one on each line"),
         (('{"n": NaN}',), None, "NaN is not a JSON value"),
         (("nowhere.json",), None, "neither a JSON object nor a file"),
         ((), "\n", "nothing to send"),

@@ -28,6 +28,7 @@ from bridge.logs import LogSettings
 from bridge.outbox.rows import RelaySettings
 from bridge.queue.api.app import App
 from bridge.queue.settings import QueueSettings
+from bridge.serving.oidc_settings import OidcSettings
 from bridge.up.launch import _UserSettings
 from bridge.web.service.settings import WebSettings
 from bridge_tasks.settings import CelerySettings
@@ -43,6 +44,7 @@ _SETTINGS = {
     "Status events": [EventSettings],
     "The ledger": [LedgerSettings],
     "The queue": [QueueSettings, QueueConnection, RelaySettings],
+    "Signing in": [OidcSettings],
     "The page, metrics and logs": [WebSettings, BridgeSettings, LogSettings],
 }
 _COMMAND_SECTIONS = {"dlq": "Dead letters", "jobs": "Jobs"} | dict.fromkeys(

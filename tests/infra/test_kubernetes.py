@@ -33,14 +33,15 @@ def test_the_command_and_its_options_exist(pod):
     get_command(app).commands[name].make_context(name, options)  # raises for an unknown or missing option
 
 
-def test_the_variables_are_settings_and_the_secrets_are_made(pod, rendered):
+def test_the_variables_are_settings_and_none_is_a_secret(pod, rendered):
     [container] = pod["containers"]
-    names = {each["name"] for each in container["env"]}
+    variables = {each["name"]: each["value"] for each in container.get("env", ())}
     for source in container["envFrom"]:
-        names |= rendered["ConfigMap", source["configMapRef"]["name"]]["data"].keys()
-    assert names - SETTING_NAMES == set(re.findall(r"\$\((\w+)\)", " ".join(container["args"])))
-    keys = {each["valueFrom"]["secretKeyRef"]["key"] for each in container["env"] if "valueFrom" in each}
-    assert keys <= {"DATABASE_URL", *re.findall(r"\w+", (ROOT / "infra/new-secrets").read_text())}
+        variables |= rendered["ConfigMap", source["configMapRef"]["name"]]["data"]
+    assert variables.keys() - SETTING_NAMES == {"JOBS", "DATABASE"}
+    assert set(re.findall(r"\$\((\w+)\)", str(container))) <= variables.keys()
+    assert not re.search(r"(?i)token|password|secret", str([container, variables]))
+    assert ("ServiceAccount", pod["serviceAccountName"]) in rendered
     assert pod["enableServiceLinks"] is False
     assert container["securityContext"]["readOnlyRootFilesystem"]
     assert container["image"].endswith(".azurecr.io/servicebus-bridge:1")
@@ -51,7 +52,9 @@ def test_the_probes_ask_what_the_images_health_check_asks(pod):
     ports = {each["name"]: each["containerPort"] for each in container.get("ports", ())}
     gets = [each["httpGet"] for key, each in container.items() if key.endswith("Probe") and "httpGet" in each]
     expected = choose_probe(["sbridge", *container["args"]], IMAGE_ENVIRONMENT)
-    assert {(ports[each["port"]], each["path"]) for each in gets} == ({expected[1:]} if expected else set())
+    wanted = {expected[1:], (expected.port, "/healthz")} if expected else set()
+    assert {(ports[each["port"]], each["path"]) for each in gets} == wanted
+    assert not expected or container["livenessProbe"]["httpGet"]["path"] == "/healthz"
 
 
 def test_the_grace_period_outlasts_a_shutdown(pod):

@@ -53,7 +53,7 @@ class Proxy:
 
     async def _pass_on(self, request, to_caller):
         """False if the reply is lost."""
-        tenant = _SUBMIT.match(request) and _TENANT.search(request)[1].decode()
+        tenant = _SUBMIT.match(request) and (named := _TENANT.search(request)) and named[1].decode()
         if tenant in self._refused:
             self.refusals[tenant] += 1
             to_caller.write(self._refused[tenant])

@@ -10,7 +10,7 @@ from azure.servicebus._common.utils import transform_outbound_messages
 from azure.servicebus._transport._pyamqp_transport import PyamqpTransport
 from azure.servicebus.amqp import AmqpAnnotatedMessage
 
-from bridge.drain.bus import throttling
+from bridge.drain.bus import operations, throttling
 from bridge.localbus import LocalBus
 from bridge.localbus.protocol.links import RequestLink
 
@@ -68,6 +68,7 @@ class Bus:
 def start_bus(monkeypatch):
     """Takes the options of `LocalBus`. Code in the test's own process waits only briefly when throttled."""
     monkeypatch.setattr(throttling, "_WAIT_SECONDS", 0.02)
+    monkeypatch.setattr(operations, "_SLOWEST", 5000)  # a strict bus throttles at any pace
     with ExitStack() as running:
         yield lambda **options: Bus(running.enter_context(LocalBus(**options).in_thread()))
 
@@ -81,3 +82,9 @@ def bus(start_bus, request):
     for mark in reversed(list(request.node.iter_markers("bus"))):
         options |= mark.kwargs
     return start_bus(**options)
+
+
+@pytest.fixture
+def frequent_renewals(monkeypatch):
+    """As with a clock that is in doubt, so that no test waits for half of a long lock."""
+    monkeypatch.setattr("bridge.drain.domain.lock_renewal._LONGEST_LOCK_SECONDS", 0)

@@ -35,6 +35,8 @@ class Postgres:
             self._options["user"] = "postgres"
         create = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
         subprocess.run([self._bin / "initdb", *create], check=True, **self._options)
+        rules = self._folder / "data/pg_hba.conf"
+        rules.write_text("host all +needs_password 127.0.0.1/32 scram-sha-256\n" + rules.read_text())
         self.port = free_port()
         self.start()
 

@@ -4,9 +4,10 @@ import asyncio
 import time
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Field, SecretStr, create_model
 
 from bridge import BridgeError, JobFailed, PermanentError, around_job, current_job, job
 from bridge.jobs.declaring.hooks import declared_hooks
@@ -33,9 +34,9 @@ def charge(order: int = 0) -> Receipt:
 def run():
     """Runs a function as a job to its end, and gives the job. The queue stays open, as `run.queue`."""
 
-    def run(function, **options):
+    def run(function, any_kind=False, **options):
         parent = job(function, kind="parent", **options)
-        run.queue = InProcessQueue([parent, charge]).__enter__()
+        run.queue = InProcessQueue([parent, charge], any_kind=any_kind).__enter__()
         run.job_id = run.queue.client.submit(parent.call()).job_id
         return run.on()
 
@@ -199,3 +200,66 @@ def test_as_job_calls_steps_and_skips_sleeps():
         assert current_job().step("charge", charge) == RECEIPT
         with pytest.raises(BridgeError, match="InProcessQueue"):
             current_job().wait_for("paid")
+
+
+def test_a_time_that_is_computed_may_have_passed_in_a_later_run(run):
+    def parent():
+        current_job().sleep(5 if current_job().attempt == 1 else -0.1)
+
+    assert run(parent).status == "succeeded"
+
+
+def test_equal_names_are_matched_in_the_order_of_one_task_and_refused_across_two(run):
+    async def branch(n):
+        return await current_job().step_async("shared", int, n)
+
+    async def parent():
+        numbers = await asyncio.gather(*(current_job().step_async("n", int, n) for n in range(3)))
+        await current_job().sleep_async(1)
+        assert numbers == [0, 1, 2]
+        await asyncio.gather(branch(1), branch(2))
+
+    assert run(parent).error.startswith("step 'shared': two tasks or threads use this name")
+
+
+def test_a_race_of_two_waits_is_refused_before_a_branch_is_taken(run):
+    async def parent():
+        me = current_job()
+        waits = map(asyncio.create_task, (me.wait_for_async("ok"), me.sleep_async(0)))
+        _, [loser] = await asyncio.wait(list(waits), return_when=asyncio.FIRST_COMPLETED)
+        loser.cancel()
+        await asyncio.wait([loser])
+        await me.step_async("refund", pytest.fail)
+
+    assert "follows a cancelled wait_for('ok')" in run(parent).error
+
+
+def test_one_retry_looks_again_at_all_the_children_that_failed_together(run):
+    async def parent():
+        await asyncio.gather(*(current_job().result_of_async(charge.call(n)) for n in range(3)))
+
+    declined.update(range(3))
+    run(parent)
+    declined.clear()
+    for each in [*run.queue.client.jobs(status="failed")]:
+        run.queue.client.retry(each.job_id)
+    assert run.on().status == "succeeded"
+
+
+def test_a_model_that_gains_a_field_repeats_no_child_and_no_message(run):
+    shapes = [{}, {"note": (str, "")}, {"note": (str, ""), "id": (UUID, Field(default_factory=uuid4))}]
+
+    def parent():
+        me = current_job()
+        model = create_model("Order", n=(int, ...), **shapes[min(me.attempt, 3) - 1])
+
+        def child(order): ...
+
+        child.__annotations__["order"] = model
+        if me.attempt < 3:
+            me.submit(job(child, kind="child").call(model(n=1)), delay=10)
+        me.publish("out", model(n=1), type="T")
+        me.sleep(1), me.sleep(1)
+
+    assert run(parent, any_kind=True).status == "succeeded"
+    assert len(list(run.queue.client.jobs(kind="child"))) == len(run.queue.published) == 1

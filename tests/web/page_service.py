@@ -1,6 +1,7 @@
 """`sbridge web` on a free loopback port, in a thread of the test's own process."""
 
 import asyncio
+import math
 import threading
 from contextlib import AsyncExitStack
 
@@ -17,15 +18,15 @@ from tests.support.waiting import PATIENCE, until
 class RunningPage:
     """What it has read stays fresh until `clock` is moved. Other keywords are those of `Pace`."""
 
-    def __init__(self, routes, queue_url=None, queue_token="", tokens="", clock=None, **pace):
+    def __init__(self, routes, queue_url=None, queue_token="", tokens="", clock=None, access=None, **pace):
         self.clock, self._stack, self._loop = clock or Clock(), AsyncExitStack(), asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        settings = WebSettings.load(BRIDGE_ADMIN_TOKENS=tokens)
+        settings = WebSettings.load(BRIDGE_ADMIN_TOKENS=tokens, **access or {})
         queue = queue_url and QueueConnection.load(QUEUE_URL=queue_url, QUEUE_TOKEN=queue_token)
         listener, pace = (
             listen_for_page(settings, "127.0.0.1", 0),
-            Pace(clock=self.clock, **{"patience": PATIENCE} | pace),
+            Pace(clock=self.clock, **{"patience": PATIENCE, "peeks": math.inf} | pace),
         )
         self.url = self._run(
             self._stack.enter_async_context(serving(settings, routes, queue, listener, pace))

@@ -52,7 +52,7 @@ def test_signing_in_takes_an_admin_token_and_keeps_it_out_of_urls(tab, sqlite_ur
     with RunningQueue(sqlite_url, **TOKENS) as queue:
         job_id = queue.add(args={"note": "private"}, headers=bearer("submit"))
         tab.open(queue, f"jobs/{job_id}")
-        field = tab.page.get_by_label("Admin token")
+        field = tab.page.get_by_label("Token")
         for token, answer in (
             ("wröng€", "does not know"),
             ("worker", "not an admin"),

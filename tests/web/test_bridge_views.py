@@ -119,7 +119,7 @@ def test_a_purge_asks_first_and_its_backup_can_be_downloaded_with_a_token(tab, s
     web = start_page(tokens="s3cret")
     tab.open(web, "dead-letters?reason=Broken")
     tab.shows("BRIDGE_ADMIN_TOKENS")
-    tab.page.get_by_label("Admin token").press_sequentially("wrong\n")
+    tab.page.get_by_label("Token").press_sequentially("wrong\n")
     tab.shows("does not know that token")
     tab.page.keyboard.type("s3cret")
     tab.press("Sign in")

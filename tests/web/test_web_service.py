@@ -230,7 +230,7 @@ def test_a_bus_that_hangs_holds_up_neither_the_ledger_nor_a_pause(start_page, bu
         assert route["ledger"]["status"]["paused"] and route["bus"]["status"] is None
 
 
-def test_with_the_ledger_down_the_bus_is_still_read_and_a_purge_works(start_page, bus):
+def test_with_the_ledger_down_the_bus_is_still_read_and_nothing_goes_unrecorded(start_page, bus):
     bury(bus, "Broken", *numbered([1]))
     web = start_page(BRIDGE_DATABASE_URL=f"postgresql://me:s3cret@127.0.0.1:{free_port()}/ledger")
     [route] = web.read("routes")["routes"]
@@ -240,4 +240,21 @@ def test_with_the_ledger_down_the_bus_is_still_read_and_a_purge_works(start_page
     assert found["errors"] and found["timeline"][-1]["what"] == "dead-lettered"
     assert "cannot start" in web.post("operations", 409, verb="replay", route="")["detail"]
     web.post(f"operations/{web.post('operations', verb='purge', route='')['id']}/start")
-    assert web.ended_operations()[0]["removed"] == 1
+    assert "audit trail" in web.ended_operations()[0]["error"] and dead_ids(bus) == ["m1"]
+
+
+def test_dead_letters_are_read_at_a_pace_and_not_again_without_a_cause(start_page, bridge, start_bus):
+    bus = bridge.use(start_bus())
+    bury(bus, "Broken", *numbered(range(1, 301)))
+    web, began = start_page(peeks=200), time.monotonic()
+
+    def peeked():
+        web.clock.now += 5
+        web.read("routes"), web.read("dead-letters")
+        return bus.operations()["peek"]
+
+    until(lambda: peeked() and web.read("dead-letters")["routes"][0]["total"] == 300)
+    assert bus.operations()["peek"] <= 200 * (time.monotonic() - began + 0.5)
+    until(lambda: peeked() and web.read("routes")["routes"][0]["bus"]["status"]["dead_letters"] == 300)
+    before = peeked()
+    assert [peeked() for _ in range(24)][-1] - before < 120  # in two minutes of the page's clock

@@ -6,17 +6,18 @@ import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
-from bridge.admin.bridge_state import BridgeState, existing_ledger, read_bridge_state, unused_ledger_warning
+from bridge.admin.bridge_state import BridgeState, read_bridge_state
 from bridge.admin.burst.plan import BurstPlan
 from bridge.admin.burst.report import BurstReport
 from bridge.admin.burst.tracker import LEFT_BUS, BurstTracker
 from bridge.admin.dead_letters.sweep import Removal, Sweep
+from bridge.admin.ledger_access import existing_ledger, unused_ledger_warning
 from bridge.admin.progress import Advance
 from bridge.admin.send import send
 from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus, Forwarded
-from bridge.drain.bus.message_counts import count_backlog
-from bridge.drain.bus.peeker import SESSIONS_HIDE, Peeker
+from bridge.drain.bus.message_counts import MessageCounter
+from bridge.drain.bus.peeker import Peeker
 from bridge.drain.ledger.shared_state import Heartbeat
 from bridge.drain.settings import TickSettings
 from bridge.errors import BridgeError
@@ -54,10 +55,10 @@ class Burst:
         except BridgeError as error:
             self.warnings = [f"the ledger is out of reach, so only the bus is watched: {error}"]
         if settings.sessions and plan.expect_accepted and not self._bridge.known:
-            cause = f"{SESSIONS_HIDE}: {self.warnings[-1]}"
+            cause = f"a peek of an entity with sessions may be refused: {self.warnings[-1]}"
             raise BridgeError(f"--expect accepted needs the bridge's ledger, since {cause}")
         async with Bus(settings) as bus:
-            backlog = await count_backlog(bus)
+            backlog = await MessageCounter().backlog(bus)
         if backlog.failed:
             raise BridgeError(backlog.note)
         live = self._bridge.live

@@ -8,10 +8,11 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused_ledger_warning
+from bridge.admin.bridge_state import read_bridge_state
+from bridge.admin.ledger_access import existing_ledger, unused_ledger_warning
 from bridge.admin.request_history import find_requests
 from bridge.drain.bus.client import Bus
-from bridge.drain.bus.peeker import PARTITIONS_HIDE, SESSIONS_HIDE, Peeker
+from bridge.drain.bus.peeker import PARTITIONS_HIDE, Peeker
 from bridge.drain.domain.message import as_id
 from bridge.drain.domain.request import shown
 from bridge.drain.domain.verdict import Outcome
@@ -57,8 +58,6 @@ async def _look(bus: Bus, settings: BridgeSettings, ids: set[str], sent_at: floa
 
 async def _search_bus(bus: Bus, ids: set[str]) -> str | None:
     """Removes from `ids` those that wait. Returns why others may wait too."""
-    if bus.settings.sessions:
-        return SESSIONS_HIDE
     left = len(ids) + _MOST_OTHERS_PEEKED
     async with Peeker(bus) as peeker:
         async for message in peeker.messages():

@@ -14,6 +14,7 @@ from bridge.admin.progress import Advance, no_progress
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import number_of
 from bridge.drain.bus.peeker import Peeker
+from bridge.drain.bus.rereading import Rereading
 from bridge.drain.settings import BridgeSettings
 
 _AGE = attrgetter("enqueued_at", "sequence_number")
@@ -46,12 +47,12 @@ class DeadLetterListing:
 class DeadLetterIndex:
     """Only one task may call `read` at a time. The other methods do no I/O, and can be called meanwhile."""
 
-    def __init__(self, settings: BridgeSettings) -> None:
+    def __init__(self, settings: BridgeSettings, rereading: Rereading | None = None) -> None:
         self.complete = False  # at least one pass has reached the end of the queue
         self.partitioned = False
-        self._settings = settings
+        self._settings, self.rereading = settings, rereading or Rereading()
         self._letters: dict[int, tuple[str, MessageSummary]] = {}  # with its group, by sequence number
-        self._cursor = 1
+        self._cursor: int | None = None  # where a pass that is under way has got to
         self._unseen: set[int] = set()  # known from an earlier pass, and not yet met in this one
         self._forgotten: set[int] = set()  # during this pass, which may have peeked at them just before
 
@@ -63,16 +64,16 @@ class DeadLetterIndex:
         return known is not None and known[1].place == place
 
     async def read(self, advance: Advance = no_progress) -> None:
-        """Adds new dead letters, and drops those that have gone. It first ends a pass that was cut short.
-
-        A pass begins at the head, because a new dead letter can have a lower number than an old one.
-        """
-        if self._cursor > 1:
+        """Adds new dead letters, and drops those that have gone. It first ends a pass that was cut short."""
+        if self._cursor:
             await self._finish_pass(advance)
         await self._finish_pass(advance)
 
     async def _finish_pass(self, advance: Advance) -> None:
         async with Bus(self._settings) as bus, Peeker(bus, dead_letters=True) as peeker:
+            if not self._cursor:
+                self._cursor = start = await self.rereading.start(bus, peeker, list(self._letters))
+                self._unseen = {number for number in self._letters if number >= start}
             async for message in peeker.messages(self._cursor):
                 number = number_of(message)
                 if Place.of(message) not in self and number not in self._forgotten:
@@ -84,7 +85,7 @@ class DeadLetterIndex:
         for number in self._unseen:
             self.forget(number)
         self._forgotten.clear()
-        self._cursor, self._unseen, self.complete = 1, set(self._letters), True
+        self._cursor, self.complete = None, True
 
     def forget(self, sequence_number: int) -> None:
         """Drops a dead letter that is known to be gone, without waiting for the next pass."""

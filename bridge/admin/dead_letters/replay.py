@@ -15,10 +15,11 @@ from weakref import WeakValueDictionary
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
-from bridge.admin.bridge_state import existing_ledger, read_bridge_state, unused_ledger_warning
+from bridge.admin.bridge_state import read_bridge_state
 from bridge.admin.dead_letters.backup import back_up
 from bridge.admin.dead_letters.editing import edited_request
 from bridge.admin.dead_letters.sweep import Removal, Sweep
+from bridge.admin.ledger_access import existing_ledger, unused_ledger_warning
 from bridge.admin.message_summary import text_property
 from bridge.admin.place import Place, dead_letters_at
 from bridge.admin.progress import no_progress
@@ -200,3 +201,8 @@ class _Replay:
             if self._failures >= _FAILURES_TO_STOP or verdict.throttled:
                 check = self._route.settings.advice("`sbridge doctor` checks it")
                 self._removal.fail(f"the target seems to be down ({verdict.reason}); {check}")
+
+
+def action_name(*, edited: bool, as_new: bool) -> str:
+    """For the audit trail."""
+    return f"{'edit and ' if edited else ''}replay{' as new' if as_new else ''}"

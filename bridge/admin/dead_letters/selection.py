@@ -1,11 +1,12 @@
 """Selects dead letters by reason, description, group, id and age."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 from bridge.admin.dead_letters.masking import masked
 from bridge.admin.message_summary import MessageSummary, id_variants
+from bridge.audit import in_words
 from bridge.drain.domain.request import key_of
 
 
@@ -45,6 +46,9 @@ class DeadLetterFilter:
             and (self.matching is None or _is_described_by(self.matching, letter))
             and (self.group is None or self.group.strip().lower() == group)
         )
+
+    def __str__(self) -> str:
+        return in_words({field.name: getattr(self, field.name) for field in fields(self)})
 
     @cached_property
     def _reasons(self) -> set[str]:

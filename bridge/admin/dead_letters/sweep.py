@@ -36,8 +36,12 @@ class Removal:
     advance: Advance = no_progress
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     on_removed: Callable[[int], object] = no_progress  # called with each one's sequence number
-    removed: int = 0
+    numbers: set[int] = field(default_factory=set)  # of those that are removed
     failure: str | None = None
+
+    @property
+    def removed(self) -> int:
+        return len(self.numbers)
 
     @property
     def stopped(self) -> str | None:
@@ -142,7 +146,7 @@ class Sweep:
     async def _remove(self, number: int) -> None:
         while message := self._held.pop(number, None):  # it may come again while an old lock is tried
             if await self._receiver.settle(message, Settlement(Action.COMPLETE)):
-                self._removal.removed += 1
+                self._removal.numbers.add(number)
                 self._removal.on_removed(number)
                 self._removal.advance(1)
                 return

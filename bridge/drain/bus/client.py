@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Collection
-from typing import Any, Protocol, Self
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any, Protocol, Self, TypeVar
 
 import structlog
 from azure.core.credentials_async import AsyncTokenCredential
@@ -13,10 +13,12 @@ from azure.servicebus.aio import ServiceBusClient, ServiceBusReceiver, ServiceBu
 from azure.servicebus.exceptions import ServiceBusAuthenticationError, ServiceBusAuthorizationError
 
 from bridge.drain.bus.bugs import describe_bug, is_bug, report_bug
+from bridge.drain.bus.operations import Operation, operations_on
 from bridge.drain.bus.proxy import websocket_proxy
 from bridge.drain.bus.sdk_internals.decoding import tolerate_undecodable_messages
-from bridge.drain.bus.sdk_internals.management_link import keep_management_link
+from bridge.drain.bus.sdk_internals.management_link import keep_management_link, without_link
 from bridge.drain.bus.throttling import StillThrottled, Throttling, repeat_if_throttled
+from bridge.drain.domain.lock_renewal import LockClock
 from bridge.drain.domain.settlement import Action, Settlement
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
 from bridge.drain.settings import BusSettings
@@ -24,6 +26,8 @@ from bridge.errors import BridgeError
 from bridge.outbound import certificate_problem, tls_context
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
 
 _OPEN_SECONDS = 20
 _CLOSE_SECONDS = 2
@@ -64,6 +68,9 @@ class Bus:
         self.total_failures = 0
         self._connected = False
         self._throttling = Throttling()
+        self.operations = operations_on(settings.namespace, settings.operations_per_second)
+        self.lock_clock = LockClock(timings)
+        self.deliveries = 0  # how often a message has been received or settled
         transport = TransportType.AmqpOverWebsocket if settings.websockets else TransportType.Amqp
         tls = tls_context()
         options: dict[str, Any] = {"transport_type": transport, "retry_total": 0, "ssl_context": tls}
@@ -94,6 +101,19 @@ class Bus:
             receiver = self._client.get_queue_receiver(self._name, **options)
         return keep_management_link(receiver)
 
+    def receiver_to_peek(self, *, dead_letters: bool = False) -> ServiceBusReceiver:
+        """An entity with sessions takes no receiver without a session, but it can be peeked without one."""
+        receiver = self.receiver(dead_letters=dead_letters)
+        return without_link(receiver) if self.settings.sessions and not dead_letters else receiver
+
+    def count_delivery(self, operation: Operation) -> None:
+        self.deliveries += 1
+        self.operations.count(operation)
+
+    async def call(self, call: Callable[[], Awaitable[T]]) -> T:
+        """Repeats the call while it is throttled, which also slows the receives."""
+        return await repeat_if_throttled(call, self.operations.allowance.slow_down)
+
     def sender(self, queue_or_topic: str | None = None) -> ServiceBusSender:
         """Returns a sender for the producers' entity, or for the named one. It works for topics too."""
         return self._client.get_queue_sender(queue_or_topic or self._name)
@@ -107,6 +127,7 @@ class Bus:
     def record_failure(self, cause: Exception) -> None:
         """Counts and logs a failure to receive. Raises a SessionMismatch, unless that is retried too."""
         if isinstance(cause, exceptions.ServiceBusServerBusyError):
+            self.operations.allowance.slow_down()
             with contextlib.suppress(StillThrottled):
                 self._throttling.wait_after(cause)
                 return  # the attach was throttled, and the caller repeats it

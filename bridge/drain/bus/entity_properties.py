@@ -33,6 +33,7 @@ async def read_entity_properties(bus: Bus, **options: Any) -> EntityProperties:
     try:
         async with asyncio.timeout(_CALL_SECONDS), _client(bus, retry_total=0, **options) as client:
             name, subscription = bus.settings.queue_or_topic, bus.settings.subscription
+            bus.operations.count("manage", 2)
             config: Any
             counts: Any
             if subscription:

@@ -1,6 +1,7 @@
 """Counts waiting messages and dead letters: exactly with Manage rights, and otherwise by peeking."""
 
 import asyncio
+from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -8,8 +9,9 @@ from azure.servicebus import ServiceBusMessageState
 
 from bridge.drain.bus.client import Bus, Forwarded
 from bridge.drain.bus.entity_properties import PropertiesUnavailable, read_entity_properties
-from bridge.drain.bus.message import size_of
-from bridge.drain.bus.peeker import PARTITIONS_HIDE, SESSIONS_HIDE, Peeker
+from bridge.drain.bus.message import number_of, partition_in, size_of
+from bridge.drain.bus.peeker import PARTITIONS_HIDE, Peeker
+from bridge.drain.bus.rereading import Rereading
 from bridge.errors import BridgeError
 
 # A Standard namespace allows 1,000 operations a second, and each peeked message is one.
@@ -27,46 +29,76 @@ class MessageCount:
     forwarded: bool = False
 
 
-async def count_messages(bus: Bus, enough: int = MOST_PEEKED) -> tuple[MessageCount, MessageCount]:
-    """Returns the counts of the backlog and of the dead letters. Peeking stops once it has found `enough`."""
-    try:
-        entity = await read_entity_properties(bus)
-    except PropertiesUnavailable as unavailable:
-        backlog, dead = await asyncio.gather(
-            count_backlog(bus, enough), _count(bus, enough, dead_letters=True)
-        )
-        return _with_cause(backlog, unavailable), _with_cause(dead, unavailable)
-    head = await count_backlog(bus, enough=1) if entity.active else MessageCount()
-    dead = MessageCount(entity.dead_letters, exact=True)
-    if entity.forwards_dead_letters_to:
-        where = f"{bus.settings.entity} forwards its dead letters to {entity.forwards_dead_letters_to}"
-        dead = MessageCount(note=where, forwarded=True)
-    note = head.note if head.failed or not head.oldest_at else None
-    return replace(head, messages=entity.active, exact=True, note=note), dead
+class MessageCounter:
+    """Peeking stops once it has found `enough`. A later count reads only what may have changed."""
 
+    def __init__(self, enough: int | None = None, rereading: Rereading | None = None) -> None:
+        self._enough, self.rereading = enough or MOST_PEEKED, rereading or Rereading()
+        self._dead: list[int] = []  # their sequence numbers
+        self._not_due = range(1, 1)  # the numbers of the scheduled messages at the head of the entity
 
-async def count_backlog(bus: Bus, enough: int = MOST_PEEKED) -> MessageCount:
-    return MessageCount(note=SESSIONS_HIDE) if bus.settings.sessions else await _count(bus, enough)
+    async def count(self, bus: Bus) -> tuple[MessageCount, MessageCount]:
+        """Returns the counts of the backlog and of the dead letters."""
+        try:
+            entity = await read_entity_properties(bus)
+        except PropertiesUnavailable as unavailable:
+            backlog, dead = await asyncio.gather(self.backlog(bus), _or_cause(self._dead_letters(bus)))
+            return _with_cause(backlog, unavailable), _with_cause(dead, unavailable)
+        head = await self.backlog(bus, enough=1) if entity.active else MessageCount()
+        dead = MessageCount(entity.dead_letters, exact=True)
+        if entity.forwards_dead_letters_to:
+            where = f"{bus.settings.entity} forwards its dead letters to {entity.forwards_dead_letters_to}"
+            dead = MessageCount(note=where, forwarded=True)
+        note = head.note if head.failed or not head.oldest_at else None
+        return replace(head, messages=entity.active, exact=True, note=note), dead
 
+    async def backlog(self, bus: Bus, enough: int | None = None) -> MessageCount:
+        count = await _or_cause(self._waiting(bus, enough or self._enough))
+        # Whether an entity with sessions can be peeked says nothing about whether it can be drained.
+        return replace(count, failed=False) if bus.settings.sessions else count
 
-async def _count(bus: Bus, enough: int, *, dead_letters: bool = False) -> MessageCount:
-    found = peeked = size = 0
-    oldest_at = None
-    try:
-        async with Peeker(bus, dead_letters=dead_letters) as peeker:
-            async for message in peeker.messages():
+    async def _waiting(self, bus: Bus, enough: int) -> MessageCount:
+        found = peeked = size = 0
+        oldest_at = None
+        async with Peeker(bus) as peeker:
+            if self._not_due and await peeker.first_number() != self._not_due.start:
+                self._not_due = range(1, 1)
+            async for message in peeker.messages(self._not_due.stop):
                 if found >= enough or peeked >= MOST_PEEKED or size >= _MOST_BYTES:
                     return MessageCount(found or None, False, oldest_at)
-                peeked, size = peeked + 1, size + size_of(message)
-                if dead_letters or message.state == ServiceBusMessageState.ACTIVE:
+                peeked, size, number = peeked + 1, size + size_of(message), number_of(message)
+                if message.state == ServiceBusMessageState.ACTIVE:
                     found, oldest_at = found + 1, _earliest(oldest_at, message.enqueued_time_utc)
+                elif not (found or peeker.partitioned):  # it gets a new number when it falls due
+                    self._not_due = range(self._not_due.start if self._not_due else number, number + 1)
+        if peeker.partitioned:
+            return MessageCount(found or None, False, oldest_at, PARTITIONS_HIDE)
+        return MessageCount(found, True, oldest_at)
+
+    async def _dead_letters(self, bus: Bus) -> MessageCount:
+        known, self._dead = self._dead, []  # so that a count that fails begins afresh
+        async with Peeker(bus, dead_letters=True) as peeker:
+            start, size = await self.rereading.start(bus, peeker, known), 0
+            numbers = [each for each in known if each < start]
+            if exact := len(numbers) <= self._enough:
+                async for message in peeker.messages(start):
+                    numbers.append(number_of(message))
+                    if not (exact := len(numbers) <= self._enough and size < _MOST_BYTES):
+                        break
+                    size += size_of(message)
+        self._dead = numbers
+        if numbers and partition_in(numbers[-1]):
+            return MessageCount(min(len(numbers), self._enough), note=PARTITIONS_HIDE)
+        return MessageCount(len(numbers) - (not exact), exact)
+
+
+async def _or_cause(counting: Awaitable[MessageCount]) -> MessageCount:
+    try:
+        return await counting
     except Forwarded as error:
         return MessageCount(note=str(error), forwarded=True)
     except BridgeError as error:
         return MessageCount(note=str(error), failed=True)
-    if peeker.partitioned:
-        return MessageCount(found or None, False, oldest_at, PARTITIONS_HIDE)
-    return MessageCount(found, True, oldest_at)
 
 
 def _earliest(*times: datetime | None) -> datetime | None:

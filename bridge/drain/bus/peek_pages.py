@@ -8,8 +8,9 @@ import structlog
 from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.aio import ServiceBusReceiver
 
+from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import number_of, partition_in, partition_of, size_of
-from bridge.drain.bus.throttling import repeat_if_throttled
+from bridge.drain.bus.operations import Allowance, background
 
 log = structlog.get_logger()
 
@@ -34,10 +35,24 @@ async def peek_pages(peek: Peek, start: int, *, first: int, largest: int) -> Asy
         count = min(largest, 1 + _PAGE_BYTES // (1 + max(map(size_of, page))))
 
 
-def peek_with(receiver: ServiceBusReceiver, seconds: float) -> Peek:
-    return lambda most, start: repeat_if_throttled(
-        lambda: asyncio.wait_for(receiver.peek_messages(most, sequence_number=start), seconds)
-    )
+def peek_with(bus: Bus, receiver: ServiceBusReceiver, seconds: float) -> Peek:
+    """Each message takes a credit, so it may give fewer than were asked for."""
+
+    async def peek(count: int, start: int) -> list[Message]:
+        pace = background.get() or Allowance()
+        await pace.wait()
+        await bus.operations.allowance.wait()
+        count = int(min(count, pace.most_at_once, bus.operations.allowance.most_at_once))
+        pace.spend(count)  # ahead, so that readers that share the pace take turns
+        page = await bus.call(
+            lambda: asyncio.wait_for(receiver.peek_messages(count, sequence_number=start), seconds)
+        )
+        pace.spend(max(1, len(page)) - count)
+        bus.operations.count("peek", max(1, len(page)))
+        await asyncio.sleep(bus.operations.allowance.seconds_for(2 * len(page)))  # half is for the drain
+        return page
+
+    return peek
 
 
 def lowest_first(peek: Peek) -> Peek:

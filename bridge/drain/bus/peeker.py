@@ -13,7 +13,6 @@ from bridge.drain.bus.message import number_of, partition_of
 from bridge.drain.bus.peek_pages import lowest_first, peek_pages, peek_with
 from bridge.drain.bus.sdk_internals.keep_alive import stop_keep_alive
 
-SESSIONS_HIDE = "an entity with sessions cannot be peeked"
 PARTITIONS_HIDE = "the entity is partitioned, so peeking may leave messages out"
 
 _CALL_SECONDS = 20
@@ -25,7 +24,8 @@ class Peeker:
     def __init__(self, bus: Bus, *, dead_letters: bool = False) -> None:
         self.partitioned = False  # known once a message has been seen
         self._bus, self._dead_letters = bus, dead_letters
-        self._receiver = bus.receiver(dead_letters=dead_letters)
+        self._receiver = bus.receiver_to_peek(dead_letters=dead_letters)
+        self._peek = lowest_first(peek_with(bus, self._receiver, _CALL_SECONDS))
 
     async def __aenter__(self) -> Self:
         try:
@@ -42,12 +42,15 @@ class Peeker:
 
     async def messages(self, start: int = 1) -> AsyncIterator[Message]:
         """Yields the messages from that sequence number on."""
-        peek = lowest_first(peek_with(self._receiver, _CALL_SECONDS))
         with self._explaining():
-            async for page in peek_pages(peek, start, first=16, largest=250):
+            async for page in peek_pages(self._peek, start, first=16, largest=250):
                 self.partitioned = bool(partition_of(page[0]))
                 for message in page:
                     yield message
+
+    async def first_number(self) -> int | None:
+        with self._explaining():
+            return next(map(number_of, await self._peek(1, 1)), None)
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -29,7 +29,7 @@ from bridge.drain.bus.sdk_internals.link import AmqpLink
 from bridge.drain.bus.sdk_internals.locks import take_expiry
 from bridge.drain.bus.sdk_internals.own_connection import OwnConnection
 from bridge.drain.bus.throttling import Throttling
-from bridge.drain.domain.lock_renewal import lock_duration, locks_per_call, renewal_wait
+from bridge.drain.domain.lock_renewal import locks_per_call
 from bridge.drain.domain.settlement import Action, Settlement
 
 log = structlog.get_logger()
@@ -37,6 +37,7 @@ log = structlog.get_logger()
 OPEN_SECONDS = 20  # opening a receiver takes about seven round trips
 _STALLED_SECONDS = 5
 _REVIEW_SECONDS = 0.45
+_REFILL_SECONDS = 0.05
 _CALLS_AT_ONCE = 200
 _TRIES = 3
 _MakeCall = Callable[[ServiceBusReceiver, AmqpLink], Awaitable[Any]]
@@ -98,6 +99,7 @@ class ManagedReceiver:
     async def settle(self, message: Message, how: Settlement) -> bool:
         """False if the lock was lost, in which case the message comes again."""
         lock = self._locks.pop(message, None)
+        self._bus.count_delivery("settle")
         own_link = self._link if lock and lock.connection == self._connection else None
         if own_link and how.action is not Action.RELEASE and await own_link.settle(message, how):
             return True
@@ -133,6 +135,7 @@ class ManagedReceiver:
             found = await self._call(lambda receiver, _: receiver.peek_messages(count, sequence_number=start))
         if found is None:
             raise ConnectionError("the peek was not answered")
+        self._bus.operations.count("peek", max(1, len(found)))
         return found
 
     async def run(self, *, dead_letters: bool = False) -> None:
@@ -177,10 +180,14 @@ class ManagedReceiver:
     async def _keep_granting(self, link: AmqpLink) -> None:
         while link.is_open:  # a call that fails can close it, and then raises the cause
             self._credit_changed.clear()
-            credit = 0 if self._call_overdue else self._credit()
+            wanted = 0 if self._call_overdue else self._credit()
+            # What was granted stays, since a withdrawal would release the messages that are on their way.
+            credit = int(min(wanted, max(link.credit, self._bus.operations.allowance.left(), 0)))
             await link.set_credit(credit)
             self._waiting_since = (self._waiting_since or time.monotonic()) if credit else None
-            await self._credit_changed.wait()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_REFILL_SECONDS if wanted and not credit else None):
+                    await self._credit_changed.wait()
 
     async def _keep_reviewing(self, link: AmqpLink, wire: OwnConnection) -> None:
         while link.is_open:
@@ -208,11 +215,14 @@ class ManagedReceiver:
     def _arrived(self, message: Message) -> bool:
         self._heard_at, self._waiting_since = time.monotonic(), None
         self._throttling.end()
+        self._bus.count_delivery("receive")
         self.wake()
         if not self._admit(message):
             return False
         self.last_received = max(self.last_received, number_of(message))
-        duration = lock_duration(take_expiry(message), datetime.now(UTC), message.enqueued_time_utc)
+        duration = self._bus.lock_clock.duration(
+            take_expiry(message), datetime.now(UTC), message.enqueued_time_utc
+        )
         self._locks[message] = _Lock(self._connection, self._heard_at, duration)
         return True
 
@@ -227,7 +237,7 @@ class ManagedReceiver:
     def _renew_due_locks(self, now: float) -> None:
         due = defaultdict(list)  # by partition, because one call cannot span several
         for message, lock in self._locks.items():
-            wait = renewal_wait(lock.duration, len(self._locks), self._timings)
+            wait = self._bus.lock_clock.renewal_wait(lock.duration, len(self._locks))
             if now > min(lock.renewed_at + wait, lock.repeat_at):
                 lock.renewed_at, lock.repeat_at = now, math.inf
                 due[partition_of(message)].append(message)
@@ -240,14 +250,18 @@ class ManagedReceiver:
         held = [message for message in messages if message in self._locks and message.lock_token]
         try:
             if held:
+                self._bus.operations.count("renew")
                 await link.renew(held)
                 self._throttling.end()
         except ServiceBusServerBusyError as refusal:  # repeating this very call would add to later renewals
+            self._bus.operations.allowance.slow_down()
             repeat_at = time.monotonic() + self._throttling.wait_after(refusal)
             for lock in filter(None, map(self._locks.get, held)):
                 lock.repeat_at = repeat_at
         except MessageLockLostError:
             if len(held) == 1:
+                if (lost := self._locks.get(held[0])) and lost.connection == self._connection:
+                    self._bus.lock_clock.distrust("a lock ended before its renewal")
                 self.forget(held[0])
                 return
             for half in (held[: len(held) // 2], held[len(held) // 2 :]):  # one lost lock fails the call
@@ -257,6 +271,7 @@ class ManagedReceiver:
         sent_at = time.monotonic()
         ahead = await receiver.peek_messages(sequence_number=self.last_received + 1)
         self._answered_peek_at = sent_at
+        self._bus.operations.count("peek")
         self._throttling.end()
         self.backlog = any(message.state == ServiceBusMessageState.ACTIVE for message in ahead)
 
@@ -308,6 +323,7 @@ class ManagedReceiver:
             answer = None
         except ServiceBusServerBusyError as refusal:
             self._heard_at = time.monotonic()
+            self._bus.operations.allowance.slow_down()
             call.repeat_after = self._throttling.wait_after(refusal)
             return
         self._heard_at = time.monotonic()

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Generic, TypeVar
 
+from azure.servicebus import ServiceBusMessageBatch
 from azure.servicebus.aio import ServiceBusSender
 from azure.servicebus.amqp import AmqpAnnotatedMessage
 from azure.servicebus.exceptions import MessageSizeExceededError, ServiceBusError
 
 from bridge.drain.bus.client import Bus, close_quietly, open_link
 from bridge.drain.bus.sdk_internals.batches import encoding_once
-from bridge.drain.bus.throttling import repeat_if_throttled
 
 T = TypeVar("T")
 OnRefusal = Callable[[T, ServiceBusError], None]
@@ -54,20 +54,28 @@ class Sender(Generic[T]):
             await open_link(self._links[place])
         return self._links[place]
 
+    async def _send(
+        self, link: ServiceBusSender, what: AmqpAnnotatedMessage | ServiceBusMessageBatch, count: int
+    ) -> None:
+        await self._bus.operations.allowance.wait()
+        self._bus.operations.count("send", count)
+        await self._bus.call(partial(link.send_messages, what))
+
     async def _send_batches(self, unsent: deque[T], sent: list[T]) -> None:
         """It leaves in `unsent` those that must go alone."""
         link, alone = await self._link(0), []
         while unsent and self._batches:
-            batch, taken = await link.create_message_batch(), []
+            batch, taken = await link.create_message_batch(), list[T]()
+            most = self._bus.operations.allowance.most_at_once
             with encoding_once(batch), contextlib.suppress(MessageSizeExceededError):
-                while unsent:
+                while unsent and len(taken) < most:
                     batch.add_message(self._write(unsent[0]))
                     taken.append(unsent.popleft())
             if not taken:  # Premium takes a message that is larger than any batch
                 alone.append(unsent.popleft())
                 continue
             try:
-                await repeat_if_throttled(partial(link.send_messages, batch))
+                await self._send(link, batch, len(taken))
             except ServiceBusError as error:
                 if not _is_refusal(error):
                     raise
@@ -84,7 +92,7 @@ class Sender(Generic[T]):
         while unsent:
             item = unsent.popleft()
             try:
-                await repeat_if_throttled(partial(link.send_messages, self._write(item)))
+                await self._send(link, self._write(item), 1)
             except ServiceBusError as error:
                 self._batches |= _is_refusal(error)  # so it was this item, and not batches, that was refused
                 if not (on_refusal and _is_refusal(error)):

@@ -30,18 +30,17 @@ class SessionAcceptor:
     async def __aexit__(self, *_: object) -> None:
         await cancel_all(self._tasks)
 
-    async def accept(self) -> Session:
+    async def accept(self, *, idle: bool = False) -> Session:
         """Locks the next session. The broker answers with an OperationTimeoutError if it has none."""
         timings = self._bus.timings
-        receiver = self._bus.receiver(session_id=NEXT_AVAILABLE_SESSION, max_wait_time=timings.session_accept)
+        wait = timings.idle_accept if idle else timings.session_accept
+        await self._bus.operations.allowance.wait()
+        self._bus.operations.count("accept_session")
+        receiver = self._bus.receiver(session_id=NEXT_AVAILABLE_SESSION, max_wait_time=wait)
         link = SessionLink(receiver, self._connect)
-        overdue = asyncio.get_running_loop().call_later(timings.session_accept, self._expect_answer)
-        try:
-            async with asyncio.timeout(timings.session_accept + OPEN_SECONDS):
-                await receiver.__aenter__()
-        finally:
-            overdue.cancel()
-        return Session(receiver, link, timings)
+        async with asyncio.timeout(wait + OPEN_SECONDS):
+            await receiver.__aenter__()
+        return Session(receiver, link, self._bus)
 
     def record_failure(self, error: Exception) -> None:
         """Replaces a connection on which requests keep failing: the broker may have lost its token."""
@@ -49,10 +48,6 @@ class SessionAcceptor:
         if self._bus.failures >= _FAILURES_PER_CONNECTION and self._connection and not self._connection.error:
             for task in self._tasks:
                 task.cancel()
-
-    def _expect_answer(self) -> None:
-        if self._connection:
-            self._connection.expect_answer()
 
     async def _connect(self) -> SharedConnection:
         if self._connection is None or self._connection.error:
@@ -73,7 +68,7 @@ class SessionAcceptor:
                 await connection.open()
             signing_in = self._keep_signed_in(connection, tried)
             duties = connection.read(), connection.writer.run(), signing_in, self._watch(connection)
-            tasks += map(asyncio.create_task, duties)
+            tasks += map(asyncio.create_task, (*duties, self._keep_pinging(connection)))
             await asyncio.gather(*tasks)
         except OSError as error:
             connection.fail(connection_error(str(error) or "no answer in time"))
@@ -91,6 +86,12 @@ class SessionAcceptor:
                 await connection.sign_in()
             signed_in.set()
             await asyncio.sleep(self._check_interval)
+
+    async def _keep_pinging(self, connection: SharedConnection) -> None:
+        """Requests and renewals come too seldom to show that a connection has gone silent."""
+        while True:
+            await asyncio.sleep(self._bus.timings.session_accept)
+            await connection.ping()
 
     async def _watch(self, connection: SharedConnection) -> None:
         """Counts checks and not seconds, so that a pause of this process is not taken for silence."""

@@ -36,10 +36,13 @@ class Throttling:
         self._since = None
 
 
-async def repeat_if_throttled(call: Callable[[], Awaitable[T]]) -> T:
+async def repeat_if_throttled(
+    call: Callable[[], Awaitable[T]], on_refusal: Callable[[], object] = lambda: None
+) -> T:
     throttling = Throttling()
     while True:
         try:
             return await call()
         except ServiceBusServerBusyError as refusal:
+            on_refusal()
             await asyncio.sleep(throttling.wait_after(refusal))

@@ -126,7 +126,7 @@ class DestinationPublisher:
     async def _work(self, **fields: Any) -> list[Outgoing]:
         content = exact_json.dumps({**self._terms, "finished": list(self._reports.values()), **fields})
         try:
-            reply = await self._http.send("POST", self._url, self._queue.headers, content)
+            reply = await self._http.send("POST", self._url, await self._queue.headers_async(), content)
             if reply.error:
                 raise NoResponse(reply.error)
         except NoResponse as error:

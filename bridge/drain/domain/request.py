@@ -24,6 +24,10 @@ class Part:
     job: dict[str, Any] = field(repr=False)  # not yet encoded, since all the parts may share a large body
     is_signal: bool = False
 
+    @property
+    def digest(self) -> str:
+        return key_of(exact_json.dumps(self.job).decode())
+
 
 @dataclass(frozen=True, slots=True)
 class Request:

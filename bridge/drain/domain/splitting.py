@@ -1,7 +1,7 @@
 """Splits a message into several jobs, and makes one verdict on the message from the verdicts on them."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -59,6 +59,20 @@ def request_for(request: Request, part: Part) -> Request:
         job = job | {request.key_field: key}
     content, own = exact_json.dumps(job), own_fields_of(job)
     return replace(request, key=key, content=content, own_fields=own, parts=None, is_signal=part.is_signal)
+
+
+def following(request: Request, made: Mapping[str, str]) -> Request:
+    """`made` has the digest of each job that exists, by name. A job that an edit moved keeps its name."""
+    parts = list(request.parts or ())
+    digests = [part.digest for part in parts] if made else []
+    for name, digest in made.items():
+        moved = (n for n, own in enumerate(digests) if own == digest and made.get(parts[n].name) != digest)
+        holder = next((n for n, part in enumerate(parts) if part.name == name), None)
+        if (holder is None or digests[holder] != digest) and (number := next(moved, None)) is not None:
+            if holder is not None:
+                parts[holder] = replace(parts[holder], name=parts[number].name)
+            parts[number] = replace(parts[number], name=name)
+    return replace(request, parts=tuple(parts))
 
 
 def parts_to_post(request: Request, made: Collection[str], tries: int, *, in_order: bool) -> list[Part]:

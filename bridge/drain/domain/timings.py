@@ -16,12 +16,13 @@ class Timings:
     first_probe_wait: float = 1
     longest_probe_wait: float = 5
     claim_lease: float = 8
-    usual_renewal: float = 2  # of a lock; under half of the shortest lock that Service Bus allows
+    usual_renewal: float = 2  # of a lock whose duration is in doubt; under half of the shortest there is
     longest_renewal: float = 15
     bus_silence: float = 1  # without a message, before a peek checks that the broker is not merely slow
     peek_interval: float = 4  # between peeks that show whether the connection works and messages wait
     count_interval: float = 60  # between counts of the backlog and the dead letters, for the metrics
     session_accept: float = 3  # for the broker to offer a session
+    idle_accept: float = 55  # the same once it has had none, since Azure counts each timeout as an error
     session_linger: float = 0.3  # for a session's next message, unless other sessions may be waiting
     session_silence: float = 10  # without any answer, before the sessions' connection is replaced
     session_turn: float = 5  # after this a session makes way if another is waiting

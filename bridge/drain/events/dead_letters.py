@@ -2,8 +2,8 @@
 
 A dead letter keeps its sequence number, so a new one can appear anywhere in the dead-letter queue. Each round
 reads everything past the highest number seen. It then rereads one page of the earlier numbers, starting from
-the lowest that was still in the entity when the previous rereading began. On an entity with sessions or
-partitions, every rereading starts from the beginning.
+the lowest that was still in the entity when the previous rereading began. On an entity with partitions, that
+is the beginning. A rereading begins only if a message has been handled since the last, or has left the head.
 """
 
 import asyncio
@@ -16,11 +16,13 @@ from dataclasses import dataclass, field
 
 import structlog
 from azure.servicebus import ServiceBusReceivedMessage as Message
+from azure.servicebus.exceptions import ServiceBusError
 from sqlalchemy import Connection, select, text
 
 from bridge.db.database import DatabaseUnavailable
 from bridge.drain.bus.client import Bus, Forwarded, close_quietly
 from bridge.drain.bus.message import RequestReader, number_of, partition_in, size_of
+from bridge.drain.bus.operations import BACKGROUND_PEEKS_PER_SECOND, Allowance, background
 from bridge.drain.bus.peek_pages import Peek, lowest_first, peek_pages, peek_with
 from bridge.drain.domain.correlation import CorrelationRow, known_verdict
 from bridge.drain.domain.request import Request, shown
@@ -49,6 +51,7 @@ class _Scan:
     highest: int = 0  # of the sequence numbers in the dead-letter queue
     cursor: int | None = None  # where the rereading has got to, if one is under way
     floor: int = 1  # where the next rereading starts
+    cause: tuple[int, int] | None = None  # of the latest rereading: the deliveries, and the entity's head
     reported: set[int] = field(default_factory=set)
 
 
@@ -75,21 +78,23 @@ class DeadLetterScanner:
         self.caught_up = asyncio.Event()  # set once the dead letters from before the start are read
         self._bus, self._reader, self._recorder, self._ledger = bus, reader, recorder, recorder.ledger
         self._retention_days, self._scan, self._failures = retention_days, _Scan(), 0
-        self._timings = timings
+        self._timings, self._moved_at = timings, time.monotonic()
 
     async def run(self) -> None:
+        background.set(Allowance(BACKGROUND_PEEKS_PER_SECOND))
         while True:
             # A receiver connects at its first peek, and locks nothing until it is asked to receive.
-            dead, alive = self._bus.receiver(dead_letters=True), self._bus.receiver()
-            peeks = [lowest_first(peek_with(each, _PEEK_SECONDS)) for each in (dead, alive)]
+            dead, alive = self._bus.receiver(dead_letters=True), self._bus.receiver_to_peek()
+            peeks = [lowest_first(peek_with(self._bus, each, _PEEK_SECONDS)) for each in (dead, alive)]
             rest = self._timings.interval
             try:
                 while True:
+                    before = self._progress()
                     with contextlib.suppress(DatabaseUnavailable):
                         await self._round(*peeks)
                     self._failures = 0
                     self.caught_up.set()
-                    await asyncio.sleep(self._timings.interval)
+                    await self._rest(before)
             except Exception as cause:
                 self._failures += 1
                 error = self._bus.explain(cause, dead_letters=True)
@@ -107,8 +112,21 @@ class DeadLetterScanner:
             self.caught_up.set()
             await asyncio.sleep(rest)
 
+    def _progress(self) -> tuple[object, ...]:
+        return self._bus.deliveries, self._scan.highest, self._scan.cursor, self._scan.cause
+
+    async def _rest(self, before: tuple[object, ...]) -> None:
+        """For as long as nothing has moved, up to `idle_scan`. A message that is handled ends it."""
+        now, timings = time.monotonic(), self._timings
+        if self._progress() != before:
+            self._moved_at = now
+        until, progress = now + min(now - self._moved_at, timings.idle_scan), self._progress()
+        await asyncio.sleep(timings.interval)
+        while time.monotonic() < until and self._progress() == progress:  # noqa: ASYNC110
+            await asyncio.sleep(timings.interval)
+
     async def _round(self, dead: Peek, alive: Peek) -> None:
-        if time.monotonic() > self._scan.began + _AFRESH_SECONDS:
+        if self._moved_at > self._scan.began + _AFRESH_SECONDS:
             self._scan = _Scan()
         scan = self._scan
         first = not scan.highest and await dead(1, 1)
@@ -146,19 +164,27 @@ class DeadLetterScanner:
             if scan.floor > scan.highest:
                 scan.floor = scan.highest + 1
                 return
-            floor = min(await self._lowest_alive(alive), scan.highest + 1)
-            scan.cursor, scan.floor = scan.floor, floor
+            cause = self._bus.deliveries, await self._head(alive)
+            if cause == scan.cause:
+                return
+            floor = 1 if partition_in(scan.highest) else min(cause[1], scan.highest + 1)
+            scan.cursor, scan.floor, scan.cause = scan.floor, floor, cause
         page = await dead(_PAGE, scan.cursor)
         await self._report(page)
         scan.cursor = number_of(page[-1]) + 1 if page and number_of(page[-1]) < scan.highest else None
         await asyncio.sleep(sum(map(size_of, page)) / _REREAD_BYTES_PER_SECOND)
 
     async def _lowest_alive(self, alive: Peek) -> int:
-        if self._bus.settings.sessions:  # such an entity can be peeked only a session at a time
+        """With partitions, a new message can get a lower number than all that wait."""
+        return 1 if partition_in(self._scan.highest) else await self._head(alive)
+
+    async def _head(self, alive: Peek) -> int:
+        try:
+            head = await alive(1, 1)
+        except ServiceBusError:
+            if not self._bus.settings.sessions:  # only then may Azure refuse it
+                raise
             return 1
-        if partition_in(self._scan.highest):  # a new message can get a lower number than all that wait
-            return 1
-        head = await alive(1, 1)
         return number_of(head[0]) if head else sys.maxsize
 
     async def _report(self, page: Sequence[Message]) -> None:
@@ -174,7 +200,8 @@ class DeadLetterScanner:
         ]
         in_flight = await self._ledger.write(lambda c: self._record(c, found)) if found else []
         scan.reported.update({number_of(message) for message in page}.difference(in_flight))
-        scan.floor = min([scan.floor, *in_flight])
+        if in_flight:
+            scan.floor, scan.cause = min(scan.floor, *in_flight), None
 
     def _record(self, connection: Connection, found: list[tuple[Request, Message]]) -> list[int]:
         """Records events. Returns the sequence numbers of those that must wait for a POST to end."""

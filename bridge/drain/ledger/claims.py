@@ -2,8 +2,8 @@
 
 import math
 import secrets
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 
 from sqlalchemy import Connection, exists, select, update
 
@@ -30,7 +30,7 @@ class CorrelationClaim:
     fence: str
     peeked: bool
     past: EarlierPosts = EarlierPosts()  # noqa: RUF009
-    made: frozenset[str] = frozenset()  # the names of the request's parts that were accepted before
+    made: Mapping[str, str] = field(default_factory=dict)  # the digests of its accepted parts, by name
     part: Part | None = None  # if this is the share of a claim that covers one part
 
 
@@ -96,7 +96,7 @@ class Claims:
                     continue
                 del rows[request.id]
                 parts = read_parts(connection, [row.id])[row.id] if row.split else ()
-                request, made = with_earlier_key(row, request), frozenset(each.name for each in parts)
+                request, made = with_earlier_key(row, request), {each.name: each.digest for each in parts}
                 retaken.append(replace(claim, request=request, past=earlier, made=made))
                 answers.append(retaken[-1])
         self._write_claims(connection, retaken, now, _REPLACING)

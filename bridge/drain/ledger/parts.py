@@ -15,6 +15,7 @@ from bridge.drain.ledger.schema import correlations, parts
 class AcceptedPart(NamedTuple):
     name: str
     kind: str
+    digest: str
     job_id: str | None
     status_urls: Sequence[str]
 
@@ -25,17 +26,19 @@ class AcceptedPart(NamedTuple):
 
 def add_parts(connection: Connection, accepted: list[tuple[str, Part, Verdict]]) -> list[bool]:
     """Each comes with the id of its message. A claim that has lapsed may still add what it has learned."""
-    rows = [(id_, p.name, p.kind, v.job_id, "\n".join(v.status_urls) or None) for id_, p, v in accepted]
+    rows = [
+        (id_, p.name, p.kind, p.digest, v.job_id, "\n".join(v.status_urls) or None) for id_, p, v in accepted
+    ]
     execute_with_rows(connection, _ADD, _ADD_COLUMNS, sorted(rows, key=lambda row: row[:2]), {})
     return [True] * len(accepted)
 
 
 def read_parts(connection: Connection, ids: Collection[str]) -> dict[str, list[AcceptedPart]]:
     found = defaultdict(list)
-    for id_, name, kind, job_id, urls in (
+    for id_, name, kind, digest, job_id, urls in (
         fetch_rows(connection, select(parts).where(parts.c.id.in_(ids))) if ids else ()
     ):
-        found[id_].append(AcceptedPart(name, kind, job_id, (urls or "").splitlines()))
+        found[id_].append(AcceptedPart(name, kind, digest, job_id, (urls or "").splitlines()))
     return found
 
 
@@ -43,8 +46,8 @@ def forget_parts(connection: Connection, ids: Collection[str]) -> None:
     connection.execute(delete(parts).where(parts.c.id.in_(ids)))
 
 
-_ADD_COLUMNS = "id text, name text, kind text, job_id text, status_urls text"
+_ADD_COLUMNS = "id text, name text, kind text, digest text, job_id text, status_urls text"
 _ADD = f"""
-    INSERT INTO {parts.name} (id, name, kind, job_id, status_urls) SELECT given.* FROM {{given}}
+    INSERT INTO {parts.name} (id, name, kind, digest, job_id, status_urls) SELECT given.* FROM {{given}}
     WHERE EXISTS (SELECT 1 FROM {correlations.name} AS message WHERE message.id = given.id)
     ON CONFLICT (id, name) DO NOTHING"""

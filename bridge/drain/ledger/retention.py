@@ -6,8 +6,9 @@ from typing import Any
 
 from sqlalchemy import Column, Connection, delete, select, text
 
+from bridge.audit import KEPT_SECONDS as AUDIT_SECONDS
 from bridge.db.database import DatabaseUnavailable
-from bridge.drain.ledger.schema import correlations, history, outbox, retentions, watches
+from bridge.drain.ledger.schema import audit, correlations, history, outbox, retentions, watches
 from bridge.drain.ledger.store import Ledger
 
 _DAY = 86400
@@ -32,6 +33,8 @@ async def prune(ledger: Ledger, days: float) -> None:
     ours = {"scope": ledger.scope, "days": days, "now": now}
     await ledger.write(lambda connection: connection.execute(_NOTE_RETENTION, ours))
     await _prune_route(ledger, now - days * _DAY)
+    old_actions = delete(audit).where(audit.c.at < now - AUDIT_SECONDS)
+    await ledger.write(lambda connection: connection.execute(old_actions).rowcount)
     removed = select(retentions).where(retentions.c.seen_at + retentions.c.days * _DAY < now)
     for route in await ledger.read(lambda connection: connection.execute(removed).all()):
         await _prune_removed_route(ledger.for_scope(route.scope), now - route.days * _DAY)

@@ -65,7 +65,7 @@ parts = Table(
     metadata,
     Column("id", Digest, ForeignKey(correlations.c.id, ondelete="CASCADE"), primary_key=True),
     Column("name", Digest, primary_key=True),
-    *_required(Text, "kind"),
+    *_required(Text, "kind", "digest"),
     Column("job_id", Text),
     Column("status_urls", Text),  # one on each line
     Index("bridge_parts_by_job", "job_id"),
@@ -163,6 +163,26 @@ bookmarks = Table(
     metadata,
     Column("scope", Text, primary_key=True),
     *_required(BigInteger, "sequence_number"),
+)
+
+# What operators did, and the messages that each action removed or sent.
+audit = Table(
+    "bridge_audit",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *_required(Double, "at"),
+    *_required(Text, "scope", "who", "action", "subject"),
+    Column("via", Text),
+    Column("filters", Text),
+    Column("count", BigInteger),
+    Index("bridge_audit_by_time", "at"),
+)
+audited_messages = Table(
+    "bridge_audited_messages",
+    metadata,
+    Column("name", Text, primary_key=True),  # a message id or a correlation id
+    Column("id", Text, ForeignKey(audit.c.id, ondelete="CASCADE"), primary_key=True),
+    Index("bridge_audited_messages_by_action", "id"),
 )
 
 # The lease of the replica that is publishing.

@@ -86,7 +86,7 @@ class SessionConsumer:
     async def _accept(self) -> None:
         failures = self._bus.total_failures
         try:
-            session = await self._acceptor.accept()
+            session = await self._acceptor.accept(idle=self.empty and not self._intake.probing)
         except (OperationTimeoutError, SessionCannotBeLockedError):
             self._bus.record_success()
             self.backlog, self.empty = False, True

@@ -179,7 +179,7 @@ class Submitter:
 
     async def _post_parts(self, claim: CorrelationClaim, probe: bool) -> Verdict:
         """A session's jobs are POSTed one by one, since a session promises order."""
-        request, in_order = claim.request, self._settings.sessions
+        request, in_order = splitting.following(claim.request, claim.made), self._settings.sessions
         parts = splitting.parts_to_post(request, claim.made, claim.past.tries, in_order=in_order)
         verdicts: dict[str, Verdict] = {}
         ended = False

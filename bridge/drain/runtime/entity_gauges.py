@@ -9,7 +9,8 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from bridge.drain.bus.client import Bus
-from bridge.drain.bus.message_counts import MessageCount, count_messages
+from bridge.drain.bus.message_counts import MessageCount, MessageCounter
+from bridge.drain.bus.operations import BACKGROUND_PEEKS_PER_SECOND, Allowance, background
 
 log = structlog.get_logger()
 
@@ -20,7 +21,7 @@ _EXACT = "1 if that count is exact, and 0 if it is a lower bound or unknown"
 
 class EntityGauges:
     def __init__(self, bus: Bus) -> None:
-        self._bus = bus
+        self._bus, self._counter = bus, MessageCounter(PEEKED_FOR_METRICS)
         self._scraped = asyncio.Event()
         self._latest: list[Metric] = []
 
@@ -31,6 +32,7 @@ class EntityGauges:
 
     async def run(self) -> None:
         """A bridge that nobody scrapes makes no call, and more scrapes make no more calls."""
+        background.set(Allowance(BACKGROUND_PEEKS_PER_SECOND))
         while True:
             await self._scraped.wait()
             self._scraped.clear()
@@ -39,7 +41,7 @@ class EntityGauges:
 
     async def _count(self) -> tuple[MessageCount, MessageCount]:
         try:
-            counts = await count_messages(self._bus, PEEKED_FOR_METRICS)
+            counts = await self._counter.count(self._bus)
         except Exception:  # a metric is not worth stopping the drain for
             log.exception("count_failed")
             return MessageCount(failed=True), MessageCount(failed=True)

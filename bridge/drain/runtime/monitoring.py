@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import cast
+from typing import cast, get_args
 
 from aiohttp import web
 from prometheus_client import (
@@ -14,9 +14,11 @@ from prometheus_client import (
     ProcessCollector,
     generate_latest,
 )
+from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
 from bridge.drain.bus.client import cancel_all
+from bridge.drain.bus.operations import Operation, by_namespace
 from bridge.drain.runtime.entity_gauges import EntityGauges
 from bridge.drain.runtime.replica import Replica
 from bridge.drain.runtime.route import Route
@@ -38,7 +40,14 @@ class _RouteMetrics(Collector):
             for own in (*route.submitter.metrics.registry.collect(), *counts.collect()):
                 metric = joined.setdefault(own.name, Metric(own.name, own.documentation, own.type))
                 metric.samples += [each._replace(labels=each.labels | route.labels) for each in own.samples]
-        return joined.values()
+        labels = ["namespace", "operation"]
+        used = CounterMetricFamily(
+            "bridge_bus_operations", "Calls to Service Bus, and messages in them", labels=labels
+        )
+        for namespace, operations in by_namespace.items():
+            for operation in get_args(Operation):
+                used.add_metric([namespace, operation], operations.counts[operation])
+        return [*joined.values(), used]
 
 
 class _BriefConnection(web.RequestHandler):

@@ -51,6 +51,9 @@ class BusSettings(Settings):
     """Connects through port 443, for networks that block 5671."""
     sessions: bool = Field(False, alias="SERVICEBUS_SESSIONS")
     """Whether the entity requires sessions."""
+    operations_per_second: float | None = Field(None, alias="SERVICEBUS_OPERATIONS_PER_SECOND", ge=10)
+    """The most that a replica asks of a namespace, for all its routes together. A message takes two, and
+    each event one more. A Standard namespace allows 1,000 to all its users."""
 
     @model_validator(mode="before")
     @classmethod

@@ -15,6 +15,7 @@ from bridge.errors import explain
 from bridge.jobs.client.connection import QueueConnection
 from bridge.settings import OnlyGiven
 
+_QUEUE_VARIABLES = ("QUEUE_URL", "QUEUE_TOKEN", "QUEUE_ENTRA_SCOPE")
 _BUS_KEYS = ("connection_string", "namespace_fqdn", "websockets")
 _KEYS = ("queue", "topic", "envelope", "source", *_BUS_KEYS)
 _ENVELOPES = (EnvelopeName.NONE, EnvelopeName.CLOUDEVENTS, EnvelopeName.MASSTRANSIT)
@@ -52,9 +53,7 @@ def load_destination(name: str, table: Table, environment: Mapping[str, Any]) ->
         raise ValueError('source: a CloudEvent needs a URI without spaces, as in source = "/billing"')
     if source is not None and envelope != EnvelopeName.CLOUDEVENTS:
         raise ValueError('source is only for envelope = "cloudevents"')
-    queue = QueueConnection.load(
-        **{key: environment[key] for key in ("QUEUE_URL", "QUEUE_TOKEN") if key in environment}
-    )
+    queue = QueueConnection.load(**{key: environment[key] for key in _QUEUE_VARIABLES if key in environment})
     return Destination(name, _bus_of(own, environment), "topic" in own, EnvelopeName(envelope), source, queue)
 
 
@@ -62,7 +61,9 @@ def _bus_of(own: Table, environment: Mapping[str, Any]) -> BusSettings:
     entity_key = "topic" if "topic" in own else "queue"
     given = {setting_of(key): own[key] for key in _BUS_KEYS if key in own}
     defaults = {
-        name: value for name, value in inherited(given, environment).items() if key_of(name) in _BUS_KEYS
+        name: value
+        for name, value in inherited(given, environment).items()
+        if key_of(name) in (*_BUS_KEYS, "operations_per_second")
     }
     try:
         bus = _GivenBus(**defaults, **given, SERVICEBUS_REQUEST_QUEUE=own[entity_key])

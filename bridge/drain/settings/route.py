@@ -39,6 +39,8 @@ class TickSettings(Settings):
 
 
 class LedgerSettings(Settings):
+    database_entra: bool = Field(False, alias="BRIDGE_DATABASE_ENTRA")
+    """Signs in to PostgreSQL with an Entra token in place of a password. It needs the `entra` extra."""
     database_url: DatabaseUrl = Field("sqlite:///.sbridge/ledger.db", alias="BRIDGE_DATABASE_URL", repr=False)
     """The ledger: SQLite, or `postgresql://user:password@host/name` with libpq's options."""
     retention_days: float = Field(30, alias="BRIDGE_RETENTION_DAYS", gt=0)

@@ -19,7 +19,7 @@ from bridge.jobs.wire import JobRequest
 
 Place = tuple[str | int, ...]
 
-_JOB_KEYS = (*JobRequest.model_fields, "for_each", "signal")
+_JOB_KEYS = (*(name for name in JobRequest.model_fields if name != "alias_key"), "for_each", "signal")
 
 
 def _mistake(place: Place, text: str) -> ValidationError:
@@ -58,6 +58,12 @@ def _jobs(rule: dict[str, Any]) -> tuple[JobTemplate, ...]:
     jobs = rule["jobs"]
     if not (isinstance(jobs, list) and 0 < len(jobs) <= MOST_JOBS and all(isinstance(j, dict) for j in jobs)):
         raise _mistake(("jobs",), 'give a list of jobs, as in [{ kind = "bill" }, { kind = "pick" }]')
+    keys = [job.get("idempotency_key") if "kind" in job else None for job in jobs]
+    if shared := [n for n, key in enumerate(keys) if key and key in keys[:n] and "{item" not in str(key)]:
+        raise _mistake(
+            ("jobs", shared[0], "idempotency_key"),
+            "an earlier job has the same, so this one would be refused",
+        )
     return tuple(_job(job, ("jobs", index)) for index, job in enumerate(jobs))
 
 
@@ -79,6 +85,9 @@ def _job(table: dict[str, Any], place: Place) -> JobTemplate:
     else:
         _check_job(job, place)
         _check_job(_with_booleans_as_text(job), place)  # pydantic takes true for the number 1, but not "true"
+    delay, expires = fields.get("delay"), fields.get("expires")
+    if isinstance(delay, Number) and isinstance(expires, Number) and expires <= delay:
+        raise _mistake((*place, "expires"), "it counts from the submit, so it must be longer than delay")
     if for_each and "idempotency_key" in job and not _uses_item(fields["idempotency_key"]):
         problem = "under for_each it must use item, as in {item.id}, or all the items would make one job"
         raise _mistake((*place, "idempotency_key"), problem)

@@ -22,7 +22,7 @@ from bridge.drain.target.rate_limit import PostRateLimit, Turn
 from bridge.processes.launcher import Launcher
 
 _ANSWER = msgspec.json.Decoder(Answer)
-_ENDED = "the process that sends Celery's tasks has ended"
+_ENDED = "the process that sends tasks to Celery's broker has ended"
 
 
 class CeleryApp:

@@ -106,6 +106,7 @@ class Client:
     resume_queue = _blocking(Operations.resume_queue)
     clear_queue = _blocking(Operations.clear_queue)
     workers = _blocking(Operations.workers)
+    audit = _iterating(Operations.audit)
     stats = _blocking(Operations.stats)
 
 

@@ -1,14 +1,18 @@
 """How workers, the client and the command line reach the queue, and read its refusals."""
 
+import asyncio
+import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import httpx
 import msgspec
 from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator
 
+from bridge.entra import KeptToken, NoEntraToken, kept_token
 from bridge.errors import BridgeError
+from bridge.extras import require_extra
 from bridge.jobs.wire import AcceptedJob, RefusedJob
 from bridge.outbound import certificate_problem, is_local, new_tls_context
 from bridge.settings import Settings
@@ -46,6 +50,16 @@ class QueueConnection(Settings):
     """The queue's address, without `/v1`, for workers, clients, commands and the page."""
     token: SecretStr | None = Field(None, alias="QUEUE_TOKEN")
     """The token with which they call it."""
+    entra_scope: str | None = Field(None, alias="QUEUE_ENTRA_SCOPE")
+    """Without that token, they call it with their own Entra identity, for a scope such as
+    `api://APP_ID/.default`. It needs the `entra` extra."""
+
+    @field_validator("entra_scope")
+    @classmethod
+    def _is_a_scope(cls, scope: str | None) -> str | None:
+        if scope:
+            require_extra("entra", "azure.identity", "QUEUE_ENTRA_SCOPE")
+        return scope and f"{scope.removesuffix('/.default').rstrip('/')}/.default"
 
     @field_validator("url")
     @classmethod
@@ -69,17 +83,32 @@ class QueueConnection(Settings):
         return f"{self.url.scheme}://{self.url.host}:{self.url.port}{(self.url.path or '').rstrip('/')}"
 
     @property
+    def _entra_token(self) -> KeptToken | None:
+        scope = None if self.token else self.entra_scope
+        return kept_token(scope, "QUEUE_ENTRA_SCOPE", os.getpid()) if scope else None
+
     def headers(self) -> dict[str, str]:
-        headers = {"Content-Type": "application/json"}
-        if self.token:
-            headers["Authorization"] = f"Bearer {self.token.get_secret_value()}"
-        return headers
+        """Those of each call. Raises `QueueError` if Entra gives no token."""
+        try:
+            token = (
+                self._entra_token.text()
+                if self._entra_token
+                else self.token and self.token.get_secret_value()
+            )
+        except NoEntraToken as error:
+            raise QueueError(str(error)) from None
+        return {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+
+    async def headers_async(self) -> dict[str, str]:
+        may_block = self._entra_token and self._entra_token.is_due
+        return await asyncio.to_thread(self.headers) if may_block else self.headers()
 
     def http_options(self) -> dict[str, Any]:
         url = httpx.URL(str(self.url))
         return {
             "base_url": url,
-            "headers": self.headers,
+            "auth": _SignedIn(self) if self._entra_token else None,
+            "headers": {} if self._entra_token else self.headers(),
             "timeout": httpx.Timeout(READ_SECONDS, connect=CONNECT_SECONDS),
             "limits": httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
             "trust_env": not is_local(url),
@@ -103,10 +132,24 @@ class QueueConnection(Settings):
         except (ValueError, msgspec.DecodeError):
             text = f"{self.address} answered {status}, but not as the queue does; check QUEUE_URL"
             raise QueueError(text, status) from None
-        advice = "; check QUEUE_TOKEN" if status in (401, 403) else ""
+        setting = "QUEUE_ENTRA_SCOPE and the identity's role" if self._entra_token else "QUEUE_TOKEN"
+        advice = f"; check {setting}" if status in (401, 403) else ""
         wait = headers.get("Retry-After", "")
         text = f"the queue answered {status}: {problem.detail}{advice}"
         raise QueueError(text, status, int(wait) if wait.isdecimal() else 0, problem.code)
+
+
+class _SignedIn(httpx.Auth):
+    def __init__(self, connection: QueueConnection) -> None:
+        self._connection = connection
+
+    def sync_auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+        request.headers.update(self._connection.headers())
+        yield request
+
+    async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
+        request.headers.update(await self._connection.headers_async())
+        yield request
 
 
 class _ErrorBody(BaseModel):

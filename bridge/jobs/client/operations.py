@@ -10,6 +10,7 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel
 
+from bridge.audit import Action, AuditPage
 from bridge.jobs import wire
 from bridge.jobs.arguments.conversion import InvalidJob
 from bridge.jobs.arguments.writing import SparseArgs
@@ -25,7 +26,7 @@ from bridge.tracing.spans import current_context
 
 T = TypeVar("T")
 Reply = TypeVar("Reply", bound=BaseModel)
-Page = TypeVar("Page", JobPage, BatchPage, wire.ResultPage, StepPage)
+Page = TypeVar("Page", JobPage, BatchPage, wire.ResultPage, StepPage, AuditPage)
 
 Results = list[wire.AcceptedJob | wire.RefusedJob]
 
@@ -178,6 +179,10 @@ class Operations:
     async def workers(self) -> list[wire.WorkerSummary]:
         """The workers that called in the last minute or that hold a lease."""
         return (await self._repeat(wire.WorkerList, "GET", "workers")).workers
+
+    def audit(self) -> AsyncIterator[Action]:
+        """What operators did to jobs, batches and queues, newest first."""
+        return self._pages(AuditPage, lambda page: page.actions, "audit")
 
     async def stats(self) -> wire.Stats:
         return await self._repeat(wire.Stats, "GET", "stats")

@@ -9,7 +9,7 @@ import signal
 import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any, NamedTuple, Protocol
 
 import structlog
@@ -32,6 +32,7 @@ _REST_SECONDS = 0.2
 _GATHER_SECONDS = 0.05  # so a trickle of rows stays within the queue's limit on calls
 _RETRY_SECONDS = 1
 _REFUSED_SECONDS = 60  # until the next try, since a deploy of the queue may declare its kind
+_made = count()  # it orders the rows of one tick of the clock
 
 
 class Row(NamedTuple):
@@ -59,8 +60,8 @@ class Rows(Protocol):
 
 
 def row_for(request: JobRequest) -> Row:
-    """Its id begins with the time, so that no row waits for ever behind later ones."""
-    row_id = f"{time.time_ns() // 10**6:012x}{secrets.token_hex(10)}"
+    """Its id begins with the time, so that rows leave in the order in which they were made."""
+    row_id = f"{time.time_ns() // 1000:014x}{next(_made) % 256:02x}{secrets.token_hex(8)}"
     fields: dict[str, Any] = {**current_context().headers(), **given_fields(request)}
     try:
         text = encode_ascii(fields | {"idempotency_key": request.idempotency_key or row_id})
@@ -91,6 +92,10 @@ def relay_some(rows: Rows, client: Client, now: int) -> int:
     accepted = []
     for row_id, result in zip(calls, client.submit_many(calls.values()), strict=True):
         if isinstance(result, wire.AcceptedJob):
+            accepted.append(row_id)
+        elif result.error_code == wire.ErrorCode.IDEMPOTENCY_KEY_REUSED:
+            # Its key has a job. If the row stayed, it would make a second once the queue had forgotten that.
+            log.error("row_dropped", row=row_id, cause=result.detail)
             accepted.append(row_id)
         elif result.code != 429:  # then the queue had no time to check it
             refused[row_id] = result.detail

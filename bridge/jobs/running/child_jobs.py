@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, Unpack
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from bridge.jobs.arguments.conversion import InvalidJob
@@ -60,9 +61,15 @@ class ChildJobs:
         """Returns the key and the job's id. It submits nothing if `known` gives an id for the key."""
         return self._make(request, step, lambda key, submit: (key, known(key) or submit().job_id), {})
 
-    async def publish(self, io: Io, message: PublishedMessage, step: str | None) -> Submitted:
+    async def publish(self, io: Io, message: PublishedMessage, body: object, step: str | None) -> Submitted:
         """A message with a `step` is recognised by that, its destination and its type."""
-        named = message if step is None else [message.destination, message.type, str(step)]
+        if isinstance(body, BaseModel):  # a default may be a new id or the time, or come with a deploy
+            body = with_sorted_sets(body.model_dump(exclude_unset=True))
+        named = (
+            {**dict(message), "body": body if isinstance(body, dict) else message.body}
+            if step is None
+            else [message.destination, message.type, str(step)]
+        )
         with self._keyed(_digest({"publish": named})) as key:
             ids = {
                 "idempotency_key": key,
@@ -92,13 +99,19 @@ class ChildJobs:
         else:
             digest = _digest([request.kind, str(step)])
             options["match_key_only"] = True
+        if step is None and not request.idempotency_key and isinstance(request.args, SparseArgs):
+            # A deploy may give a model another field, which changes the key but not this one.
+            alias = self._next_key(self._scoped(_digest(request, _KEYED_FIELDS)))
+            request = request.model_copy(update={"alias_key": alias})
         options["parent_id"] = self._source.job_id
         options["correlation_id"] = request.correlation_id or self._correlation_id
         while True:
             try:
                 with self._keyed(digest) as key:
                     options["idempotency_key"] = request.idempotency_key or key
-                    return with_key(key, lambda: self._worker.client.submit(request, **options))
+                    return with_key(
+                        request.alias_key or key, lambda: self._worker.client.submit(request, **options)
+                    )
             except QueueError as error:
                 # Calls that differ only in which fields are set share a digest, so this key may be another's.
                 if request.idempotency_key or not _is_reused_key(error):
@@ -106,9 +119,8 @@ class ChildJobs:
 
     @contextlib.contextmanager
     def _keyed(self, digest: str) -> Iterator[str]:
-        if step := inside_step.get():  # later runs skip the step, and must not miscount equal calls
-            digest = _digest([step, digest])
-        elif (
+        digest = self._scoped(digest)
+        if not inside_step.get() and (
             self._source.waits and not self._source.returned
         ):  # a `finally` must not run before the wait is over
             raise Waiting
@@ -121,6 +133,10 @@ class ChildJobs:
             if not _is_reused_key(error):
                 self._unconfirmed[digest].append(key)  # the queue may have made the job all the same
             raise
+
+    def _scoped(self, digest: str) -> str:
+        """Later runs skip a step, and must not miscount equal calls for that."""
+        return _digest([step, digest]) if (step := inside_step.get()) else digest
 
     def _next_key(self, digest: str) -> str:
         try:

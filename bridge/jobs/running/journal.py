@@ -6,10 +6,9 @@ import inspect
 import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
-from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from pydantic import TypeAdapter, ValidationError
@@ -23,6 +22,8 @@ from bridge.jobs.running.exceptions import JobFailed, PermanentError, Waiting, s
 from bridge.jobs.steps import MAX_SIGNAL_NAMES, MAX_STEPS, TOO_MANY_STEPS, Signal
 from bridge.jobs.wire import Job, JobRequest, Name, Submitted
 
+T = TypeVar("T")
+Pending = Coroutine[Any, Any, T]
 _Key = tuple[str, str, int]  # a type, a name and a number
 
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
@@ -39,14 +40,32 @@ class Journal:
         self._source, self._worker, self._children = source, worker, children
         self._recorded: dict[_Key, RecordedStep] = {}
         self._numbers: dict[tuple[str, str], itertools.count[int]] = defaultdict(itertools.count)
+        self._branches: dict[tuple[str, str], object] = {}
+        self._abandoned: str | None = None
         self._under_way: set[object] = set()
         self._recalling = threading.Lock()
         self._next_page: Future[bytes] | None = None
         self._recall_after: int | None = 0 if source.attempt > 1 else None
 
-    async def step(self, io: Io, name: str, call: Callable[[], Any], returns: ResultType) -> Any:
-        with self._working_on(f"step {_shown(name)}"):
-            key = self._next_key("step", _checked(name))
+    # These three are no coroutines, so that a call takes its number in the task that makes it.
+
+    def step(self, io: Io, name: str, call: Callable[[], Any], returns: ResultType) -> Pending[Any]:
+        with self._working_on(what := f"step {_shown(name)}"):
+            return self._step(io, what, self._next_key("step", _checked(name)), call, returns)
+
+    def wait_for(self, io: Io, names: Sequence[str], timeout: object) -> Pending[Signal | None]:
+        with self._working_on(what := f"wait_for({', '.join(map(_shown, names[:3]))})"):
+            if not 0 < len(names) <= MAX_SIGNAL_NAMES:
+                raise _Unfit(f"it takes from 1 to {MAX_SIGNAL_NAMES} names")
+            names = sorted(set(map(_checked, names)))
+            return self._timed_wait(io, what, self._next_key("signal", ", ".join(names)), timeout, names)
+
+    def sleep(self, io: Io, time: object) -> Pending[object]:
+        with self._working_on("sleep"):
+            return self._timed_wait(io, "sleep", self._next_key("sleep", "sleep"), time, [])
+
+    async def _step(self, io: Io, what: str, key: _Key, call: Callable[[], Any], returns: ResultType) -> Any:
+        with self._working_on(what):
             await self._recall(io)
             if not (step := self._recorded.get(key)):
                 if len(self._recorded) >= MAX_STEPS:
@@ -63,24 +82,25 @@ class Journal:
                 step = await self._record(io, key, result=msgspec.Raw(written))
             return returns.read(bytes(step.result))
 
-    async def wait_for(
-        self, io: Io, names: Sequence[str], timeout: float | timedelta | None
+    async def _timed_wait(
+        self, io: Io, what: str, key: _Key, time: object, signals: Sequence[str]
     ) -> Signal | None:
-        with self._working_on(f"wait_for({', '.join(map(_shown, names[:3]))})"):
-            if not 0 < len(names) <= MAX_SIGNAL_NAMES:
-                raise _Unfit(f"it takes from 1 to {MAX_SIGNAL_NAMES} names")
-            names = sorted(set(map(_checked, names)))
-            seconds = None if timeout is None else _seconds(timeout, "its timeout")
-            step = await self._wait(
-                io, self._next_key("signal", ", ".join(names)), signals=names, seconds=seconds
-            )
-        await self._leave_unless_over(io, step)
-        return Signal.model_validate_json(bytes(step.result)) if step.status == "succeeded" else None
-
-    async def sleep(self, io: Io, time: float | timedelta) -> None:
-        with self._working_on("sleep"):
-            step = await self._wait(io, self._next_key("sleep", "sleep"), seconds=_seconds(time, "it"))
-        await self._leave_unless_over(io, step)
+        try:
+            with self._working_on(what):
+                await self._recall(io)
+                if (
+                    key in self._recorded
+                ):  # it keeps its first time, and one that is computed may now have passed
+                    time = 0
+                seconds = (
+                    None if time is None and signals else _seconds(time, "its timeout" if signals else "it")
+                )
+                step = await self._wait(io, key, signals=signals, seconds=seconds)
+            await self._leave_unless_over(io, step)
+        except asyncio.CancelledError:
+            self._abandoned = what
+            raise
+        return Signal.model_validate_json(bytes(step.result)) if bytes(step.result) != b"null" else None
 
     async def result_of(self, io: Io, child: JobRequest | Submitted, named: str | None) -> Any:
         with self._working_on(f"result_of({getattr(child, 'kind', None) or getattr(child, 'job_id', '')})"):
@@ -93,7 +113,7 @@ class Journal:
                 raise _Unfit(
                     f"it takes function.call(...) or what submit returned, not {type(child).__name__}"
                 )
-            step = await self._wait(io, self._next_key("child", name), child_id=child_id)
+            step = await self._wait(io, ("child", name, 0), child_id=child_id)
             if step.status == "succeeded":
                 return self._worker.result_type_of(str(step.child_kind)).read(bytes(step.result))
         await self._leave_unless_over(io, step)
@@ -104,6 +124,9 @@ class Journal:
         """No retry could mend these mistakes, so they fail the job at once."""
         if self._source.waits:  # a `finally` must not run before the wait is over
             raise Waiting
+        if self._abandoned and not self._source.must_stop:
+            why = "a later run could take another branch; give wait_for several names and a timeout instead"
+            raise PermanentError(f"{what}: it follows a cancelled {self._abandoned}, so {why}")
         if outer := inside_step.get():
             raise PermanentError(
                 f"{what}: it cannot be inside the step {outer[0]!r}, which may not run again"
@@ -117,6 +140,10 @@ class Journal:
             self._under_way.discard(mark)
 
     def _next_key(self, type: str, name: str) -> _Key:
+        """Tasks or threads that shared a name could meet it in another order in the next run."""
+        branch = _task_or_thread()
+        if self._branches.setdefault((type, name), branch) is not branch:
+            raise _Unfit("two tasks or threads use this name; give each its own, or make them child jobs")
         return type, name, next(self._numbers[type, name])
 
     def _child_under(self, receipt: str) -> str | None:
@@ -168,6 +195,13 @@ class Journal:
                     self._source, self._worker, "recall", b"%d" % self._recall_after
                 )
             return self._next_page
+
+
+def _task_or_thread() -> object:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return threading.current_thread()
 
 
 def _checked(name: str) -> str:

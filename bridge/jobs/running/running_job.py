@@ -19,7 +19,7 @@ from bridge.jobs.client.clients import Client
 from bridge.jobs.running.attempt import AttemptSource, Awaiting, Blocking, WorkerAccess
 from bridge.jobs.running.child_jobs import ChildJobs
 from bridge.jobs.running.exceptions import number_of
-from bridge.jobs.running.journal import Journal
+from bridge.jobs.running.journal import Journal, Pending
 from bridge.jobs.steps import Signal
 from bridge.jobs.wire import MAX_NOTE, Batch, Job, JobRequest, MemberResult, Submitted
 
@@ -134,7 +134,7 @@ class RunningJob(Job):
         As with `submit`, a retry stores nothing twice. Name a `step` if it may differ between attempts.
         """
         message = message_of(destination, body, type=type, properties=properties, session_id=session_id)
-        return run_blocking(self._children.publish(Blocking, message, step))
+        return run_blocking(self._children.publish(Blocking, message, body, step))
 
     async def publish_async(
         self,
@@ -148,7 +148,7 @@ class RunningJob(Job):
     ) -> Submitted:
         """`publish`, for async jobs."""
         message = message_of(destination, body, type=type, properties=properties, session_id=session_id)
-        return await self._children.publish(Awaiting, message, step)
+        return await self._children.publish(Awaiting, message, body, step)
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Calls the function and records its result. Later runs of the job get that, and do not call it."""
@@ -157,17 +157,17 @@ class RunningJob(Job):
         return result
 
     @overload
-    async def step_async(
+    def step_async(
         self, name: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
-    ) -> T: ...
+    ) -> Pending[T]: ...
     @overload
-    async def step_async(
+    def step_async(
         self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> T: ...
-    async def step_async(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    ) -> Pending[T]: ...
+    def step_async(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """`step`, for async jobs. A plain function runs in a thread."""
         bound = functools.partial(function, *args, **kwargs)
-        return await self._journal.step(Awaiting, name, bound, ResultType.of(function))
+        return self._journal.step(Awaiting, name, bound, ResultType.of(function))
 
     def result_of(self, child: JobRequest | Submitted, *, step: str | None = None) -> Any:
         """Waits for a `function.call(...)`, or for what `submit` returned. Raises `JobFailed`."""
@@ -181,17 +181,17 @@ class RunningJob(Job):
         """Waits for the earliest signal of these names that the job has not taken. None means the timeout."""
         return run_blocking(self._journal.wait_for(Blocking, names, timeout))
 
-    async def wait_for_async(self, *names: str, timeout: float | timedelta | None = None) -> Signal | None:
+    def wait_for_async(self, *names: str, timeout: float | timedelta | None = None) -> Pending[Signal | None]:
         """`wait_for`, for async jobs."""
-        return await self._journal.wait_for(Awaiting, names, timeout)
+        return self._journal.wait_for(Awaiting, names, timeout)
 
     def sleep(self, seconds: float | timedelta) -> None:
         """Waits for this long, without holding a worker."""
         run_blocking(self._journal.sleep(Blocking, seconds))
 
-    async def sleep_async(self, seconds: float | timedelta) -> None:
+    def sleep_async(self, seconds: float | timedelta) -> Pending[object]:
         """`sleep`, for async jobs."""
-        await self._journal.sleep(Awaiting, seconds)
+        return self._journal.sleep(Awaiting, seconds)
 
     def batch_results(self) -> Iterator[MemberResult]:
         """In a batch's callback, the outcome of each of its jobs. Pages are fetched as they are needed."""

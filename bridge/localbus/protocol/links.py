@@ -116,9 +116,9 @@ class SenderLink(IncomingLink):
 
     def consume(self, payload: bytes, message_format: int) -> None:
         self.context.throttle.admit("send")
-        self.context.namespace.send(
-            self.path, unbatch(payload) if message_format == _BATCH_FORMAT else [payload]
-        )
+        messages = list(unbatch(payload)) if message_format == _BATCH_FORMAT else [payload]
+        self.context.namespace.send(self.path, messages)
+        self.context.throttle.count("send", len(messages) - 1)
 
 
 class RequestLink(IncomingLink):

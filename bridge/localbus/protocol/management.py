@@ -84,7 +84,10 @@ def _perform(request: _ManagementRequest, context: ConnectionContext) -> Result:
     right, kind, perform = _OPERATIONS[operation]
     context.permissions.require(right)
     context.throttle.admit(kind)
-    return perform(request)
+    result = perform(request)
+    if result and kind == "peek":
+        context.throttle.count(kind, len(result["messages"]) - 1)
+    return result
 
 
 def _peek(request: _ManagementRequest) -> Result:

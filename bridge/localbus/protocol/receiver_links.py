@@ -71,6 +71,7 @@ class ReceiverLink(OutgoingLink):
         delete = self.request.snd_settle_mode == amqp.SETTLED
         while self._pending_receives and (lock := entity.take(session_id, delete=delete)):
             self._pending_receives -= 1
+            self.context.throttle.count("receive")
             settle = None if delete else partial(_settle, entity, lock.token)
             self.deliver(lock.token, lock.entry.encode(None if delete else lock), settle)
             entity.watchers[self] = entity.watchers.pop(self)  # the other receivers go first next time

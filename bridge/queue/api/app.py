@@ -5,11 +5,12 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bridge.db.database import DatabaseUnavailable
 from bridge.jobs import wire
 from bridge.queue.api import (
+    audit,
     batches,
     bulk_actions,
     health,
@@ -21,13 +22,14 @@ from bridge.queue.api import (
     work,
     workers,
 )
-from bridge.queue.api.access import AccessRules, Role
+from bridge.queue.api.access import access_for
 from bridge.queue.api.bodies import reply
 from bridge.queue.api.request_limit import FREE, LIMITED_CALLS, RequestLimit
 from bridge.queue.errors import problem_of
 from bridge.queue.service import QueueService
 from bridge.queue.settings import QueueSettings
 from bridge.serving.application import Application
+from bridge.serving.callers import Role
 from bridge.serving.errors import HttpError
 
 # FastAPI describes these routes, but calling them directly more than doubles their speed.
@@ -43,8 +45,7 @@ _UNAVAILABLE = HttpError(503, "the database is unavailable")  # the cause names 
 class App(Application):
     def __init__(self, queue: QueueService, settings: QueueSettings, page: APIRouter) -> None:
         self._queue = queue
-        self._access = AccessRules(settings)
-        self._limits: dict[bytes, RequestLimit] = defaultdict(
+        self._limits: dict[str, RequestLimit] = defaultdict(
             lambda: RequestLimit(settings.requests_per_window, settings.window_seconds)
         )
         # Workers and admins are not limited. With no tokens, every caller has the admin's role.
@@ -61,20 +62,30 @@ class App(Application):
             telemetry={"tracing": False, "metrics": False, "logs": False},
             responses={"4XX": {"model": wire.Problem}},  # keeps FastAPI from describing its own form of 422
         )
-        for routes in (submitting, signals, work, workers, jobs, bulk_actions, batches, health, metrics):
+        for routes in (
+            submitting,
+            signals,
+            work,
+            workers,
+            jobs,
+            bulk_actions,
+            batches,
+            audit,
+            health,
+            metrics,
+        ):
             api.include_router(routes.router)
         api.include_router(page)
-        super().__init__(api)
+        super().__init__(api, access_for(settings))
 
-    async def route(self, request: Request) -> ASGIApp:
+    async def route(self, request: Request, call: str) -> ASGIApp:
         scope = request.scope
         scope["queue"] = self._queue
         if query := scope["query_string"]:  # a parameter left blank, as a form sends it, is left out
             scope["query_string"] = b"&".join(part for part in query.split(b"&") if part.partition(b"=")[2])
-        call = f"{scope['method']} {scope['path']}"
-        caller, scope["role"] = self._access.admit(call, dict(scope["headers"]))
         if call in LIMITED_CALLS:
-            scope["charge"] = self._limits[caller].charge() if scope["role"] is self._limited_role else FREE
+            is_limited = scope["role"] is self._limited_role
+            scope["charge"] = self._limits[scope["caller"].identity].charge() if is_limited else FREE
         return await _HOT_ROUTES[call](request) if call in _HOT_ROUTES else self.api
 
     def explain_failure(self, request: Request, error: Exception) -> HttpError:
@@ -94,5 +105,8 @@ class _Api(FastAPI):
         return super().openapi()
 
 
-def unavailable() -> Response:
-    return reply(problem_of(_UNAVAILABLE), _UNAVAILABLE.status)
+async def unavailable(scope: Scope, receive: Receive, send: Send) -> None:
+    """Answers until the database is first reached. A restart would not help, so the service is alive."""
+    is_probe = scope["path"] == "/healthz"
+    answer = await health.alive() if is_probe else reply(problem_of(_UNAVAILABLE), _UNAVAILABLE.status)
+    await answer(scope, receive, send)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from bridge.jobs import wire
+from bridge.queue.api.access import operator_of
 from bridge.queue.api.bodies import Service, read_json, reply, takes
 from bridge.queue.api.jobs import JobCursor, Listing
 from bridge.queue.api.submitting import TRACE_HEADERS, header_fields, header_trace, with_fields
@@ -82,7 +83,7 @@ async def close_batch(service: Service, batch_id: wire.Id) -> Response:
 
 
 @router.post("/{batch_id}/cancel", response_model=wire.Batch)
-async def cancel_batch(service: Service, batch_id: wire.Id) -> Response:
+async def cancel_batch(service: Service, request: Request, batch_id: wire.Id) -> Response:
     """Cancels the batch's jobs. When the last running one has stopped, it fails and queues its callbacks."""
-    await service.cancel_batch(batch_id)
+    await service.cancel_batch(batch_id, operator_of(request))
     return reply(await service.store.read(reading.get_batch, batch_id))

@@ -4,10 +4,13 @@ from collections import Counter
 
 from fastapi import APIRouter, Request
 
-from bridge.jobs.selection import BulkAction, BulkActionReply, BulkActionRequest
+from bridge.audit import in_words
+from bridge.jobs.selection import BulkAction, BulkActionReply, BulkActionRequest, JobSelection
 from bridge.jobs.wire import Status
+from bridge.queue.api.access import operator_of
 from bridge.queue.api.bodies import Service, read_json, takes
 from bridge.queue.domain import bulk_actions, validation
+from bridge.queue.storage.audit_trail import AuditedAction
 from bridge.queue.storage.store import Store
 
 router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
@@ -36,7 +39,16 @@ async def _act(store: Store, action: BulkAction, request: Request) -> BulkAction
     if sent.dry_run:
         return await store.read(bulk_actions.preview, plan)
     seqs, next_cursor = await store.read(bulk_actions.next_jobs, plan, sent.cursor)
-    done = Counter[Status]()
+    done, audited = Counter[Status](), _audited(action, sent, request)
     for start in range(0, len(seqs), _JOBS_PER_TRANSACTION):
-        done += await store.write(bulk_actions.apply, plan, seqs[start : start + _JOBS_PER_TRANSACTION])
+        done += await store.write(
+            bulk_actions.apply, plan, seqs[start : start + _JOBS_PER_TRANSACTION], audited
+        )
     return BulkActionReply(jobs=done, left_alone={}, next_cursor=next_cursor)
+
+
+def _audited(action: BulkAction, sent: BulkActionRequest, request: Request) -> AuditedAction:
+    filters = {name: getattr(sent, name) for name in JobSelection.model_fields}
+    private = in_words({name: filters.pop(name) for name in ("tenant", "key", "group")})
+    subject = f"jobs with {words}" if (words := in_words(filters)) else "some jobs" if private else "all jobs"
+    return AuditedAction(operator_of(request), action, subject, private)

@@ -12,6 +12,12 @@ router = APIRouter(tags=["Health"])
 _TIMER_RETRIES_WITHIN = 5  # seconds
 
 
+@router.get("/healthz")
+async def alive() -> Response:
+    """200 while the service answers, even without its database. It needs no token."""
+    return reply({"status": "ok"})
+
+
 @router.get("/v1/ready")
 async def ready(service: Service) -> Response:
     """200 while a write can commit and due jobs are started, and 503 otherwise. It needs no token.

@@ -10,10 +10,11 @@ from bridge.jobs import wire
 from bridge.jobs.policies import Model
 from bridge.jobs.selection import JobSelection
 from bridge.jobs.steps import MAX_STEPS, StepPage
-from bridge.queue.api.access import Role
+from bridge.queue.api.access import operator_of
 from bridge.queue.api.bodies import Service, read_json, reply, takes
 from bridge.queue.domain import bulk_actions, messages, operations, validation
 from bridge.queue.storage import filters, reading, step_reading
+from bridge.serving.callers import Role
 
 router = APIRouter(prefix="/v1", tags=["Jobs"])
 
@@ -51,7 +52,9 @@ async def read_statuses(service: Service, request: Request) -> Response:
 @router.get("/jobs/{job_id}", response_model=wire.Job)
 async def read_job(service: Service, request: Request, job_id: str) -> Response:
     """Reads a job. A submit token sees no `traceback`, nor a coalescing job's arguments and trace."""
-    job = await service.store.read(reading.get_job, job_id, for_submitter=request.scope["role"] < Role.WORKER)
+    job = await service.store.read(
+        reading.get_job, job_id, for_submitter=request.scope["role"] is Role.SUBMIT
+    )
     await _explain_messages(service, [job])
     return reply(job, headers=_STATUSES_LINK)
 
@@ -76,47 +79,47 @@ async def list_steps(
     results: Annotated[bool, Query(description="False leaves out each `result`.")] = True,
 ) -> Response:
     """Lists the job's steps, waits and children. A submit token sees no `result`, and no child's id."""
-    shown = {"results": results, "for_submitter": request.scope["role"] < Role.WORKER}
+    shown = {"results": results, "for_submitter": request.scope["role"] is Role.SUBMIT}
     return reply(await service.store.read(step_reading.list_steps, job_id, cursor, **shown))
 
 
 @router.post("/jobs/{job_id}/cancel", response_model=wire.Job)
-async def cancel_job(service: Service, job_id: str) -> Response:
+async def cancel_job(service: Service, request: Request, job_id: str) -> Response:
     """Cancels a job. A running one ends when its worker reports or its lease lapses, and may yet succeed."""
-    await service.store.write(operations.cancel, job_id)
+    await service.store.write(operations.cancel, job_id, operator_of(request))
     return reply(await service.store.read(reading.get_job, job_id))
 
 
 @router.post("/jobs/{job_id}/retry", response_model=wire.Job)
-async def retry_job(service: Service, job_id: str) -> Response:
+async def retry_job(service: Service, request: Request, job_id: str) -> Response:
     """Gives a failed, cancelled or discarded job a fresh set of attempts."""
-    await service.store.write(operations.retry, job_id)
+    await service.store.write(operations.retry, job_id, operator_of(request))
     return reply(await service.store.read(reading.get_job, job_id))
 
 
 @router.delete("/jobs/{job_id}", response_model=wire.Job)
-async def delete_job(service: Service, job_id: str) -> Response:
+async def delete_job(service: Service, request: Request, job_id: str) -> Response:
     """Deletes a job that has ended, and answers with the job as it was."""
-    return reply(await service.store.write(operations.delete, job_id))
+    return reply(await service.store.write(operations.delete, job_id, operator_of(request)))
 
 
 @router.post("/queues/{name:path}/pause", tags=["Queues"])
-async def pause_queue(service: Service, name: wire.Name) -> wire.QueueReply:
+async def pause_queue(service: Service, request: Request, name: wire.Name) -> wire.QueueReply:
     """Stops starting the queue's jobs. A paused queue still takes submits."""
-    await service.store.write(operations.pause, name)
+    await service.store.write(operations.pause, name, operator_of(request))
     return wire.QueueReply(queue=name, paused=True)
 
 
 @router.post("/queues/{name:path}/resume", tags=["Queues"])
-async def resume_queue(service: Service, name: wire.Name) -> wire.QueueReply:
+async def resume_queue(service: Service, request: Request, name: wire.Name) -> wire.QueueReply:
     """Lets a paused queue start jobs again."""
-    await service.store.write(operations.resume, name)
+    await service.store.write(operations.resume, name, operator_of(request))
     return wire.QueueReply(queue=name, paused=False)
 
 
 @router.post("/queues/{name:path}/clear", tags=["Queues"])
-async def clear_queue(service: Service, name: wire.Name) -> wire.QueueReply:
+async def clear_queue(service: Service, request: Request, name: wire.Name) -> wire.QueueReply:
     """Cancels the queue's pending jobs."""
-    cancelled = await service.clear(name)
+    cancelled = await service.clear(name, operator_of(request))
     paused = name in await service.store.read(reading.paused_queues)
     return wire.QueueReply(queue=name, paused=paused, cancelled=cancelled)

@@ -9,8 +9,11 @@ from bridge.jobs.selection import BulkActionRequest
 from bridge.jobs.steps import SignalRequest
 from bridge.jobs.work import WorkRequest
 from bridge.queue.api import glossary
-from bridge.queue.api.access import Role, role_needed
+from bridge.queue.api.access import NEEDS
 from bridge.queue.api.request_limit import LIMITED_CALLS
+from bridge.serving import viewer
+from bridge.serving.access import role_needed
+from bridge.serving.callers import Role
 
 INTRODUCTION = """\
 Bodies are JSON. Durations are seconds and may be fractional. Times are ISO 8601 with an offset.
@@ -18,6 +21,7 @@ Every error has a `detail` for people and a `code` for programs. An unknown fiel
 
 Send a token as `Authorization: Bearer`. Its role is `submit`, `worker` or `admin`, and each of these may
 do all that the ones before it may. A `metrics` token may only read `/metrics`.
+A `viewer` may make the calls that have `x-viewer`, and gets no field that is made from users' data.
 With no tokens set, every call is allowed, but only from the same machine.
 """
 
@@ -65,8 +69,10 @@ def _explain(field: Document, owner: str, name: str) -> None:
 
 
 def _complete_call(call: str, operation: Document) -> None:
-    role, parameters = role_needed(call), operation.get("parameters", [])
+    role, parameters = role_needed(call, NEEDS), operation.get("parameters", [])
     operation["x-role"] = role.name.lower()
+    if viewer.may_call(call):
+        operation["x-viewer"] = True
     if role is Role.ANYONE:
         operation["security"] = []
     for parameter in parameters:

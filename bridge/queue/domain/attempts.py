@@ -152,7 +152,7 @@ def _fail(tx: Transaction, job: JobRow, report: AttemptReport) -> None:
     else:
         lifecycle.retry(tx, job, _back_off(job) * random.uniform(0.5, 1))
     if report.failed_child and job.status == Status.FAILED:
-        tx.sql.run("reopen_step", job_id=job.id, child_id=report.failed_child)
+        tx.sql.run("reopen_steps", job_id=job.id, child_id=report.failed_child)
 
 
 def _back_off(job: JobRow) -> float:

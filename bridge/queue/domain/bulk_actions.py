@@ -9,6 +9,7 @@ from bridge.jobs.wire import Status
 from bridge.queue.domain import lifecycle, operations, validation
 from bridge.queue.errors import ApiError
 from bridge.queue.storage import filters
+from bridge.queue.storage.audit_trail import AuditedAction
 from bridge.queue.storage.filters import JobFilter
 from bridge.queue.storage.sql import Sql
 from bridge.queue.storage.transaction import Transaction
@@ -83,11 +84,12 @@ def _after(at: _BulkCursor, found: filters.FoundJobs) -> str | None:
     return str(at._replace(reached=found.next_cursor)) if found.next_cursor else None
 
 
-def apply(tx: Transaction, plan: BulkPlan, seqs: list[int]) -> Counter[Status]:
+def apply(tx: Transaction, plan: BulkPlan, seqs: list[int], action: AuditedAction) -> Counter[Status]:
     """Acts on those of the jobs that still match once they are locked, and counts them by status."""
     jobs = {job.seq: job for job in tx.lock_jobs(seqs)}
     statuses = {seq: Status(status) for seq, _, status in filters.matching(tx.sql, list(jobs), plan.wanted)}
     act = operations.start_afresh if plan.action == "retry" else lifecycle.cancel
     for seq in sorted(statuses):
         act(tx, jobs[seq])
+    action.record(tx, statuses)
     return Counter(statuses.values())

@@ -24,10 +24,15 @@ class RequestKey(NamedTuple):
     exact: str = ""  # of its arguments, with every digit
     parent: int | None = None  # the `seq` of the job that submits it
     unguessable: bool = False  # so a refusal may name its job, whose id lets a submit token read it
+    alias_id: str | None = None
+
+    @property
+    def receipt_ids(self) -> list[str]:
+        return [each for each in (self.alias_id, self.receipt_id) if each]
 
 
 def recall(tx: Transaction, key: RequestKey) -> Receipt | None:
-    receipt = tx.receipts.get(key.receipt_id) if key.receipt_id else None
+    receipt = next(filter(None, map(tx.receipts.get, key.receipt_ids)), None) if key.receipt_id else None
     if receipt is None:
         return None
     if receipt.fingerprint != key.rounded or receipt.exact_fingerprint not in (None, key.exact):
@@ -38,9 +43,9 @@ def recall(tx: Transaction, key: RequestKey) -> Receipt | None:
 
 
 def remember(tx: Transaction, key: RequestKey, subject: str, outcome: str | None, status: str | None) -> None:
-    if key.receipt_id:
+    for receipt_id in key.receipt_ids if key.receipt_id else ():
         until = tx.now + _KEPT_SECONDS
-        answer = (key.receipt_id, key.rounded, subject, until, outcome, status, key.exact)
+        answer = (receipt_id, key.rounded, subject, until, outcome, status, key.exact)
         tx.receipts.save(Receipt(*answer, key.parent, key.parent))
 
 

@@ -36,7 +36,16 @@ LIMITS = ("concurrency", "rate_limit")
 _NO_KEY = RequestKey()
 _BRIDGES_KEY = re.compile(r"[0-9a-f]{32}")
 _NOT_FINGERPRINTED = {
-    *("args", "idempotency_key", "parent_id", "job_order", "correlation_id", "traceparent", "tracestate")
+    *(
+        "args",
+        "idempotency_key",
+        "alias_key",
+        "parent_id",
+        "job_order",
+        "correlation_id",
+        "traceparent",
+        "tracestate",
+    )
 }
 
 
@@ -135,8 +144,9 @@ def _request_key(sent: JobRequest, key: str) -> RequestKey:
     if sent.match_key_only:
         # These keys are kept apart, or guessing another caller's key would give that caller's job.
         return RequestKey(digest("key only", key), parent=parent)
+    alias = digest("job", sent.alias_key) if sent.alias_key else None
     fingerprints = fingerprint(sent), payloads.exact_digest(sent.args)
-    return RequestKey(digest("job", key), *fingerprints, parent, bool(_BRIDGES_KEY.fullmatch(key)))
+    return RequestKey(digest("job", key), *fingerprints, parent, bool(_BRIDGES_KEY.fullmatch(key)), alias)
 
 
 def assemble(request: JobRequest, args: str, trace: TraceContext = NO_TRACE) -> PreparedCall:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from bridge import audit
 from bridge.jobs.wire import MAX_JOBS
 from bridge.queue.storage.sql import Row
 from bridge.queue.storage.transaction import Transaction
@@ -9,6 +10,9 @@ from bridge.queue.storage.transaction import Transaction
 _HISTORY_SECONDS = 2 * 3600  # of workers seen, and of outcomes by the minute
 _RECHECK_SECONDS = 86_400
 _SIGNAL_SECONDS = 30 * 86_400
+_TABLES_BY_SEQ = (
+    *("requests", "calls", "errors", "correlations", "progress", "trace_links", "callbacks", "audited_jobs"),
+)
 _LOOKS_PER_JOB = 10  # a transaction looks at this many jobs for each that it may delete
 
 
@@ -34,6 +38,7 @@ def prune_records(tx: Transaction, kept_seconds: float, now: float) -> bool:
         for query, time in (
             ("prune_started_orders", now),
             ("prune_rates", now),
+            ("prune_audit", now - audit.KEPT_SECONDS),
             ("prune_signals", now - _SIGNAL_SECONDS),
             ("prune_workers", history),
             ("prune_recurring", min(before, history)),  # no longer declared
@@ -60,7 +65,7 @@ def trim_lanes(tx: Transaction) -> None:
 def delete_jobs(tx: Transaction, seqs: list[int]) -> None:
     """The jobs must have ended, and the caller must have locked them."""
     tx.sql.delete("delete_steps", seqs)  # first, since it needs the jobs' ids
-    for table in ("requests", "calls", "errors", "correlations", "progress", "trace_links", "callbacks"):
+    for table in _TABLES_BY_SEQ:
         tx.sql.delete(f"delete_{table}", seqs)
     for status, queue, kind in tx.sql.rows("delete_jobs", seqs=seqs) if seqs else ():
         tx.counts[status, queue, kind] -= 1

@@ -322,6 +322,19 @@ Table(
     Index("queue_callbacks_by_batch", "batch_id"),
 )
 
+# What operators did, and the stored jobs that each action changed.
+Table(
+    "queue_audit",
+    metadata,
+    *_primary(Text, "id"),
+    *_needed(Double, "at"),
+    *_needed(Text, "who", "action", "subject"),
+    *_optional(Text, "via", "filters"),
+    *_optional(BigInteger, "count"),
+    Index("queue_audit_by_time", "at"),
+)
+Table("queue_audited_jobs", metadata, *_primary(BigInteger, "seq"), *_primary(Text, "id"))
+
 Table("queue_paused", metadata, *_primary(Text, "queue"))
 
 Table(

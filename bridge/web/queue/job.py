@@ -6,8 +6,8 @@ from msgspec import Raw
 
 from bridge.jobs.wire import ErrorCode
 from bridge.queue.errors import ApiError
+from bridge.queue.storage import audit_trail, step_reading
 from bridge.queue.storage import page_queries as queries
-from bridge.queue.storage import step_reading
 from bridge.queue.storage.reading import View
 from bridge.queue.storage.records import seq_of
 from bridge.queue.storage.sql import Sql
@@ -44,6 +44,7 @@ def read(sql: Sql, job_id: str, now: float) -> View:
         "waits_for": job["waits_for"] and Raw(job["waits_for"]),
         "steps": sql.dicts("step_summaries", job_id=job_id, length=queries.PREVIEW),
         "children": step_reading.children_of(sql, job_id),
+        "actions": audit_trail.actions_on(sql, job_id),
         "waiting": waiting.causes(sql, job, now),
     }
 

@@ -11,6 +11,8 @@ from bridge.jobs.selection import JobSelection
 from bridge.queue.api.bodies import Service, reply
 from bridge.queue.domain import validation
 from bridge.queue.service import QueueService
+from bridge.queue.storage import audit_trail
+from bridge.queue.storage.page_queries import PAGE_SIZE
 from bridge.queue.storage.reading import View
 from bridge.queue.storage.sql import Sql
 from bridge.queue.storage.transaction import current_time
@@ -78,6 +80,11 @@ async def read_batch(service: Service, batch_id: wire.Id) -> Response:
 async def list_recurring(service: Service) -> Response:
     declared = {kind for kind, each in service.definitions.by_kind.items() if each.cron}
     return await _answer(service, lambda sql, _: listings.recurring(sql, declared))
+
+
+@router.get("/page/audit")
+async def list_actions(service: Service, cursor: Annotated[float | None, Query(gt=0)] = None) -> Response:
+    return await _answer(service, lambda sql, _: audit_trail.latest_actions(sql, PAGE_SIZE, cursor))
 
 
 async def _answer(service: QueueService, query: Callable[[Sql, float], View]) -> Response:

@@ -7,15 +7,17 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Body, Response
 from pydantic import BaseModel, Field, model_validator
 
+from bridge.admin.audit_trail import audited
 from bridge.admin.dead_letters.detail import read_dead_letters
 from bridge.admin.dead_letters.replay import replay_warning
 from bridge.admin.dead_letters.selection import DeadLetterFilter, pattern_of
 from bridge.admin.message_summary import MessageSummary
+from bridge.audit import in_words
 from bridge.drain.domain.verdict import CONFLICT
 from bridge.errors import BridgeError
 from bridge.serving.errors import HttpError
 from bridge.web.service.operations import DeadLetterOperation, Verb
-from bridge.web.service.replies import State, reply
+from bridge.web.service.replies import State, Who, reply
 from bridge.web.service.state import WatchedRoute
 
 router = APIRouter(prefix="/page")
@@ -45,8 +47,8 @@ class _Intent(BaseModel, extra="forbid"):
 
 
 @router.post("/routes/pause")
-async def set_paused(state: State, route: Text, paused: Flag) -> Response:
-    return reply(await state.route(route).status.set_paused(paused))
+async def set_paused(state: State, who: Who, route: Text, paused: Flag) -> Response:
+    return reply(await state.route(route).status.set_paused(paused, who))
 
 
 @router.post("/dead-letters/read")
@@ -78,10 +80,11 @@ async def plan_operation(state: State, intent: _Intent) -> Response:
         intent.route,
         route.settings,
         _subject(intent, letters[0]),
-        [letter.place for letter in letters],
+        letters,
         route.dead_letters.forget,
         route.note_end_of,
         intent.body,
+        in_words(intent.model_dump(include={"reason", "group", "sequence_number"})),
     )
     state.operations.plan(operation)
     reasons = Counter(letter.reason for letter in letters)
@@ -98,14 +101,16 @@ async def plan_operation(state: State, intent: _Intent) -> Response:
 
 
 @router.post("/operations/{operation_id}/start")
-async def start_operation(state: State, operation_id: str, as_new: Flag = False) -> Response:
-    return reply(state.operations.start(operation_id, as_new).view())
+async def start_operation(state: State, who: Who, operation_id: str, as_new: Flag = False) -> Response:
+    return reply(state.operations.start(operation_id, who, as_new).view())
 
 
 @router.post("/operations/{operation_id}/stop")
-async def stop_operation(state: State, operation_id: str) -> Response:
+async def stop_operation(state: State, who: Who, operation_id: str) -> Response:
     operation = state.operations.find(operation_id)
     operation.removal.stop.set()
+    async with audited(operation.settings, who, "stop", f"the {operation.verb}"):
+        pass  # a stop must not wait for the ledger
     return reply(operation.view())
 
 

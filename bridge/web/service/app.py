@@ -6,8 +6,9 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bridge.errors import BridgeError
-from bridge.serving.access import BearerTokens, require_local
+from bridge.serving.access import Access
 from bridge.serving.application import Application
+from bridge.serving.callers import Role
 from bridge.serving.errors import HttpError
 from bridge.web import files
 from bridge.web.service import actions, views
@@ -17,15 +18,16 @@ from bridge.web.service.replies import reply
 from bridge.web.service.settings import WebSettings
 from bridge.web.service.state import PageState
 
-_OPEN_CALLS = re.compile(r"GET /(healthz|page/static/[^/]+)?")  # they hold no data
+_NEEDS = [(re.compile("GET /healthz"), Role.ANYONE)]
 _MOST_REQUEST_BYTES = 4 * 2**20
 
 
 class PageApp(Application):
     def __init__(self, settings: WebSettings, state: PageState, queue: QueueForwarder | None) -> None:
-        super().__init__(FastAPI(openapi_url=None, redirect_slashes=False))
-        self._tokens, self._queue = BearerTokens(dict.fromkeys(settings.admin_tokens)), queue
-        self.api.state.page = state
+        access = Access(settings.tokens, settings, _NEEDS, "BRIDGE")
+        super().__init__(FastAPI(openapi_url=None, redirect_slashes=False), access)
+        self.api.state.page, self.api.state.queue = state, queue
+        self._queue = queue
         self.api.add_api_route("/", self._document)
         self.api.add_api_route("/healthz", _health)
         for router in (files.router, views.router, actions.router):
@@ -34,8 +36,7 @@ class PageApp(Application):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await super().__call__(scope, _limited(receive), send)
 
-    async def route(self, request: Request) -> ASGIApp:
-        self._admit(request)
+    async def route(self, request: Request, call: str) -> ASGIApp:
         return await self._queue.forward(request) if self._queue and self._queue.takes(request) else self.api
 
     def explain_failure(self, request: Request, error: Exception) -> HttpError:
@@ -43,13 +44,6 @@ class PageApp(Application):
 
     def error_reply(self, error: HttpError) -> Response:
         return reply({"detail": str(error)}, error.status, error.headers)
-
-    def _admit(self, request: Request) -> None:
-        headers = dict(request["headers"])
-        if not self._tokens:
-            require_local(headers)
-        elif not _OPEN_CALLS.fullmatch(f"{request.method} {request['path']}"):
-            self._tokens.identify(headers)
 
     def _document(self) -> Response:
         return files.document("whole-page.js" if self._queue else "bridge-page.js")

@@ -9,6 +9,7 @@ from bridge.admin.dead_letters.index import DeadLetterIndex
 from bridge.admin.dead_letters.selection import DeadLetterFilter
 from bridge.drain.settings import BridgeSettings
 from bridge.web.service.reading import Readers, Reading, View, view_of
+from bridge.web.service.removals import RemovalWatch
 
 _MOST_BODY_BYTES = 256 * 1024  # that are shown, which is all of any message on a Standard namespace
 _PAGE_SIZE = 50
@@ -18,17 +19,20 @@ _MOST_OPENED = 50  # dead letters that are kept with their bodies
 
 class DeadLetterReader:
     def __init__(self, settings: BridgeSettings, readers: Readers) -> None:
-        self.index = DeadLetterIndex(settings)
+        self._removals = RemovalWatch(settings, readers.pace)
+        self.index = DeadLetterIndex(settings, self._removals.rereading)
         self._settings, self._readers, self._pace = settings, readers, readers.pace
-        self._passes = Reading(readers, self._read_index, self._rest_between_passes)
+        self._passes = Reading(readers, self._read_index, lambda: self._pace.bus)
         self._opened: dict[int, Reading[list[DeadLetter]]] = {}
 
     def read_again(self) -> None:
         if not self._passes.under_way:
+            self.index.rereading.expire()
             self._passes.expire()
 
     def forget(self, sequence_number: int) -> None:
         self.index.forget(sequence_number)
+        self._removals.note_own()
         if reading := self._opened.get(sequence_number):
             reading.value = []
             reading.expire()  # in case a peek from before the removal is under way
@@ -62,10 +66,8 @@ class DeadLetterReader:
         error = reading.error or self._passes.error
         return {"letter": letter, "gone": reading.value == [], "error": error}
 
-    def _rest_between_passes(self) -> float:
-        return max(self._pace.bus, len(self.index) * self._pace.per_dead_letter)
-
     async def _read_index(self) -> None:
+        await self._removals.check()
         await self.index.read()
         for reading in self._opened.values():
             if reading.value and reading.value[0].summary.place not in self.index:

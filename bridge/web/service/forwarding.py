@@ -1,11 +1,13 @@
-"""Passes the calls of the queue's views on to the queue, with QUEUE_TOKEN in place of the caller's token."""
+"""Passes the calls of the queue's views on to the queue, with the page's own token and its user's name."""
 
 import re
+from urllib.parse import quote
 
 import httpx
 from fastapi import Request, Response
 
 from bridge import exact_json
+from bridge.audit import ON_BEHALF_OF
 from bridge.jobs.client.connection import QueueConnection, QueueError
 from bridge.serving.errors import HttpError
 from bridge.web.files import HEADERS
@@ -30,9 +32,10 @@ class QueueForwarder:
 
     async def forward(self, request: Request) -> Response:
         path, query = request["raw_path"].decode(), request.query_params.multi_items()
+        user = {ON_BEHALF_OF: quote(request.scope["caller"].name, errors="replace")}
         try:
             answer = await self._http.request(
-                request.method, path, params=tuple(query), content=await request.body()
+                request.method, path, params=tuple(query), content=await request.body(), headers=user
             )
             self._connection.read(answer.status_code, answer.headers, answer.content, exact_json.loads)
         except httpx.RequestError as error:

@@ -10,11 +10,12 @@ from typing import Literal
 
 import structlog
 
+from bridge.admin.audit_trail import audited_removal
 from bridge.admin.dead_letters.backup import default_backup
 from bridge.admin.dead_letters.purge import purge
-from bridge.admin.dead_letters.replay import Replayed, replay, replay_edited
+from bridge.admin.dead_letters.replay import Replayed, action_name, replay, replay_edited
 from bridge.admin.dead_letters.sweep import Removal
-from bridge.admin.place import Place
+from bridge.admin.message_summary import MessageSummary
 from bridge.drain.settings import BridgeSettings
 from bridge.serving.errors import HttpError
 from bridge.web.service.reading import View, explain_failure
@@ -35,10 +36,11 @@ class DeadLetterOperation:
     route: str
     settings: BridgeSettings
     subject: str  # what the dead letters have in common
-    places: list[Place]
+    letters: list[MessageSummary]
     on_removed: Callable[[int], object]
     on_ended: Callable[["DeadLetterOperation"], object]
     body: bytes | None = field(default=None, repr=False)  # replaces that of the one dead letter
+    filters: str = ""  # for the audit trail
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     steps: int = 0  # a purge takes two for each dead letter: one to save it, and one to remove it
     started_at: float | None = None
@@ -50,12 +52,15 @@ class DeadLetterOperation:
 
     def __post_init__(self) -> None:
         self.removal = Removal(self._advance, on_removed=self.on_removed)
+        self.places = [letter.place for letter in self.letters]
 
-    async def run(self, as_new: bool) -> None:
+    async def run(self, who: str, as_new: bool) -> None:
+        action = "purge" if self.verb == "purge" else action_name(edited=self.body is not None, as_new=as_new)
         names = {"verb": self.verb, "entity": self.settings.scope, "selected": len(self.places)}
         log.info("dead_letter_operation_started", **names)
         try:
-            await self._act(as_new)
+            async with audited_removal(self.settings, who, action, self.filters, self.letters, self.removal):
+                await self._act(as_new)
         except Exception as error:
             self.error = explain_failure(error)
         finally:
@@ -115,14 +120,14 @@ class DeadLetterOperations:
         self._require_idle(operation.route)
         self._planned = dict([*self._planned.items(), (operation.id, operation)][-_MOST_PLANNED:])
 
-    def start(self, operation_id: str, as_new: bool) -> DeadLetterOperation:
+    def start(self, operation_id: str, who: str, as_new: bool) -> DeadLetterOperation:
         """Starting one that has been started changes nothing."""
         if operation := self._planned.get(operation_id):
             self._require_idle(operation.route)
             for old in [each for each in self._started.values() if each.ended_at][:-_MOST_ENDED]:
                 del self._started[old.id]
             self._started[operation_id], operation.started_at = self._planned.pop(operation_id), time.time()
-            self._tasks.add(task := asyncio.create_task(operation.run(as_new)))
+            self._tasks.add(task := asyncio.create_task(operation.run(who, as_new)))
             task.add_done_callback(self._tasks.discard)
         return self.find(operation_id)
 

@@ -1,6 +1,7 @@
 """Values that are read in the background when a tab asks for them, and are shared by all tabs."""
 
 import asyncio
+import contextvars
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, fields
@@ -9,6 +10,8 @@ from typing import Any, Generic, TypeVar
 import structlog
 
 from bridge.drain.bus.client import cancel_all
+from bridge.drain.bus.operations import BACKGROUND_PEEKS_PER_SECOND, Allowance, background
+from bridge.drain.bus.rereading import SECONDS_PER_LETTER
 from bridge.errors import BridgeError
 
 T = TypeVar("T")
@@ -22,8 +25,9 @@ class Pace:
     """How often things are read, in seconds. A tab refreshes every 2."""
 
     ledger: float = 1.5  # between two reads of a route's ledger
-    bus: float = 10  # between two counts of a route's messages, and two passes over few dead letters
-    per_dead_letter: float = 0.01  # between passes; a Standard namespace allows 1,000 operations a second
+    bus: float = 10  # between two counts of a route's messages, and two looks for new dead letters
+    per_dead_letter: float = SECONDS_PER_LETTER
+    peeks: float = BACKGROUND_PEEKS_PER_SECOND  # messages in a second, for all routes together
     retry: float = 3  # after a failed read
     watched: float = 5  # after a tab's call, for how long it counts as open
     patience: float = 0.8  # for how long after a read has begun a call waits for it
@@ -38,11 +42,12 @@ class Readers:
     """The tasks that read, so that they can all be ended."""
 
     def __init__(self, pace: Pace) -> None:
-        self.pace = pace
+        self.pace, self._peeks = pace, Allowance(pace.peeks)
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
+        (context := contextvars.copy_context()).run(background.set, self._peeks)
+        task = asyncio.create_task(work, context=context)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task

@@ -17,7 +17,12 @@ async def _state_of(request: Request) -> PageState:
     return state
 
 
+async def _name_of(request: Request) -> str:
+    return str(request.scope["caller"].name)
+
+
 State = Annotated[PageState, Depends(_state_of)]
+Who = Annotated[str, Depends(_name_of)]
 
 
 def reply(content: View, code: int = 200, headers: dict[str, str] | None = None) -> Response:

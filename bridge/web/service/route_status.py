@@ -3,14 +3,12 @@
 import asyncio
 from dataclasses import asdict
 
-import structlog
-
 from bridge.admin.bridge_state import change_pause
 from bridge.admin.status import BridgeStatus, add_bus_status, add_ledger_status
+from bridge.drain.bus.message_counts import MessageCounter
 from bridge.drain.settings import BridgeSettings
 from bridge.web.service.reading import Readers, Reading, View
-
-log = structlog.get_logger()
+from bridge.web.service.removals import RemovalWatch
 
 
 class RouteStatusReader:
@@ -18,6 +16,8 @@ class RouteStatusReader:
 
     def __init__(self, settings: BridgeSettings, readers: Readers, ledger_turns: asyncio.Semaphore) -> None:
         self._settings, self._ledger_turns = settings, ledger_turns
+        self._removals = RemovalWatch(settings, readers.pace)
+        self._counter = MessageCounter(rereading=self._removals.rereading)
         self.bus = Reading(readers, self._read_bus, lambda: readers.pace.bus)
         self._ledger = Reading(readers, self._read_ledger, lambda: readers.pace.ledger)
 
@@ -25,14 +25,14 @@ class RouteStatusReader:
         await asyncio.gather(self.bus.refresh(), self._ledger.refresh())
         return {"bus": _part(self.bus), "ledger": _part(self._ledger)}
 
-    async def set_paused(self, paused: bool) -> View:
-        change = await change_pause(self._settings, paused=paused)
+    async def set_paused(self, paused: bool, who: str) -> View:
+        change = await change_pause(self._settings, who, paused=paused)
         self._ledger.expire()
-        log.info("route_paused" if paused else "route_resumed", entity=self._settings.scope)
         return asdict(change)
 
     async def _read_bus(self) -> BridgeStatus:
-        return await add_bus_status(BridgeStatus(self._settings.scope), self._settings)
+        await self._removals.check()
+        return await add_bus_status(BridgeStatus(self._settings.scope), self._settings, self._counter)
 
     async def _read_ledger(self) -> BridgeStatus:
         async with self._ledger_turns:

@@ -22,8 +22,8 @@ log = structlog.get_logger()
 
 
 def listen_for_page(settings: WebSettings, host: str, port: int) -> socket.socket:
-    if not settings.admin_tokens and not is_loopback(host):
-        raise BridgeError(f"listening on {host} needs tokens: set BRIDGE_ADMIN_TOKENS")
+    if not settings.has_tokens and not is_loopback(host):
+        raise BridgeError(f"listening on {host} needs tokens: set BRIDGE_ADMIN_TOKENS or SBRIDGE_OIDC_ISSUER")
     return listen(host, port)
 
 

@@ -6,22 +6,26 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi import Path as InPath
 from fastapi.responses import FileResponse
 
+from bridge import audit, exact_json
+from bridge.admin.audit_trail import audited, latest_actions
 from bridge.admin.dead_letters.backup import default_backups
 from bridge.admin.dead_letters.selection import DeadLetterFilter
 from bridge.admin.status import RECENT_SECONDS
+from bridge.drain.settings import BridgeSettings
+from bridge.errors import BridgeError
 from bridge.serving.errors import HttpError
 from bridge.web.files import HEADERS
 from bridge.web.service.reading import View
-from bridge.web.service.replies import State, reply
+from bridge.web.service.replies import State, Who, reply
 from bridge.web.service.state import PageState, WatchedRoute
 
 router = APIRouter(prefix="/page")
 
-_MOST_BACKUPS = 50
+_MOST_BACKUPS = _ACTIONS_PER_PAGE = 50
 
 
 @router.get("/routes")
@@ -67,11 +71,36 @@ async def find_message(state: State, search: Annotated[str, Query(max_length=100
 
 
 @router.get("/backups/{name}")
-async def download_backup(state: State, name: str) -> Response:
+async def download_backup(state: State, who: Who, name: str) -> Response:
     for path in _finished_backups(state):
         if path.name == name:
-            return FileResponse(path, headers=HEADERS, media_type="application/jsonl", filename=name)
+            async with audited(_any_route(state), who, "download", f"the backup {name}"):
+                return FileResponse(path, headers=HEADERS, media_type="application/jsonl", filename=name)
     raise HttpError(404, "no such backup")
+
+
+@router.get("/audit")
+async def list_actions(
+    state: State, request: Request, cursor: Annotated[float | None, Query(gt=0)] = None
+) -> Response:
+    """The ledger's and the queue's, in one order. If one of them cannot be read, the other is still shown."""
+    entries, errors, more = [], [], False
+    try:
+        entries += await latest_actions(_any_route(state), _ACTIONS_PER_PAGE + 1, cursor)
+    except BridgeError as error:
+        errors.append(str(error))
+    try:
+        if queue := request.app.state.queue:
+            page = exact_json.loads((await queue.forward(request)).body)
+            entries, more = entries + page["actions"], bool(page["next_cursor"])
+    except (BridgeError, KeyError) as error:
+        errors.append(f"the queue's actions cannot be read: {error}")
+    return reply(audit.page_of(entries, _ACTIONS_PER_PAGE, more=more) | {"errors": errors})
+
+
+def _any_route(state: PageState) -> BridgeSettings:
+    """All of them share the ledger."""
+    return next(iter(state.routes.values())).settings
 
 
 async def _of_each(

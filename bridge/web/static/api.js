@@ -11,8 +11,9 @@ export const forgetToken = () => sessionStorage.removeItem(TOKEN);
 
 // `status` is given only if the service itself answered. Only its refusal proves that the call had no effect.
 class Failure extends Error {
-  constructor(detail, status) {
+  constructor(detail, status, asksForToken = false) {
     super(detail);
+    this.asksForToken = asksForToken;
     this.status = status;
     this.uncertain = !status || status >= 500;
   }
@@ -51,8 +52,8 @@ async function call(path, field, seconds, options = {}) {
   throw refusal(response, data);
 }
 
-function refusal({ ok, status }, data) {
-  if (!ok && typeof data?.detail === "string") return new Failure(data.detail, status);
+function refusal({ ok, status, headers }, data) {
+  if (!ok && typeof data?.detail === "string") return new Failure(data.detail, status, headers.has("WWW-Authenticate"));
   return new Failure(`something other than the service answered, with HTTP ${status}`);
 }
 

@@ -22,7 +22,7 @@ export function deadLetter(data, query) {
   }
   const { sequence_number, enqueued_at, body } = letter, chosen = { route, sequence_number, enqueued_at };
   const idle = data.operations.every((each) => each.ended_at);
-  const editable = !body.binary && !body.truncated, editing = editable && Boolean(query.edit), enabled = idle && !editing;
+  const editable = Boolean(body) && !body.binary && !body.truncated, editing = editable && Boolean(query.edit), enabled = idle && !editing;
   return [
     heading(["Dead letter ", h("bdi", {}, letter.message_id ?? sequence_number)],
       button("Edit", () => (location.hash = deadLetterAddress(route, sequence_number, { edit: 1 })), { enabled: enabled && editable }),
@@ -33,11 +33,11 @@ export function deadLetter(data, query) {
       h("div", {},
         panel("Why it was dead-lettered", h("div", { class: "prose" },
           h("strong", { class: "error" }, letter.reason), letter.description && h("p", { class: "verbatim" }, letter.description))),
-        panel("Body", editing ? editor(body, chosen, idle) : bodyOf(body))),
+        body && panel("Body", editing ? editor(body, chosen, idle) : bodyOf(body))),
       h("div", {},
         panel("Details", details(letter, data)),
-        properties("Application properties", letter.application_properties.filter(([name]) => !SHOWN_AS_CAUSE.includes(name))),
-        properties("Message properties", letter.properties))),
+        body && properties("Application properties", letter.application_properties.filter(([name]) => !SHOWN_AS_CAUSE.includes(name))),
+        body && properties("Message properties", letter.properties))),
   ];
 }
 
@@ -68,7 +68,7 @@ const details = (letter, { route, now }) =>
     "Sequence": code(letter.sequence_number),
     "See also": h("div", { class: "links" },
       messageLink(letter.message_id ?? letter.correlation_id, "Its timeline"),
-      link(address("dead-letters", { route, group: letter.group }), "Its group")),
+      letter.group && link(address("dead-letters", { route, group: letter.group }), "Its group")),
   });
 
 const properties = (title, pairs) =>

@@ -36,8 +36,8 @@ function ofRoute(route, query, { now, operations }) {
     h("div", { class: "callouts" },
       route.error && callout("failed", "The dead letters cannot be read.", route.error),
       route.partitioned && callout("unknown", null, "The entity is partitioned, so this list may leave some out.")),
-    route.reasons.length > 1 && reasons(route),
-    route.total > 0 && groups(route, controls, now),
+    (route.reasons.length > 1 || (route.total > 0 && !route.groups.length)) && reasons(route),
+    route.groups.length > 0 && groups(route, controls, now),
     h("div", { class: "footnotes" },
       unlisted > 0 && h("small", {}, `${count(unlisted, "smaller group")} not listed. Choose a reason to act on all of its groups.`),
       freshness(route)));

@@ -1,5 +1,6 @@
 // One job.
 
+import { actionsTable } from "./audit.js";
 import { h } from "./dom.js";
 import { capital, count, duration, indented, number } from "./format.js";
 import { address, block, button, code, facts, heading, link, moment, muted, panel, time } from "./parts.js";
@@ -56,6 +57,7 @@ export const job = (job) => [
         h("div", { class: "prose" }, h("div", {}, jobProgress(job.progress)))),
       steps(job),
       children(job),
+      job.actions.length > 0 && panel("What operators did", actionsTable(job.actions, job.now)),
       json("Arguments", job.args),
       json("Collected calls", job.calls),
       json("Result", job.result),

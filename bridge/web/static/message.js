@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { capital, date } from "./format.js";
 import { button, code, empty, heading, link, muted, panel, searchForm, time } from "./parts.js";
 
-const STAGES = { bus: "Bus", try: "Try", verdict: "Verdict", job: "Job", step: "Step", child: "Child", event: "Event" };
+const STAGES = { bus: "Bus", try: "Try", verdict: "Verdict", job: "Job", step: "Step", child: "Child", event: "Event", action: "Operator" };
 const TONES = {
   succeeded: ["accepted", "succeeded"],
   failed: ["failed", "rejected", "conflict", "malformed", "unmatched", "expired", "dead-lettered"],

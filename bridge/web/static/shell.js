@@ -12,7 +12,7 @@ import { buildFrame, live, main, markTab, sayIfStale, signOut } from "./frame.js
 import { empty, heading, panel } from "./parts.js";
 import { guardingPointer } from "./pointer.js";
 import { rememberedScroll } from "./scrolling.js";
-import { signIn } from "./sign-in.js";
+import { returnFromIssuer, signIn } from "./sign-in.js";
 
 const REFRESH_MS = 2000;
 const SLOW_MS = 3000;
@@ -22,9 +22,10 @@ let shown = null; // the address of what is on the screen
 let shownAt = null; // when its data came
 
 // `links` are further entries of the navigation, by name. `tokenSetting` is named on the sign-in form.
-export function start({ name, views, links = {}, tokenSetting }) {
+export async function start({ name, views, links = {}, tokenSetting }) {
   site = { name, views, tokenSetting };
   buildFrame(name, views, links);
+  await returnFromIssuer();
   live.onchange = followSwitches;
   document.addEventListener("visibilitychange", followSwitches);
   addEventListener("hashchange", refresh);
@@ -57,12 +58,15 @@ async function refresh() {
     sayIfStale("waiting for the service", shownAt);
   }, SLOW_MS);
   const outcome = await read(`page/${path}${place.search}`)
-    .then((data) => ({ content: view.draw(data, Object.fromEntries(place.searchParams), site.views) }))
+    .then((data) => {
+      document.body.classList.toggle("viewer", Boolean(data.viewer));
+      return { content: view.draw(data, Object.fromEntries(place.searchParams), site.views) };
+    })
     .catch((error) => ({ error }));
   if (turn !== latest) return;
   clearTimeout(timer);
   const { content, error } = outcome;
-  if (error?.status === 401 || (error?.status === 403 && hasToken())) return askForToken(error.status);
+  if (error?.asksForToken) return askToSignIn(error);
   const upToDate = error ? explain(place, error) : showUnlessSelected(place, content);
   if (!document.hidden && (live.checked || !upToDate)) timer = setTimeout(refresh, REFRESH_MS);
 }
@@ -77,8 +81,8 @@ function showUnlessSelected(place, content) {
 }
 
 function explain(place, error) {
-  const final = error.status === 404 || error.status === 422;
-  if (final) return showUnlessSelected(place, message("Not found", `${capital(error.message)}.`));
+  const final = { 403: "Not allowed", 404: "Not found", 422: "Not found" }[error.status];
+  if (final) return showUnlessSelected(place, message(final, `${capital(error.message)}.`));
   if (place.href !== shown?.href) {
     show(place, message("Waiting for the service", "This view appears once it answers."));
     shown = shownAt = null;
@@ -104,7 +108,10 @@ function show(place, content) {
   document.title = `${main.querySelector("h1").textContent} · ${site.name}`;
 }
 
-function askForToken(status) {
-  show(new URL("http://view/sign-in"), signIn(status, site.tokenSetting, refresh));
-  document.getElementById("token").focus();
+async function askToSignIn(refusal) {
+  const turn = latest, form = await signIn(refusal, site.tokenSetting, refresh);
+  if (turn !== latest) return;
+  document.body.classList.remove("viewer");
+  show(new URL("http://view/sign-in"), form);
+  main.querySelector("button[type=button], #token").focus();
 }

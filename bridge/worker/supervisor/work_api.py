@@ -41,7 +41,7 @@ class WorkApi:
     """Claimed jobs are returned as JSON, so that no number in their arguments changes on the way."""
 
     def __init__(self, connection: QueueConnection, queues: Sequence[str] | None, timing: Timing) -> None:
-        self._connection, self._headers, self._timing = connection, connection.headers, timing
+        self._connection, self._timing = connection, timing
         self._url = httpx.URL(f"{str(connection.url).rstrip('/')}/v1/work")
         self._session = HttpSession(
             self._url, _CALL_SECONDS, connect_seconds=CONNECT_SECONDS, silence_seconds=READ_SECONDS
@@ -156,7 +156,9 @@ class WorkApi:
 
     async def _post(self, body: bytes) -> _Reply:
         try:
-            response = await self._session.send("POST", self._url, self._headers, body)
+            response = await self._session.send(
+                "POST", self._url, await self._connection.headers_async(), body
+            )
             if response.error:
                 raise NoResponse(response.error)
         except NoResponse as error:

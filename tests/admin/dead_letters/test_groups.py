@@ -78,6 +78,9 @@ def test_the_index_fills_step_by_step_and_follows_the_queue(bridge, bus, tmp_pat
     bury(bus, "Other", *numbered([31]))
     assert page(limit=1) == (29, True, [30])
     asyncio.run(index.read())
+    assert page(limit=1) == (30, True, [31])
+    index.rereading.expire()
+    asyncio.run(index.read())
     assert page(limit=2) == (29, True, [31, 29])
     group = index.listing(limit=0).groups[1].id
     assert [each.message_id for each in index.select(DeadLetterFilter(group=group))] == ["m31"]

@@ -135,6 +135,7 @@ def test_a_sweep_outlasts_expired_locks_and_decides_once(bridge, start_bus):
     assert dead_counts(bus).locked == 0
 
 
+@pytest.mark.usefixtures("frequent_renewals")
 def test_a_sweep_renews_many_locks_though_one_of_them_is_lost(bridge, start_bus):
     bridge.scale(1 / 4, "usual_renewal", "longest_renewal")
     bus = bridge.use(start_bus())

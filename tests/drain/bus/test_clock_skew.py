@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from bridge.drain.domain import lock_renewal
+from bridge.drain.domain.lock_renewal import LockClock
+from bridge.drain.domain.timings import Timings
 from tests.support.bridge import GATE_TIMINGS, message
 from tests.support.target import Answer
 from tests.support.waiting import until
@@ -62,12 +63,14 @@ def test_an_outage_ends_though_a_sessions_messages_look_expired(bridge, start_bu
 @pytest.mark.parametrize(
     ("lock", "we_are_ahead_by", "message_age", "held", "wait"),
     [
-        (60, 0, 0, 1, 2),
+        (60, 0, 0, 1, 30),
         (2, 0, 3600, 1, 1),
-        (60, 0, 0, 500, 5),
-        (300, 0, 0, 3000, 15),
-        (300, 0, 0, 12_000, 48),
-        (60, 0, 0, 12_000, 30),
+        (300, 0, 0, 12_000, 150),
+        (60, 20, 0, 1, 20),
+        (60, -20, 0, 1, 2),
+        (60, -20, 0, 500, 5),
+        (300, -600, 0, 3000, 15),
+        (300, -600, 0, 12_000, 48),
         (5, -600, 3600, 1, 2),
         (5, -600, 0, 3000, 2.5),
         (5, 600, 3600, 3000, 2),
@@ -77,4 +80,5 @@ def test_how_long_a_lock_goes_unrenewed(lock, we_are_ahead_by, message_age, held
     expiry, now, enqueued = (
         datetime.fromtimestamp(10**9 + s, UTC) for s in (lock, we_are_ahead_by, -message_age)
     )
-    assert lock_renewal.renewal_wait(lock_renewal.lock_duration(expiry, now, enqueued), held) == wait
+    clock = LockClock(Timings())
+    assert clock.renewal_wait(clock.duration(expiry, now, enqueued), held) == wait

@@ -32,9 +32,10 @@ def bus(start_bus, clock):
 
 
 @pytest.fixture(autouse=True)
-def _sessions_on(bridge):
+def _sessions_on(bridge, frequent_renewals):
     bridge.settings |= {"SERVICEBUS_SESSIONS": True, "SERVICEBUS_DRAIN_CONCURRENCY": SESSIONS}
     bridge.scale(1 / 5, "usual_renewal", "session_accept")
+    bridge.scale(1 / 50, "idle_accept")
 
 
 @pytest.fixture

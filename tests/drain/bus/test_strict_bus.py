@@ -74,7 +74,7 @@ async def test_management_calls_outlast_the_credit_that_the_sdk_grants(bridge, b
     monkeypatch.setattr(_link_async, "DEFAULT_LINK_CREDIT", 8)
     bus.send(1)
     async with holding(bridge, 0) as holder:
-        other = peek_pages.peek_with(holder.bus.receiver(), PATIENCE)
+        other = peek_pages.peek_with(holder.bus, holder.bus.receiver(), PATIENCE)
         for _ in range(20):
             assert await holder.round_trip()
             assert await other(1, 1)
@@ -116,9 +116,9 @@ async def test_every_refused_call_is_counted_as_a_failure(bridge, bus, monkeypat
 async def test_a_peek_that_meets_the_detaching_of_its_link_is_repeated(bridge, bus):
     bus.send(1)
     async with Bus(bridge.load(), bridge.timings) as opened, opened.receiver() as receiver:
-        await peek_pages.peek_with(receiver, PATIENCE)(1, 1)
+        await peek_pages.peek_with(opened, receiver, PATIENCE)(1, 1)
         management = bus.detach_management_link_at_call(1)
-        assert await peek_pages.peek_with(receiver, PATIENCE)(1, 1)
+        assert await peek_pages.peek_with(opened, receiver, PATIENCE)(1, 1)
         assert management.ended
 
 
@@ -136,11 +136,12 @@ async def test_the_replies_to_management_calls_leave_nothing_in_memory(bridge, b
     async with holding(bridge, 0) as holder:
         receiver = holder.bus.receiver()
         for _ in range(5):
-            await peek_pages.peek_with(receiver, PATIENCE)(1, 1)
+            await peek_pages.peek_with(holder.bus, receiver, PATIENCE)(1, 1)
         [operation] = receiver._handler._mgmt_links.values()
         assert len(operation._mgmt_link._response_link._received_delivery_tags) == 1
 
 
+@pytest.mark.usefixtures("frequent_renewals")
 async def test_many_locks_share_renewals_across_partitions_though_throttled(bridge, start_bus, monkeypatch):
     renew, calls = AmqpLink.renew, []
     monkeypatch.setattr(AmqpLink, "renew", lambda link, held: calls.append(len(held)) or renew(link, held))
@@ -181,6 +182,7 @@ async def test_a_throttled_settlement_does_not_fail_the_call_beside_it(bridge, s
         assert (settled, len(peeked), holder.bus.total_failures) == (True, 1, 0)
 
 
+@pytest.mark.usefixtures("frequent_renewals")
 async def test_messages_arrive_and_are_settled_while_a_renewal_is_unanswered(bridge, start_bus, monkeypatch):
     renewing = asyncio.Event()
 
@@ -252,7 +254,10 @@ def test_a_partitioned_queue_drains_on_one_connection_though_throttled(bridge, s
 async def test_throttled_peeks_are_repeated(bridge, bus):
     bus.send(1)
     async with holding(bridge, 0) as holder:
-        for peek_at in (holder.receiver.peek, peek_pages.peek_with(holder.bus.receiver(), PATIENCE)):
+        for peek_at in (
+            holder.receiver.peek,
+            peek_pages.peek_with(holder.bus, holder.bus.receiver(), PATIENCE),
+        ):
             bus.throttle_next(3, "peek")
             assert len(await peek_at(1, 1)) == 1
         assert (bus.throttled_calls, holder.bus.total_failures) == (6, 0)
@@ -273,7 +278,7 @@ async def test_paging_says_when_it_may_be_partial(bridge, start_bus, partitions,
     async with Bus(bridge.load()) as bus:
         with capture_logs() as logs:
             pages = peek_pages.peek_pages(
-                peek_pages.peek_with(bus.receiver(), PATIENCE), 1, first=1, largest=1
+                peek_pages.peek_with(bus, bus.receiver(), PATIENCE), 1, first=1, largest=1
             )
             assert [page async for page in pages]
     assert [entry["event"] for entry in logs] == events

@@ -104,9 +104,9 @@ def test_runs_that_each_read_one_page_get_through_a_longer_queue(bridge, bus, li
 
     monkeypatch.setattr(ServiceBusReceiver, "peek_messages", answer_one_page)
     pause(bridge)
-    bus.send(*(expiring(n, hours=1) for n in range(1, 151)))
+    bus.send(*(expiring(n, hours=1) for n in range(1, 31)))
     clock.ahead = 2 * 3600
-    for told in (100, 150):
+    for told in (20, 30):
         asked.clear()
         replica = bridge.start()
         until(lambda: len(asked) > 1)

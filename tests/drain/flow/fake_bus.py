@@ -186,10 +186,10 @@ class FakeAcceptor:
     async def __aexit__(self, *_):
         pass
 
-    async def accept(self):
+    async def accept(self, idle):
         broker = self._broker
         await asyncio.sleep(2 * broker.delay)
-        for _ in range(round(self._timings.session_accept / 0.1)):
+        for _ in range(round((self._timings.idle_accept if idle else self._timings.session_accept) / 0.1)):
             waiting = (broker.messages[number].session for number in broker.ready)
             if name := next((each for each in waiting if each not in broker.locked_sessions), None):
                 return FakeSession(broker, name)

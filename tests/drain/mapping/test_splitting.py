@@ -118,6 +118,8 @@ def test_an_optional_list_may_be_missing():
         ('jobs = [{kind = "a"}]\ndelay = 1', "rule 1: delay: in a rule with jobs"),
         ('signal = "a"\nkind = "k"', "rule 1: kind: a signal makes no job"),
         ("signal = 7", "rule 1: signal: must be text"),
+        ('kind = "k"\ndelay = 60\nexpires = 30', "rule 1: expires: it counts from the submit"),
+        ('jobs = [{kind = "a", idempotency_key = "k"}, {kind = "b", idempotency_key = "k"}]', "job 2: idem"),
         ("jobs = []", "rule 1: jobs: give a list"),
         ('jobs = ["a"]', "rule 1: jobs: give a list"),
         ('when = {"item.n" = 1}\nkind = "k"\nfor_each = "{payload}"', "item is a field only"),
@@ -297,3 +299,17 @@ def test_trace_shows_a_jobs_steps_children_and_wait(bridge, bus, queue_as_target
         ("job", "scheduled", "it waits for the signal paid/7"),
     ]
     assert "secret" not in str(found)
+
+
+@pytest.mark.parametrize("edited", [["mail"], ["mail", "sms"], ["sms", "post", "mail"]])
+def test_a_job_that_an_edit_moves_among_its_equals_is_neither_doubled_nor_hides_another(
+    bridge, bus, target, edited
+):
+    def rules(skus):
+        return [{"jobs": [{"kind": "notify", "args": {"sku": sku}} for sku in skus]}]
+
+    answering(target, fax=Answer(422))
+    bus.send(order())
+    bridge.drain(rules=rules(["fax", "mail"]))
+    assert asyncio.run(replay(bridge.load(rules=rules(edited)), places(bus))).accepted == 1
+    assert made(target.jobs.values()) == sorted(edited)

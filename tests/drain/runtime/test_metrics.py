@@ -67,7 +67,7 @@ def test_scrapes_neither_wait_for_the_bus_nor_add_calls(start, monkeypatch, outc
             raise ValueError
         return MessageCount(7, exact=True), MessageCount(0, exact=True)
 
-    monkeypatch.setattr(entity_gauges, "count_messages", count)
+    monkeypatch.setattr(entity_gauges.MessageCounter, "count", count)
     read = start()
     assert calls == []
     for _ in range(10):

@@ -14,6 +14,8 @@ FOR_SUBMITTERS = {
     "POST /v1/jobs/bulk",
     "POST /v1/jobs/statuses",
     "GET /v1/jobs/{job_id}",
+    "GET /v1/jobs/{job_id}/steps",
+    "POST /v1/signals",
     "POST /v1/batches",
     "GET /v1/batches/{batch_id}",
     "POST /v1/batches/{batch_id}/close",
@@ -45,7 +47,10 @@ def test_every_route_needs_its_role(start):
         ("admin", 403, routes),
     ]:
         codes = {route: queue.request(*route.split(), headers=bearer(token)).status_code for route in routes}
-        assert {route for route, code in codes.items() if code != refusal} == allowed | {"GET /v1/ready"}
+        assert {route for route, code in codes.items() if code != refusal} == allowed | {
+            "GET /v1/ready",
+            "GET /healthz",
+        }
 
 
 @pytest.mark.parametrize(

@@ -7,5 +7,6 @@ from azure.servicebus.aio import ServiceBusReceiver
 
 def stop_keep_alive(receiver: ServiceBusReceiver) -> None:
     client = cast(Any, receiver._handler)
-    client._keep_alive_thread.cancel()
+    if client._keep_alive_thread:
+        client._keep_alive_thread.cancel()
     client._keep_alive_thread = None

@@ -48,6 +48,10 @@ class AmqpLink:
         return self._receiver._handler is self._client and not self._client._shutdown
 
     @property
+    def credit(self) -> int:
+        return int(self._client._link.current_link_credit)
+
+    @property
     def _can_send(self) -> bool:
         return self.is_open and not self._client._link._is_closed
 

@@ -1,9 +1,11 @@
 """Keeps up the link on which a receiver peeks, renews locks and settles by lock token."""
 
+import asyncio
 from typing import Any, cast
 
 from azure.servicebus._pyamqp.constants import LinkState, ManagementLinkState
 from azure.servicebus.aio import ServiceBusReceiver
+from azure.servicebus.aio._async_utils import create_authentication
 
 _WORKING = (ManagementLinkState.OPENING, ManagementLinkState.OPEN)
 _DETACHED = (LinkState.DETACHED, LinkState.ERROR)
@@ -53,3 +55,25 @@ def _free_handles(channel: Any) -> None:
             del channel.links[link.name], channel._output_handles[link.handle]
             if channel._input_handles.get(link.remote_handle) is link:
                 del channel._input_handles[link.remote_handle]
+
+
+def without_link(receiver: ServiceBusReceiver) -> ServiceBusReceiver:
+    """Makes a receiver that is only going to peek connect and sign in, and attach nothing."""
+    own = cast(Any, receiver)
+
+    async def connect(timeout: float | None = None) -> None:
+        if own._running:
+            return
+        own._create_handler(await cast(Any, create_authentication)(own))
+        own._handler._keep_alive_interval = 0
+        try:
+            await own._handler.open_async()
+            while not await own._handler.auth_complete_async():  # noqa: ASYNC110 - each call reads a frame
+                await asyncio.sleep(0)
+        except BaseException:
+            await own._close_handler()
+            raise
+        own._running = True
+
+    own._open = connect
+    return receiver

@@ -32,6 +32,10 @@ class SessionLink:
     def is_open(self) -> bool:
         return bool(self._receiver._running)
 
+    @property
+    def has_connection(self) -> bool:
+        return self._shared.error is None
+
     async def receive(self, seconds: float) -> ServiceBusReceivedMessage | None:
         """Asks for one message. If none comes in time, the request stands for the next call."""
         return await self._take_after(self._ask, seconds)
@@ -52,7 +56,7 @@ class SessionLink:
             return
         if self._link:
             raise SessionLockLostError()
-        shared = await self._connect()
+        shared = self._shared = await self._connect()
         self._receiver._create_handler(_NO_SIGN_IN)
         client = self._receiver._handler
         client._message_received_async = self._on_transfer

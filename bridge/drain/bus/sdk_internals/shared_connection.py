@@ -70,6 +70,16 @@ class SharedConnection:
         self.expect_answer()
         await client._session.begin()
 
+    async def ping(self) -> None:
+        """Begins a channel and ends it. The broker must answer that, and it reaches no entity."""
+        channel = self._connection.create_session()
+        listener = channel._connection = _ChannelListener(self, self._connection, channel)
+        self.expect_answer()
+        await channel.begin()
+        while channel.state is not SessionState.MAPPED:
+            await listener.listen()
+        await channel.end()
+
     def fail(self, error: Exception) -> None:
         """Makes every call on the connection raise the error."""
         self.error = self.error or error

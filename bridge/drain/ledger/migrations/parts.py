@@ -18,6 +18,7 @@ def upgrade() -> None:
         ),
         sa.Column("name", _DIGEST, primary_key=True),
         sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("digest", sa.Text, nullable=False),
         sa.Column("job_id", sa.Text),
         sa.Column("status_urls", sa.Text),
     )

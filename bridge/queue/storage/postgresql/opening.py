@@ -10,6 +10,7 @@ from psycopg.conninfo import make_conninfo
 
 from bridge.db.database import Database, cause_of
 from bridge.db.engine import parse_url
+from bridge.db.postgresql import signed_in
 
 _WRITERS = 2  # one runs Python while the other waits for the server
 
@@ -32,7 +33,7 @@ def outage_cause(url: str) -> str | None:
     location = parse_url(url)
     _, options = location.get_dialect()().create_connect_args(location)
     try:
-        psycopg.connect(**options).close()
+        psycopg.connect(**signed_in(options)).close()
     except psycopg.Error as error:
         if isinstance(error, psycopg.OperationalError) and not _takes_connections(options):
             return cause_of(error)

@@ -34,9 +34,11 @@ INSERT INTO queue_steps VALUES :rows
 ON CONFLICT (job_id, id) DO UPDATE SET attempt = excluded.attempt, status = excluded.status, size = excluded.size,
     signal = excluded.signal, ended_at = excluded.ended_at, result = excluded.result
 
--- name: reopen_step
+-- name: reopen_steps
+-- The children after it were waited for at the same time, and the job never came to their failures.
 UPDATE queue_steps SET status = 'waiting', ended_at = NULL, result = NULL
-WHERE job_id = :job_id AND child_id = :child_id AND status = 'failed'
+WHERE job_id = :job_id AND status = 'failed'
+AND position >= (SELECT min(position) FROM queue_steps WHERE job_id = :job_id AND child_id = :child_id)
 
 -- name: delete_steps
 DELETE FROM queue_steps WHERE job_id = ANY(ARRAY(SELECT id FROM queue_requests WHERE seq = ANY(:keys)))
