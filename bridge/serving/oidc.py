@@ -111,7 +111,8 @@ class Oidc:
             raise Unauthorized("the token is not signed by the issuer" if is_signed else None) from None
         except jwt.PyJWTError as error:
             raise Unauthorized(f"the token {_PROBLEMS.get(type(error), 'is not valid')}") from None
-        if verifier and not (
+        # Entra gives an ID token the audience of an access token, but a nonce and no scope.
+        if (verifier or ("nonce" in claims and "scope" not in claims)) and not (
             verifier.isascii() and claims.get("nonce") == create_s256_code_challenge(verifier)
         ):
             raise Unauthorized("the token belongs to another sign-in")

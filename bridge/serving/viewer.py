@@ -4,6 +4,7 @@ So a field that is added to an answer stays hidden until someone has decided tha
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -37,6 +38,13 @@ def _code(reason: str) -> str:
 
 def _dead_letter_code(reason: str) -> str:
     return reason if _DEAD_LETTER_CODE.fullmatch(reason) else _OTHER
+
+
+def _reasons(reasons: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    counts = Counter[str]()
+    for each in reasons:
+        counts[_dead_letter_code(each["reason"])] += each["count"]
+    return [{"reason": code, "count": count} for code, count in counts.most_common()]
 
 
 def _timeline(entries: list[dict[str, Any]]) -> Any:
@@ -110,7 +118,7 @@ _LETTER = _fields(
 )
 _LETTERS = _fields(
     f"{_ROUTE} total indexed complete partitioned next_cursor",
-    reasons=_fields("count oldest_at newest_at", reason=_dead_letter_code),
+    reasons=_reasons,
     groups=_NONE,
     messages=_LETTER,
 )

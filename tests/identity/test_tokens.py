@@ -33,6 +33,7 @@ def test_only_the_issuers_own_live_tokens_get_in_beside_fixed_ones(start, issuer
             (jwt.encode(claims, None, "none", {"kid": "first"}), "is not valid"),
             (jwt.encode(claims, "shared" * 8, "HS256", {"kid": "first"}), "is not valid"),
             (issuer.token("submit") + "~verifier", ""),
+            (issuer.token("submit", nonce="of an ID token"), "another sign-in"),
             ("a.b.c", ""),
             (None, ""),
         ]:

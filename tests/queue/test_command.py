@@ -32,7 +32,7 @@ def test_it_survives_a_kill_and_ends_long_polls_on_sigterm(sbridge):
 
     first = sbridge.start("queue", "--port", 0)
     url = address(first)
-    job_id = post("/v1/jobs", kind="task", args={"card": "4111"})["job_id"]
+    job_id = post("/v1/jobs", kind="task", args={"card": "hush"})["job_id"]
     first.kill()
     assert (sbridge.folder / ".sbridge/queue.db").exists()
 
@@ -45,7 +45,7 @@ def test_it_survives_a_kill_and_ends_long_polls_on_sigterm(sbridge):
         until(lambda: post("/v1/jobs/statuses", job_ids=[job_id])["jobs"][0]["status"] == "succeeded")
         assert second.terminate() == 0
         assert poll.result() == {"jobs": [], "lost": []}
-    assert "4111" not in first.stderr + second.stderr
+    assert "hush" not in first.stderr + second.stderr
 
 
 def test_sigterm_ends_the_wait_for_a_database(sbridge):

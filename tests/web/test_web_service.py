@@ -114,7 +114,7 @@ def test_tabs_share_their_reads_of_the_bus_and_spend_no_delivery(web, bus, peeks
         web.clock.now += 4
         assert refresh(tabs=1) == 0
     web.clock.now += 4
-    assert refresh(tabs=8) == 3
+    assert refresh(tabs=8) == 5  # the counts and the index, and what may have joined the dead letters
     assert (bus.counts().deliveries, dead_counts(bus).deliveries) == before
 
 
@@ -249,12 +249,13 @@ def test_dead_letters_are_read_at_a_pace_and_not_again_without_a_cause(start_pag
     web, began = start_page(peeks=200), time.monotonic()
 
     def peeked():
-        web.clock.now += 5
+        web.clock.now += 10
         web.read("routes"), web.read("dead-letters")
         return bus.operations()["peek"]
 
-    until(lambda: peeked() and web.read("dead-letters")["routes"][0]["total"] == 300)
+    until(lambda: web.read("dead-letters")["routes"][0]["total"] == 300)
     assert bus.operations()["peek"] <= 200 * (time.monotonic() - began + 0.5)
-    until(lambda: peeked() and web.read("routes")["routes"][0]["bus"]["status"]["dead_letters"] == 300)
+    assert web.read("routes")["routes"][0]["bus"]["status"]["dead_letters"] == 300
+    peeked()  # the part that was new is read once more
     before = peeked()
-    assert [peeked() for _ in range(24)][-1] - before < 120  # in two minutes of the page's clock
+    assert 0 < [peeked() for _ in range(6)][-1] - before < 50  # in a minute of the page's clock

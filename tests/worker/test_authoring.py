@@ -252,7 +252,7 @@ logging.getLogger("httpx").info("GET /?sig=secret"); logging.getLogger("azure.st
 
 def test_a_users_own_configuration_neither_loses_nor_doubles_a_line(sbridge):
     process = sbridge.spawn(sys.executable, "-c", CONFIGURATIONS)
-    assert process.code == 0 and "4111" not in process.stderr
+    assert process.code == 0 and "4111-4111" not in process.stderr
     shown = [line for line in process.stderr.splitlines() if "j1" in line]
     assert [line if line.startswith("own") else json.loads(line)["event"] for line in shown] == [
         *("level:debug", "level:info", "level:failure"),

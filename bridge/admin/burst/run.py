@@ -4,8 +4,9 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 
+from bridge.admin.audit_trail import audited_removal
 from bridge.admin.bridge_state import BridgeState, read_bridge_state
 from bridge.admin.burst.plan import BurstPlan
 from bridge.admin.burst.report import BurstReport
@@ -15,6 +16,7 @@ from bridge.admin.ledger_access import existing_ledger, unused_ledger_warning
 from bridge.admin.progress import Advance
 from bridge.admin.send import send
 from bridge.admin.time_formats import format_duration
+from bridge.audit import system_user
 from bridge.drain.bus.client import Bus, Forwarded
 from bridge.drain.bus.message_counts import MessageCounter
 from bridge.drain.bus.peeker import Peeker
@@ -91,7 +93,10 @@ class Burst:
                 sending.cancel()
                 errors.append(str(error))
             removal = Removal()
-            await Sweep(bus, (each.place for each in tracker.dead_letters.values()), removal).run()
+            letters = list(tracker.dead_letters.values())
+            record = audited_removal(settings, system_user(), "burst", "", letters, removal)
+            async with record if ledger else nullcontext():  # a burst needs no ledger
+                await Sweep(bus, (each.place for each in letters), removal).run()
         errors += filter(None, [removal.failure])
         return BurstReport(tracker, self._ceiling_seconds, removal.removed, errors)
 

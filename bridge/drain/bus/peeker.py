@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator
 from typing import Self
 
 from azure.core.exceptions import AzureError
@@ -40,7 +40,7 @@ class Peeker:
     async def __aexit__(self, *_: object) -> None:
         await close_quietly(self._receiver)
 
-    async def messages(self, start: int = 1) -> AsyncIterator[Message]:
+    async def messages(self, start: int = 1) -> AsyncGenerator[Message, None]:
         """Yields the messages from that sequence number on."""
         with self._explaining():
             async for page in peek_pages(self._peek, start, first=16, largest=250):

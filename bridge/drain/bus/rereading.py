@@ -1,19 +1,23 @@
-"""Finds out, with two peeks, how much of a dead-letter queue must be read to know it again.
+"""Finds out, with few peeks, how much of a dead-letter queue must be read to know it again.
 
 A dead letter keeps its sequence number. So a new one is either past the last that is known, or it was in the
-entity at the previous reading.
+entity at the previous reading and has left it since.
 """
 
 import math
 import time
 from collections.abc import Callable, Collection
+from contextlib import aclosing
+
+from azure.servicebus import ServiceBusMessageState
 
 from bridge.drain.bus.client import Bus
-from bridge.drain.bus.message import partition_in
+from bridge.drain.bus.message import number_of, partition_in
 from bridge.drain.bus.peeker import Peeker
 from bridge.errors import BridgeError
 
 SECONDS_PER_LETTER = 20  # between whole readings, which find what another program has taken from the middle
+_MOST_WATCHED = 100
 
 
 class Rereading:
@@ -22,8 +26,8 @@ class Rereading:
     ) -> None:
         self._seconds_per_letter, self._clock = seconds_per_letter, clock
         self._whole_at = -math.inf
-        self._head: int | None = None  # of the entity
-        self._floor = 1  # no message below it could still become a dead letter
+        self._watched: set[int] = set()  # the waiting messages below `_unwatched`
+        self._unwatched = 1
 
     def expire(self) -> None:
         self._whole_at = -math.inf
@@ -31,19 +35,29 @@ class Rereading:
     async def start(self, bus: Bus, dead: Peeker, known: Collection[int]) -> int:
         """The number to read from. Call `expire` if that reading does not reach its end."""
         end, now = max(known, default=0) + 1, self._clock()
-        head = await _head_of(bus)
-        floor, moved = self._floor, head != self._head
-        self._head, self._floor = head, end if head is None else min(head, end)
+        watched, unwatched = self._watched, self._unwatched
+        first = 1 if partition_in(end) else min([*watched, unwatched])
         is_due = now >= self._whole_at + len(known) * self._seconds_per_letter
-        if is_due or (moved and partition_in(end)) or await dead.first_number() != min(known):
+        is_due = is_due or await dead.first_number() != min(known)
+        self._watched, self._unwatched = await _waiting_between(bus, first, end)
+        if is_due:
             self._whole_at = now
             return 1
-        return floor if floor < self._floor else end
+        return min(*watched - self._watched, unwatched, end)
 
 
-async def _head_of(bus: Bus) -> int | None:
+async def _waiting_between(bus: Bus, first: int, end: int) -> tuple[set[int], int]:
+    """Also returns how far it looked. A scheduled message gets a new number when it falls due."""
+    waiting, peeked = set[int](), 0
+    if first >= end:
+        return waiting, end
     try:
-        async with Peeker(bus) as peeker:
-            return await peeker.first_number()
+        async with Peeker(bus) as peeker, aclosing(peeker.messages(first)) as messages:
+            async for message in messages:
+                if (number := number_of(message)) >= end or (peeked := peeked + 1) > _MOST_WATCHED:
+                    return waiting, min(number, end)
+                if message.state != ServiceBusMessageState.SCHEDULED:
+                    waiting.add(number)
     except BridgeError:
-        return 1
+        return set(), first
+    return waiting, end

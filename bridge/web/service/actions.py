@@ -4,6 +4,7 @@ from collections import Counter
 from datetime import datetime
 from typing import Annotated, Self
 
+import structlog
 from fastapi import APIRouter, Body, Response
 from pydantic import BaseModel, Field, model_validator
 
@@ -19,6 +20,8 @@ from bridge.serving.errors import HttpError
 from bridge.web.service.operations import DeadLetterOperation, Verb
 from bridge.web.service.replies import State, Who, reply
 from bridge.web.service.state import WatchedRoute
+
+log = structlog.get_logger()
 
 router = APIRouter(prefix="/page")
 
@@ -109,8 +112,11 @@ async def start_operation(state: State, who: Who, operation_id: str, as_new: Fla
 async def stop_operation(state: State, who: Who, operation_id: str) -> Response:
     operation = state.operations.find(operation_id)
     operation.removal.stop.set()
-    async with audited(operation.settings, who, "stop", f"the {operation.verb}"):
-        pass  # a stop must not wait for the ledger
+    try:
+        async with audited(operation.settings, who, "stop", f"the {operation.verb}"):
+            pass
+    except BridgeError:  # it has stopped all the same
+        log.warning("operator_action", who=who, action="stop", subject=f"the {operation.verb}", stored=False)
     return reply(operation.view())
 
 

@@ -48,9 +48,10 @@ function total({ total, complete, error }, narrowed) {
   return complete && !error && (narrowed ? "None of these is left." : "No dead letters.");
 }
 
+// A viewer's reasons have no times, and its "Other" stands for several that it cannot choose.
 const reasons = ({ name, reasons }) =>
-  h("div", { class: "links reasons" }, reasons.map(({ reason, count }) =>
-    h("a", { href: address("dead-letters", { route: name, reason }), "data-key": reason }, h("bdi", {}, reason), " ", muted(number(count)))));
+  h("div", { class: "links reasons" }, reasons.map(({ reason, count, oldest_at }) =>
+    h("a", { href: (oldest_at !== undefined || reason !== "Other") && address("dead-letters", { route: name, reason }), "data-key": reason }, h("bdi", {}, reason), " ", muted(number(count)))));
 
 const groups = ({ name, groups }, controls, now) =>
   table(groups, (group) => group.id, [

@@ -130,3 +130,17 @@ def test_show_prints_any_body_as_safe_text(cli, bus, tmp_path):
     assert (tmp_path / "body").read_text() == "x" * 200_000
     assert "no dead letter matches" in cli("dlq", "show", "other", fails=True).error
     assert dead_counts(bus).deliveries == 0
+
+
+def test_a_dead_letter_below_the_last_is_found_though_the_head_of_the_entity_stays(bridge, start_bus):
+    bus = bridge.use(start_bus())
+    bus.send(*numbered(range(1, 13)))
+    index, queue = DeadLetterIndex(bridge.load()), bus.local._namespace.entity("requests")
+    locks = bus.local._call(lambda: [queue.take(None, delete=False) for _ in range(12)])
+    for total, place in enumerate((1, 11, 5, 8, 3), 1):
+        bus.local._call(
+            lambda place=place: queue.dead_letter(locks[place].token, {"DeadLetterReason": "Any"})
+        )
+        for _ in range(3):
+            asyncio.run(index.read())
+            assert len(index) == total

@@ -155,3 +155,13 @@ def test_a_refused_key_is_reported(bridge, start_bus):
     bus = start_bus(session_queues=["requests"], keys={})
     tick = bridge.tick(SERVICEBUS_CONNECTION_STRING=bus.connection_string_for("unknown"))
     assert "refused the credential" in str(tick.error)
+
+
+def test_an_idle_connection_that_goes_silent_is_replaced_before_its_request_ends(bridge, bus):
+    bridge.scale(10_000, "idle_accept")
+    bridge.scale(1 / 5, "session_silence")
+    replica = bridge.start()
+    until(lambda: replica.route.consumer.empty and bus.connections())
+    bus.silence_connections()
+    fill(bus, 3, 1)  # the silent request may take one
+    until(lambda: bus.counts().completed >= 2, bus.counts)

@@ -49,7 +49,7 @@ class SharedConnection:
             self.unanswered_since = None
             channel = channels.get(number)  # looked up first, because its last frame removes it
             await connection._process_incoming_frame(number, frame)
-            if channel:
+            if channel := channel or channels.get(number):  # and its first frame adds it
                 channel._connection.wake()
         raise connection._error or connection_error("the broker closed the connection")
 
