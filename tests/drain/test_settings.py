@@ -165,3 +165,16 @@ def test_the_local_bus_of_up_is_used_only_if_no_namespace_is_set():
     )
     assert BridgeSettings.load().namespace == "127.0.0.1:1"
     assert BridgeSettings.load(SERVICEBUS_NAMESPACE_FQDN="a.example").namespace == "a.example"
+
+
+@pytest.mark.parametrize(
+    ("settings", "slots"),
+    [
+        ({}, 16),
+        ({"BRIDGE_TARGET_CELERY_APP": "shop:app"}, 32),
+        ({"BRIDGE_TARGET_CELERY_APP": "shop:app", "SERVICEBUS_DRAIN_CONCURRENCY": 4}, 4),
+    ],
+)
+def test_a_celery_app_gets_more_slots_unless_they_are_set(settings, slots):
+    bus = {"SERVICEBUS_NAMESPACE_FQDN": "a.servicebus.windows.net", "SERVICEBUS_REQUEST_QUEUE": "requests"}
+    assert BridgeSettings.load(**bus, **settings).concurrency == slots

@@ -80,7 +80,7 @@ class TargetSettings(HeaderSettings):
     accept_html: bool = Field(False, alias="BRIDGE_TARGET_ACCEPT_HTML")
     """Counts a 2xx with an HTML page as an acceptance."""
     concurrency: int = Field(16, alias="SERVICEBUS_DRAIN_CONCURRENCY", ge=1, le=1000)
-    """How many POSTs may be under way at once."""
+    """How many POSTs may be under way at once. To a Celery app it is 32 by default."""
     hold_statuses: CommaSeparated[Annotated[int, Field(ge=400, le=499)]] = Field(
         (401, 403, 404, 408, 429), alias="BRIDGE_HOLD_STATUSES"
     )
@@ -126,6 +126,13 @@ class TargetSettings(HeaderSettings):
             other = "Authorization in BRIDGE_TARGET_HEADERS" if "authorization" in templated else given[0]
             raise ValueError(f"set {other} or a user and password in the target's URL, not both")
         return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _more_slots_for_a_broker(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A broker only stores a task, so a slot spends most of its time on the ledger and the bus."""
+        is_celery = given.get("BRIDGE_TARGET_CELERY_APP")
+        return {"SERVICEBUS_DRAIN_CONCURRENCY": 32, **given} if is_celery else given
 
     @model_validator(mode="after")
     def _bulk_has_its_own_url(self) -> Self:
