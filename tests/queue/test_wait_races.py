@@ -99,3 +99,22 @@ def test_a_step_that_races_a_lapse_is_either_refused_or_seen_by_the_next_attempt
 
         old, seen = together(services, lambda each, job=job: each.ask(job, result="old"), take_over)
         assert seen == ("new" if old.get("lost") else "old")
+
+
+def test_a_failure_reopens_the_waits_beside_it_and_not_one_that_was_handled(queue):
+    children = [queue.add(max_attempts=1) for _ in range(3)]
+    handled, *together = queue.claim()
+    queue.fail(handled)
+    parent_id = queue.add(max_attempts=1)
+    parent = queue.take()
+
+    def ask(child_id):
+        queue.advance(0.1)
+        return queue.ask(parent, "child", child_id, child_id=child_id)["status"]
+
+    assert list(map(ask, children)) == ["failed", "waiting", "waiting"]
+    queue.fail(*together)
+    assert list(map(ask, children)) == ["failed"] * 3
+    queue.fail(parent, failed_child=children[-1])
+    steps = queue.read(f"/v1/jobs/{parent_id}/steps")["steps"]
+    assert [each["status"] for each in steps] == ["failed", "waiting", "waiting"]

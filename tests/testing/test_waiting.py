@@ -234,9 +234,13 @@ def test_a_race_of_two_waits_is_refused_before_a_branch_is_taken(run):
     assert "follows a cancelled wait_for('ok')" in run(parent).error
 
 
-def test_one_retry_looks_again_at_all_the_children_that_failed_together(run):
+@pytest.mark.parametrize("raised", range(3))
+def test_one_retry_looks_again_at_all_the_children_that_failed_together(run, raised):
     async def parent():
-        await asyncio.gather(*(current_job().result_of_async(charge.call(n)) for n in range(3)))
+        waits = (current_job().result_of_async(charge.call(n)) for n in range(3))
+        ends = await asyncio.gather(*waits, return_exceptions=True)
+        if failures := [each for each in ends if isinstance(each, Exception)]:
+            raise failures[raised % len(failures)]
 
     declined.update(range(3))
     run(parent)

@@ -35,10 +35,13 @@ ON CONFLICT (job_id, id) DO UPDATE SET attempt = excluded.attempt, status = excl
     signal = excluded.signal, ended_at = excluded.ended_at, result = excluded.result
 
 -- name: reopen_steps
--- The children after it were waited for at the same time, and the job never came to their failures.
+-- Also those that were waited for at the same time, since the job never came to their failures.
 UPDATE queue_steps SET status = 'waiting', ended_at = NULL, result = NULL
-WHERE job_id = :job_id AND status = 'failed'
-AND position >= (SELECT min(position) FROM queue_steps WHERE job_id = :job_id AND child_id = :child_id)
+WHERE job_id = :job_id AND id IN (
+    SELECT other.id FROM queue_steps fatal JOIN queue_steps other ON other.job_id = fatal.job_id
+    WHERE fatal.job_id = :job_id AND fatal.child_id = :child_id AND other.status = 'failed'
+    AND (other.position >= fatal.position OR (other.attempt = fatal.attempt AND other.ended_at >= fatal.created_at))
+)
 
 -- name: delete_steps
 DELETE FROM queue_steps WHERE job_id = ANY(ARRAY(SELECT id FROM queue_requests WHERE seq = ANY(:keys)))
