@@ -22,9 +22,7 @@ async def send(bus: Bus, messages: Iterable[Outgoing], on_sent: Advance = no_pro
 
     async def deliver(what: Outgoing | ServiceBusMessageBatch, count: int) -> None:
         nonlocal sent
-        await bus.operations.allowance.wait()
-        await bus.call(lambda: sender.send_messages(what))
-        bus.operations.count("send", count)
+        await bus.send(sender, what, count)
         sent += count
         on_sent(count)
 

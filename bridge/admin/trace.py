@@ -102,9 +102,8 @@ def _read_rows(
         event for each in dict.fromkeys(ids) for event in read_events(connection, each, _MOST_SHOWN)
     ]
     names = id_variants(*wanted) | {step.message_id for r in requests for step in r.steps if step.message_id}
-    result.actions = [Action(**each) for each in actions_on(connection, ledger.scope, names, _MOST_SHOWN)][
-        ::-1
-    ]
+    newest_first = actions_on(connection, ledger.scope, names, _MOST_SHOWN)
+    result.actions = [Action(**each) for each in reversed(newest_first)]
     return [address for request in result.requests for address in job_addresses(connection, request.id)]
 
 

@@ -114,6 +114,12 @@ class Bus:
         """Repeats the call while it is throttled, which also slows the receives."""
         return await repeat_if_throttled(call, self.operations.allowance.slow_down)
 
+    async def send(self, sender: ServiceBusSender, what: Any, count: int) -> None:
+        """Sends a message, or a batch of `count`, within the allowance."""
+        await self.operations.allowance.wait()
+        self.operations.count("send", count)
+        await self.call(lambda: sender.send_messages(what))
+
     def sender(self, queue_or_topic: str | None = None) -> ServiceBusSender:
         """Returns a sender for the producers' entity, or for the named one. It works for topics too."""
         return self._client.get_queue_sender(queue_or_topic or self._name)

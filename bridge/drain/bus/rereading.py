@@ -33,7 +33,7 @@ class Rereading:
         self._whole_at = -math.inf
 
     async def start(self, bus: Bus, dead: Peeker, known: Collection[int]) -> int:
-        """The number to read from. Call `expire` if that reading does not reach its end."""
+        """The number to read from. A reading that is cut short must be finished, or forget `known`."""
         end, now = max(known, default=0) + 1, self._clock()
         watched, unwatched = self._watched, self._unwatched
         first = 1 if partition_in(end) else min([*watched, unwatched])

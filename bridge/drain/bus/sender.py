@@ -4,10 +4,8 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Generic, TypeVar
 
-from azure.servicebus import ServiceBusMessageBatch
 from azure.servicebus.aio import ServiceBusSender
 from azure.servicebus.amqp import AmqpAnnotatedMessage
 from azure.servicebus.exceptions import MessageSizeExceededError, ServiceBusError
@@ -54,13 +52,6 @@ class Sender(Generic[T]):
             await open_link(self._links[place])
         return self._links[place]
 
-    async def _send(
-        self, link: ServiceBusSender, what: AmqpAnnotatedMessage | ServiceBusMessageBatch, count: int
-    ) -> None:
-        await self._bus.operations.allowance.wait()
-        self._bus.operations.count("send", count)
-        await self._bus.call(partial(link.send_messages, what))
-
     async def _send_batches(self, unsent: deque[T], sent: list[T]) -> None:
         """It leaves in `unsent` those that must go alone."""
         link, alone = await self._link(0), []
@@ -75,7 +66,7 @@ class Sender(Generic[T]):
                 alone.append(unsent.popleft())
                 continue
             try:
-                await self._send(link, batch, len(taken))
+                await self._bus.send(link, batch, len(taken))
             except ServiceBusError as error:
                 if not _is_refusal(error):
                     raise
@@ -92,7 +83,7 @@ class Sender(Generic[T]):
         while unsent:
             item = unsent.popleft()
             try:
-                await self._send(link, self._write(item), 1)
+                await self._bus.send(link, self._write(item), 1)
             except ServiceBusError as error:
                 self._batches |= _is_refusal(error)  # so it was this item, and not batches, that was refused
                 if not (on_refusal and _is_refusal(error)):

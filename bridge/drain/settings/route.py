@@ -98,7 +98,8 @@ class BridgeSettings(
         if not str(values.get("BRIDGE_TARGET_CELERY_APP") or "").strip("\"' "):
             return values
         kept = {name: value for name, value in values.items() if name not in cls.ONLY_FOR_HTTP}
-        return kept | {"BRIDGE_JOB_MAX_AGE_SECONDS": 0}
+        # A broker only stores a task, so a slot spends most of its time on the ledger and the bus.
+        return {"SERVICEBUS_DRAIN_CONCURRENCY": 32} | kept | {"BRIDGE_JOB_MAX_AGE_SECONDS": 0}
 
     @model_validator(mode="after")
     def _celery_takes_the_options(self) -> Self:

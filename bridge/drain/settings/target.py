@@ -127,13 +127,6 @@ class TargetSettings(HeaderSettings):
             raise ValueError(f"set {other} or a user and password in the target's URL, not both")
         return self
 
-    @model_validator(mode="before")
-    @classmethod
-    def _more_slots_for_a_broker(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """A broker only stores a task, so a slot spends most of its time on the ledger and the bus."""
-        is_celery = given.get("BRIDGE_TARGET_CELERY_APP")
-        return {"SERVICEBUS_DRAIN_CONCURRENCY": 32, **given} if is_celery else given
-
     @model_validator(mode="after")
     def _bulk_has_its_own_url(self) -> Self:
         if self.bulk_url == self.target_url:

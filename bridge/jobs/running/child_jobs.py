@@ -120,9 +120,8 @@ class ChildJobs:
     @contextlib.contextmanager
     def _keyed(self, digest: str) -> Iterator[str]:
         digest = self._scoped(digest)
-        if not inside_step.get() and (
-            self._source.waits and not self._source.returned
-        ):  # a `finally` must not run before the wait is over
+        # A `finally` must not run before the wait is over.
+        if self._source.waits and not (self._source.returned or inside_step.get()):
             raise Waiting
         key = self._next_key(digest)
         try:

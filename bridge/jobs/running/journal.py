@@ -88,9 +88,8 @@ class Journal:
         try:
             with self._working_on(what):
                 await self._recall(io)
-                if (
-                    key in self._recorded
-                ):  # it keeps its first time, and one that is computed may now have passed
+                # It keeps its first time, and one that is computed may now have passed.
+                if key in self._recorded:
                     time = 0
                 seconds = (
                     None if time is None and signals else _seconds(time, "its timeout" if signals else "it")
