@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Select, func, insert, select, update
 
 from bridge import audit
 from bridge.admin.dead_letters.sweep import Removal
-from bridge.admin.ledger_access import existing_ledger
+from bridge.admin.ledger_access import existing_ledger, has_ledger
 from bridge.admin.message_summary import MessageSummary
 from bridge.db.database import DatabaseUnavailable
 from bridge.drain.ledger import schema
@@ -20,6 +20,8 @@ from bridge.errors import BridgeError
 
 Entry = dict[str, Any]  # the fields of an `audit.Action`, with its time in seconds
 
+PURGE = "purge"
+
 log = structlog.get_logger()
 
 _FIELDS = schema.audit.c[tuple(audit.Action.model_fields)]
@@ -27,28 +29,37 @@ _FIELDS = schema.audit.c[tuple(audit.Action.model_fields)]
 
 @dataclass
 class Outcome:
+    ledger: Ledger
     count: int | None = None
     ids: set[str] = field(default_factory=set)  # by which its messages are looked for
 
 
 @asynccontextmanager
 async def audited(
-    settings: BridgeSettings, who: str, action: str, what: str = "", filters: str | None = None
+    settings: BridgeSettings,
+    who: str,
+    action: str,
+    what: str = "",
+    filters: str | None = None,
+    *,
+    migrates: bool = False,
 ) -> AsyncIterator[Outcome]:
-    """The action does not start unless it is on record. It creates the ledger if there is none."""
+    """The action does not start unless it is on record. It creates the ledger if there is none.
+
+    It refuses an older ledger, unless it `migrates`.
+    """
     route = f"route {settings.route_name or settings.entity}"
     entry = audit.new_entry(audit.Operator(who), action, f"{what} of {route}" if what else route, filters)
     with closing(Ledger(settings.database_url, settings.scope)) as ledger:
         row = insert(schema.audit).values(**entry, scope=ledger.scope)
         try:
-            if "replay" not in action:  # only a replay may migrate an older ledger, and it warns of that
-                async with existing_ledger(settings):
-                    pass
+            if not migrates:
+                await has_ledger(settings)
             await ledger.write(lambda c: c.execute(row.values(at=round(ledger.now(), 6))).rowcount)
         except DatabaseUnavailable as error:
             raise BridgeError(f"the {action} needs the ledger for its audit trail: {error}") from None
         try:
-            yield (outcome := Outcome())
+            yield (outcome := Outcome(ledger))
         finally:
             log.info("operator_action", **audit.for_the_log(entry), count=outcome.count)
             try:
@@ -66,8 +77,9 @@ async def audited_removal(
     letters: Sequence[MessageSummary],
     removal: Removal,
 ) -> AsyncIterator[None]:
-    """For the replay or the purge of these `letters`."""
-    async with audited(settings, who, action, f"{len(letters):,} dead letter(s)", filters) as outcome:
+    """For the replay or the purge of these `letters`. Only a replay may migrate an older ledger."""
+    what, removal.who, removal.action = f"{len(letters):,} dead letter(s)", who, action
+    async with audited(settings, who, action, what, filters, migrates=action != PURGE) as outcome:
         try:
             yield
         finally:
@@ -105,9 +117,10 @@ async def count_removals(settings: BridgeSettings) -> int | None:
 
 
 def actions_on(connection: Connection, scope: str, ids: Collection[str], most: int) -> list[Entry]:
-    linked = select(schema.audited_messages.c.id).where(schema.audited_messages.c.name.in_(ids))
-    query = select(*_FIELDS).where(schema.audit.c.id.in_(linked), schema.audit.c.scope == scope)
-    return _entries(connection, query, most)
+    """Newest first, once for each of the `ids` that it touched, which is its `name`."""
+    linked = schema.audited_messages
+    query = select(*_FIELDS, linked.c.name).join_from(linked, schema.audit)
+    return _entries(connection, query.where(linked.c.name.in_(ids), schema.audit.c.scope == scope), most)
 
 
 def _entries(connection: Connection, query: Select[Any], most: int) -> list[Entry]:

@@ -10,16 +10,18 @@ from typing import Literal
 import httpx
 
 from bridge.admin import bridge_state, ledger_access
+from bridge.admin.diagnosis import cause_of, diagnose
 from bridge.admin.target_queries import JobAddress, call_target
-from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus, Forwarded, SessionMismatch
 from bridge.drain.bus.entity_properties import EntityProperties, PropertiesUnavailable, read_entity_properties
 from bridge.drain.bus.peeker import Peeker
+from bridge.drain.domain.troubles import Code, Trouble, code_of
 from bridge.drain.domain.verdict import Reply
 from bridge.drain.settings import BridgeSettings
 from bridge.drain.target.celery import open_celery_target
 from bridge.drain.target.words import own_words
 from bridge.errors import BridgeError
+from bridge.time_formats import format_duration
 from bridge.variables import unknown_variables
 
 _FEWEST_DELIVERIES = 5  # an outage can use up two of a message's deliveries
@@ -112,10 +114,10 @@ async def _check_database(settings: BridgeSettings) -> list[Finding]:
     except BridgeError as error:
         return [Finding("database", "failed", f"BRIDGE_DATABASE_URL: {error}")]
     database = Finding("database", "ok", f"{name} works" if ledger else f"{name} can be created at start")
-    if hold_reasons := state.hold_reasons(settings.advice):
-        return [database, Finding("bridge", "warning", "; ".join(hold_reasons))]
-    if not state.known:
-        return [database, Finding("bridge", "unknown", ledger_access.unused_ledger_warning(settings))]
+    if causes := diagnose(state, settings):
+        detail = " ".join(cause.in_full(state.now) for cause in causes)
+        only_unknown = [cause.code for cause in causes] == [Code.NO_LEDGER]
+        return [database, Finding("bridge", "unknown" if only_unknown else "warning", detail)]
     return [database, Finding("bridge", "ok", f"{len(state.live)} live replica(s)")]
 
 
@@ -140,32 +142,25 @@ async def _check_target(settings: BridgeSettings) -> Finding:
         replies = await asyncio.gather(call_target(settings, "OPTIONS"), call_target(settings, "GET", job))
     except BridgeError as error:
         return Finding("target", "failed", settings.advice(str(error)))
-    result, detail = judge_target(*replies)
-    refusal = next((reply for reply in replies if reply.status == 401), replies[0])
-    words = own_words(refusal) if result != "ok" else ""
-    return Finding(
-        "target", result, f"{origin} {settings.advice(detail)}" + (words and f"; it says: {words}")
-    )
-
-
-def judge_target(route: Reply, job: Reply) -> tuple[Result, str]:
-    """`route` is the answer to OPTIONS on the URL, and `job` to a GET of a job that does not exist."""
-    status = route.status
-    if status is None:
-        return "failed", f"does not answer ({route.error}): start it, or check BRIDGE_TARGET_URL"
-    if route.page or job.page:
-        return "failed", (
-            "answers with an HTML page, perhaps the sign-in page of a gateway: check BRIDGE_TARGET_URL and "
-            "BRIDGE_TARGET_TOKEN, or set BRIDGE_TARGET_ACCEPT_HTML=true if the page is the target's own"
+    if not (failure := failure_among(*replies)):
+        return Finding(
+            "target",
+            "ok",
+            f"{origin} answers; " + settings.advice("`sbridge burst` proves that it takes POSTs"),
         )
-    if 401 in (status, job.status):
-        return "failed", "answers 401: check BRIDGE_TARGET_TOKEN"
-    if status == job.status == 403:
-        return "failed", "answers 403: start it, or check BRIDGE_TARGET_TOKEN and BRIDGE_TARGET_URL"
-    if 300 <= status < 400:
-        return "failed", f"redirects ({status}), which is never followed: correct BRIDGE_TARGET_URL"
-    if status >= 500 and status != 501:  # 501: it does not know the method
-        return "failed", f"answers {status}: see its logs"
-    if status == 404:
-        return "warning", "answers 404, so it may be stopped or the path wrong: try `sbridge burst`"
-    return "ok", "answers; `sbridge burst` proves that it takes POSTs"
+    cause, words = cause_of(Trouble(code_of(failure), failure.summary), settings), own_words(failure)
+    detail = f"{origin}: {cause}" + (words and f" It says: {words}")
+    if cause.code is Code.NOT_FOUND:  # some targets answer so to any method but POST
+        return Finding("target", "warning", detail + settings.advice(" `sbridge burst` tries a POST."))
+    return Finding("target", "failed", detail)
+
+
+def failure_among(route: Reply, job: Reply) -> Reply | None:
+    """`route` is the answer to OPTIONS on the URL, and `job` to a GET of a job that does not exist."""
+    if (status := route.status) is None:
+        return route
+    for reply in (route, job):
+        if reply.page or reply.status == 401:
+            return reply
+    is_down = status >= 500 and status != 501  # 501: it does not know the method
+    return route if is_down or status == job.status == 403 or status == 404 or 300 <= status < 400 else None

@@ -35,3 +35,9 @@ async def existing_ledger(settings: BridgeSettings) -> AsyncIterator[Ledger | No
     else:
         with closing(Ledger(settings.database_url, settings.scope, migrates=False)) as ledger:
             yield ledger if await ledger.exists() else None
+
+
+async def has_ledger(settings: BridgeSettings) -> bool:
+    """Raises OlderLedger for one that must be migrated."""
+    async with existing_ledger(settings) as ledger:
+        return ledger is not None

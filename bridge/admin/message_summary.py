@@ -30,6 +30,7 @@ class MessageSummary:
     description: str | None
     burst: str | None  # the tag of the burst that sent it
     dedupe_id: str | None = None  # unless it is the correlation id
+    type: str | None = None
     due_at: datetime | None = None  # only while it is scheduled
     expired_at: datetime | None = None  # only if that has passed, and it is not a dead letter
 
@@ -49,6 +50,7 @@ class MessageSummary:
             description=text_property(message, "DeadLetterErrorDescription"),
             burst=text_property(message, BURST_PROPERTY),
             dedupe_id=request.dedupe_id,
+            type=request.type,
             due_at=message.scheduled_enqueue_time_utc if scheduled else None,
             expired_at=expires if expired else None,
         )

@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
-from bridge.admin.time_formats import utc_datetime
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import enqueued_ms_of, number_of
 from bridge.drain.bus.peeker import peek_dead_letters
+from bridge.time_formats import utc_datetime
 
 
 class Place(NamedTuple):

@@ -9,11 +9,11 @@ from sqlalchemy import Column, Connection, Select, select, union
 
 from bridge.admin.message_summary import id_variants, spellings_of
 from bridge.admin.target_queries import TargetJobStatus
-from bridge.admin.time_formats import utc_datetime
 from bridge.drain.domain.correlation import CorrelationState
 from bridge.drain.domain.request import ledger_id
 from bridge.drain.domain.verdict import Outcome
 from bridge.drain.ledger.schema import correlations, history, parts
+from bridge.time_formats import utc_datetime
 
 REDELIVERED = "redelivered"  # the very message that was accepted came again, as it does after a probe
 
@@ -27,6 +27,7 @@ class HistoryStep:
     reason: str
     message_id: str | None
     sent_at: datetime  # when that message was enqueued
+    type: str | None = None  # of that message
 
 
 @dataclass
@@ -47,11 +48,8 @@ class RequestHistory:
     steps: list[HistoryStep]
     job_id: str | None
     job: TargetJobStatus | None = None
+    kind: str | None = None  # that the request gave its job
     jobs: list[SplitJob] = field(default_factory=list)  # in place of those two, if its message was split
-
-    @property
-    def known_jobs(self) -> list[TargetJobStatus]:
-        return [each for each in (self.job, *(part.job for part in self.jobs)) if each]
 
 
 def find_requests(
@@ -82,11 +80,11 @@ def _matching(scope: str, wanted: Collection[str]) -> Any:
 
 
 def _history_of(connection: Connection, identity: str, now: float) -> RequestHistory:
-    columns = history.c["at", "outcome", "reason", "message_id", "correlation", "job_order"]
+    columns = history.c["at", "outcome", "reason", "message_id", "correlation", "job_order", "type"]
     latest = select(*columns).where(history.c.id == identity).order_by(history.c.number.desc())
     past = connection.execute(latest.limit(_MOST_STEPS)).all()[::-1]
     steps = [
-        HistoryStep(utc_datetime(s.at), s.outcome, s.reason, s.message_id, _sent_at(s.job_order))
+        HistoryStep(utc_datetime(s.at), s.outcome, s.reason, s.message_id, _sent_at(s.job_order), s.type)
         for s in past
     ]
     row = connection.execute(select(correlations).where(correlations.c.id == identity)).first()
@@ -105,7 +103,9 @@ def _history_of(connection: Connection, identity: str, now: float) -> RequestHis
         .order_by(parts.c.kind, parts.c.name)
     )
     jobs = [SplitJob(*each) for each in connection.execute(made)] if row.split else []
-    return RequestHistory(identity, row.correlation, verdict, row.tries, steps, row.job_id, jobs=jobs)
+    return RequestHistory(
+        identity, row.correlation, verdict, row.tries, steps, row.job_id, kind=row.kind, jobs=jobs
+    )
 
 
 def _step_of(row: Any, now: float) -> HistoryStep:
@@ -120,7 +120,7 @@ def _step_of(row: Any, now: float) -> HistoryStep:
         outcome, reason = Outcome.FAILED, "its replica died before the answer"
     message_id = row.correlation if row.message_id is None else row.message_id or None
     return HistoryStep(
-        utc_datetime(row.updated_at), outcome.value, reason, message_id, _sent_at(row.job_order)
+        utc_datetime(row.updated_at), outcome.value, reason, message_id, _sent_at(row.job_order), row.type
     )
 
 

@@ -7,18 +7,22 @@ from datetime import datetime
 from sqlalchemy import Connection, case, distinct, exists, func, select
 
 from bridge.admin.bridge_state import GateSummary, read_bridge_state
-from bridge.admin.event_reports import EventsSummary, read_events_summary
+from bridge.admin.diagnosis import Cause, cause_of, diagnose, with_backlog
+from bridge.admin.event_reports import EventsSummary, with_counts
 from bridge.admin.ledger_access import existing_ledger, unused_ledger_warning
-from bridge.admin.time_formats import utc_datetime
+from bridge.db.database import DatabaseUnavailable
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message_counts import MessageCounter
 from bridge.drain.domain.correlation import CorrelationState
+from bridge.drain.domain.troubles import Code, Trouble
 from bridge.drain.domain.verdict import Outcome
+from bridge.drain.ledger.minutes import read_last_hour
 from bridge.drain.ledger.schema import correlations, history
 from bridge.drain.ledger.shared_state import Heartbeat
 from bridge.drain.ledger.store import Ledger
 from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError
+from bridge.time_formats import utc_datetime
 
 RECENT_SECONDS = 900
 RATE_SECONDS = 60
@@ -41,7 +45,9 @@ class BridgeStatus:
     recent_outcomes: dict[str, int] | None = None  # in the last RECENT_SECONDS
     rate_per_second: float | None = None  # messages that got a final verdict, over the last RATE_SECONDS
     events: EventsSummary | None = None  # also None if there have been no events
-    not_draining: list[str] = field(default_factory=list)
+    minutes: list[dict[str, int | None]] = field(default_factory=list)  # of the last hour
+    causes: list[Cause] = field(default_factory=list)
+    not_draining: list[str] = field(default_factory=list)  # the same, as sentences
     unknown: dict[str, str] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
 
@@ -49,18 +55,21 @@ class BridgeStatus:
 async def read_status(settings: BridgeSettings) -> BridgeStatus:
     status = BridgeStatus(settings.scope)
     await add_bus_status(status, settings, MessageCounter())
-    return await add_ledger_status(status, settings)
+    await add_ledger_status(status, settings)
+    status.causes = with_backlog(status.causes, status.backlog, status.backlog_exact)
+    status.not_draining = [cause.in_full(time.time()) for cause in status.causes]
+    return status
 
 
-async def add_ledger_status(
-    status: BridgeStatus, settings: BridgeSettings, *, on_page: bool = False
-) -> BridgeStatus:
+async def add_ledger_status(status: BridgeStatus, settings: BridgeSettings) -> BridgeStatus:
     try:
         async with existing_ledger(settings) as ledger:
-            await _read_ledger(status, ledger, settings, on_page)
+            await _read_ledger(status, ledger, settings)
     except BridgeError as error:
         status.unknown["bridge"] = str(error)
         status.errors.append(f"BRIDGE_DATABASE_URL: {error}")
+        if isinstance(error, DatabaseUnavailable):
+            status.causes = [cause_of(Trouble(Code.LEDGER_DOWN, str(error)), settings)]
     return status
 
 
@@ -79,16 +88,13 @@ async def add_bus_status(
     return status
 
 
-async def _read_ledger(
-    status: BridgeStatus, ledger: Ledger | None, settings: BridgeSettings, on_page: bool
-) -> None:
+async def _read_ledger(status: BridgeStatus, ledger: Ledger | None, settings: BridgeSettings) -> None:
     state = await read_bridge_state(ledger)
-    status.not_draining = state.hold_reasons(settings.advice, on_page=on_page)
+    status.causes = diagnose(state, settings)
     if state.known or state.paused_at is not None:
         status.paused = state.paused_at is not None
     if not (ledger and state.known):
         status.unknown["bridge"] = unused_ledger_warning(settings)
-        status.not_draining.append("no live replica is known here: if none runs, start `sbridge run`")
         return
     status.gate, status.replicas = state.gate, state.live
     status.last_tick_at = utc_datetime(state.last_tick_at) if state.last_tick_at else None
@@ -98,7 +104,10 @@ async def _read_ledger(
         lambda connection: _outcomes(connection, ledger.scope, state.now - RATE_SECONDS)
     )
     status.rate_per_second = round((sum(latest.values()) - latest.get(Outcome.FAILED, 0)) / RATE_SECONDS, 2)
-    status.events = await ledger.read(lambda c: read_events_summary(c, ledger.scope, state.now, since))
+    if events := state.events:
+        status.events = await ledger.read(lambda c: with_counts(c, ledger.scope, events, since))
+    hour = await ledger.read(lambda connection: read_last_hour(connection, ledger.scope, state.now))
+    status.minutes = [each._asdict() for each in hour]
 
 
 def _outcomes(connection: Connection, scope: str, since: float) -> dict[str, int]:

@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import ValidationError
 from sqlalchemy import Connection, select
 
-from bridge.audit import Action
 from bridge.drain.domain.body import field_at
 from bridge.drain.domain.request import unpack_fields
 from bridge.drain.domain.verdict import Reply, json_object
@@ -18,8 +17,7 @@ from bridge.drain.settings import BridgeSettings, TargetSettings
 from bridge.drain.target.client import TargetClient
 from bridge.drain.target.status_path import status_path
 from bridge.errors import BridgeError
-from bridge.jobs.steps import ChildJob, Step, StepPage
-from bridge.jobs.wire import WaitsFor
+from bridge.jobs.stories import Story
 
 _CALL_SECONDS = 10
 _MOST_ASKED = 100
@@ -35,9 +33,7 @@ class JobAddress(NamedTuple):
 class TargetJobStatus:
     status: str
     detail: str | None  # the job's error, or why its status is unknown
-    steps: Sequence[Step] = ()  # only our queue has these three
-    children: Sequence[ChildJob] = ()
-    actions: Sequence[Action] = ()
+    story: Story | None = None  # only our queue tells one
 
 
 def job_addresses(connection: Connection, identity: str) -> list[JobAddress]:
@@ -61,7 +57,8 @@ async def call_target(
         await target.credential.headers()
         path = status_path(target.url, job.status_urls, job.job_id) if job else None
         fields = unpack_fields(job.header_fields if job else None)
-        return await target.ask(method, (path or target.url.raw_path.decode()) + below, fields)
+        path, mark, query = (path or target.url.raw_path.decode()).partition("?")
+        return await target.ask(method, path + below + mark + query, fields)
     finally:
         await target.close()
 
@@ -89,19 +86,16 @@ async def read_job(settings: BridgeSettings, address: JobAddress) -> TargetJobSt
     if status is None:
         return TargetJobStatus("unknown", "the target's answer names no status")
     found = TargetJobStatus(status[:100], str(detail)[:1000] if detail else None)
-    return await _with_steps(settings, address, job, found) if "waits_for" in job else found
+    return await _with_story(settings, address, found) if "waits_for" in job else found
 
 
-async def _with_steps(
-    settings: BridgeSettings, address: JobAddress, job: dict[str, Any], found: TargetJobStatus
+async def _with_story(
+    settings: BridgeSettings, address: JobAddress, found: TargetJobStatus
 ) -> TargetJobStatus:
     try:
-        detail = (
-            f"it waits for {WaitsFor.model_validate(job['waits_for'])}" if job["waits_for"] else found.detail
-        )
-        page = StepPage.model_validate_json(
-            (await call_target(settings, "GET", address, "/steps?results=false")).content
-        )
+        reply = await call_target(settings, "GET", address, "/story")
+        return replace(found, story=Story.model_validate_json(reply.content))
     except (BridgeError, ValidationError):
-        return replace(found, detail="; ".join(filter(None, [found.detail, "its steps could not be read"])))
-    return TargetJobStatus(found.status, detail, page.steps, page.children, page.actions)
+        return replace(
+            found, detail="; ".join(filter(None, [found.detail, "its steps and children could not be read"]))
+        )

@@ -10,7 +10,7 @@ import typer
 from bridge.audit import Action
 from bridge.cli import output
 from bridge.cli.async_runner import run_quietly
-from bridge.cli.jobs import operator_client, queue_of_up
+from bridge.cli.jobs import known_queue, operator_client
 from bridge.cli.output import AsJson
 from bridge.cli.route_options import RoutesFile, chosen_routes
 from bridge.errors import BridgeError
@@ -30,7 +30,7 @@ def audit(
 
     environment = with_up_settings(read_environment())
     has_routes = bool(routes_file or environment.get("BRIDGE_ROUTES_FILE") or names_a_namespace(environment))
-    has_queue = bool(environment.get("QUEUE_URL") or queue_of_up() or not has_routes)
+    has_queue = bool(known_queue() or not has_routes)
     actions, problems = [], []
     readers: list[Callable[[int], list[Action]]] = [partial(_of_routes, routes_file)] if has_routes else []
     for read in [*readers, _of_queue] if has_queue else readers:

@@ -1,13 +1,13 @@
 """`sbridge dlq`."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from bridge.admin.time_formats import parse_duration
 from bridge.audit import system_user
 from bridge.cli import dlq_output, output
 from bridge.cli.async_runner import run_quietly, run_until_stopped
@@ -23,6 +23,7 @@ from bridge.cli.route_options import (
 )
 from bridge.cli.send import read_bytes
 from bridge.errors import BridgeError
+from bridge.time_formats import parse_duration
 
 if TYPE_CHECKING:
     from bridge.admin.dead_letters.index import DeadLetterIndex, DeadLetterListing
@@ -50,6 +51,13 @@ Matching = Annotated[
     str | None, typer.Option(metavar="TEXT", help="Only if the description contains this, in any case.")
 ]
 Group = Annotated[str | None, typer.Option(metavar="ID", help="Only this group of `dlq list`.")]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="FIELD=VALUE",
+        help="Only if a rule's field has this value, as in payload.customer=7. Repeatable.",
+    ),
+]
 SequenceNumber = Annotated[int | None, typer.Option(help="Only this one, where several share an id.")]
 Backup = Annotated[Path | None, typer.Option(help="A new file; by default, in .sbridge/.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what is selected, and change nothing.")]
@@ -65,6 +73,7 @@ def list_dead_letters(
     ids: Ids = None,
     matching: Matching = None,
     group: Group = None,
+    where: Where = None,
     older_than: OlderThan = None,
     newer_than: NewerThan = None,
     limit: Annotated[int, typer.Option(min=0, help="How many to list. All are still counted.")] = _SHOWN,
@@ -74,10 +83,11 @@ def list_dead_letters(
 ) -> None:
     """Count dead letters by reason and by description, and show the newest. It takes no locks."""
     routes = chosen_routes(routes_file, route)
-    selection = _filter(reasons, ids, older_than, newer_than, matching, group)
+    selection = _filter(reasons, ids, older_than, newer_than, matching, group, where)
 
     async def read_listing(settings: "BridgeSettings") -> "DeadLetterListing":
-        return (await _read_index(settings, advance)).listing(selection, limit=limit)
+        index, meant = await _read_index(settings, selection, advance)
+        return index.listing(meant, limit=limit)
 
     with output.progress("Reading") as advance:
         results = on_each_route(routes, read_listing)
@@ -129,6 +139,7 @@ def replay(
     ids: Ids = None,
     matching: Matching = None,
     group: Group = None,
+    where: Where = None,
     sequence_number: SequenceNumber = None,
     older_than: OlderThan = None,
     newer_than: NewerThan = None,
@@ -152,7 +163,7 @@ def replay(
     from bridge.admin.dead_letters.selection import EVERY_DEAD_LETTER
 
     settings = only_route(chosen_routes(routes_file, route))
-    selection = _filter(reasons, ids, older_than, newer_than, matching, group, sequence_number)
+    selection = _filter(reasons, ids, older_than, newer_than, matching, group, where, sequence_number)
     if body is not None and not ids and sequence_number is None:
         raise BridgeError("--body replaces the body of one dead letter: name it with --id")
     if backup and body is None:
@@ -178,6 +189,7 @@ def purge(
     ids: Ids = None,
     matching: Matching = None,
     group: Group = None,
+    where: Where = None,
     sequence_number: SequenceNumber = None,
     older_than: OlderThan = None,
     newer_than: NewerThan = None,
@@ -193,7 +205,7 @@ def purge(
     from bridge.admin.dead_letters.sweep import Removal
 
     settings = only_route(chosen_routes(routes_file, route))
-    selection = _filter(reasons, ids, older_than, newer_than, matching, group, sequence_number)
+    selection = _filter(reasons, ids, older_than, newer_than, matching, group, where, sequence_number)
     if dry_run:
         return _show_dry_run(settings, selection, as_json, would_be="purged")
     letters, path = _select(settings, selection), _backup_path(backup)
@@ -217,24 +229,34 @@ def _filter(
     newer_than: str | None,
     matching: str | None,
     group: str | None,
+    where: list[str] | None,
     sequence_number: int | None = None,
 ) -> "DeadLetterFilter":
     from bridge.admin.dead_letters.selection import DeadLetterFilter
 
     older, newer = (None if age is None else parse_duration(age) for age in (older_than, newer_than))
-    return DeadLetterFilter(reasons or (), ids or (), older, newer, matching, group, sequence_number)
+    return DeadLetterFilter(
+        reasons or (), ids or (), older, newer, matching, group, sequence_number, where or ()
+    )
 
 
-async def _read_index(settings: "BridgeSettings", advance: "Advance") -> "DeadLetterIndex":
+async def _read_index(
+    settings: "BridgeSettings", selection: "DeadLetterFilter", advance: "Advance"
+) -> tuple["DeadLetterIndex", "DeadLetterFilter"]:
+    """Also returns the selection with its reasons spelt as the dead letters spell them."""
     from bridge.admin.dead_letters.index import DeadLetterIndex
+    from bridge.admin.dead_letters.where import KeptMessages
 
-    index = DeadLetterIndex(settings)
-    await index.read(advance)
-    return index
+    with closing(KeptMessages(settings)) as kept:
+        index = DeadLetterIndex(settings, kept=kept if selection.conditions else None)
+        await index.read(advance)
+        await index.check(selection)
+    return index, selection.with_reasons_among({letter.reason for letter in index.select()})
 
 
 def _select(settings: "BridgeSettings", selection: "DeadLetterFilter") -> list["MessageSummary"]:
-    return _search(settings, selection).select(selection)
+    index, meant = _search(settings, selection)
+    return index.select(meant)
 
 
 def _places(letters: list["MessageSummary"]) -> list["Place"]:
@@ -261,24 +283,29 @@ def _run_audited(
 def _show_dry_run(
     settings: "BridgeSettings", selection: "DeadLetterFilter", as_json: bool, would_be: str
 ) -> None:
-    listing = _search(settings, selection).listing(selection, limit=_SHOWN)
+    index, meant = _search(settings, selection)
+    listing = index.listing(meant, limit=_SHOWN)
     if as_json or listing.selected:
         (output.print_json if as_json else dlq_output.print_listing)(listing)
     output.print_note(f"{listing.selected} would be {would_be}. Nothing was changed.")
 
 
-def _search(settings: "BridgeSettings", selection: "DeadLetterFilter") -> "DeadLetterIndex":
+def _search(
+    settings: "BridgeSettings", selection: "DeadLetterFilter"
+) -> tuple["DeadLetterIndex", "DeadLetterFilter"]:
     """Reads every dead letter, and tells the operator if the selection is partial or empty."""
     with output.progress("Reading") as advance:
-        index = run_quietly(_read_index(settings, advance))
+        index, selection = run_quietly(_read_index(settings, selection, advance))
     if index.partitioned:
         _warn_of_partitions()
     found = index.select(selection)
     if not found and (selection.ids or selection.sequence_number is not None):
         raise BridgeError("no dead letter matches that id; `sbridge trace ID` says where it is")
-    if not found and (selection.reasons or selection.matching is not None or selection.group is not None):
+    if not found and (
+        selection.reasons or selection.where or (selection.matching, selection.group) != (None, None)
+    ):
         output.print_note(settings.advice("No dead letter matches; `sbridge dlq list` shows what there is."))
-    return index
+    return index, selection
 
 
 def _warn_of_partitions(prefix: str = "") -> None:
@@ -325,7 +352,9 @@ def _replay(
     if warning := run_quietly(replaying.replay_warning(settings)):
         output.print_note(f"warning: {warning}")
     with output.progress("Replaying", len(places := _places(letters))) as advance:
-        removal = Removal(advance)
+        removal = Removal(
+            advance, on_holdup=lambda why: output.print_note(f"Held up: {why}" if why else "Going on.")
+        )
         if body is None:
             work = partial(replaying.replay, settings, places, removal, as_new=as_new)
         else:

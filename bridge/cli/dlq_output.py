@@ -44,10 +44,14 @@ def print_listing(listing: "DeadLetterListing") -> None:
 
 
 def print_replayed(result: "Replayed") -> None:
-    names = ["selected", "accepted", "duplicates", "ignored", "removed", "backup"]
+    names = ["selected", "accepted", "duplicates", "ignored", "removed", "job_id", "backup"]
     values = {name: getattr(result, name) for name in names}
     print_fields(
-        {name: value for name, value in values.items() if value or name not in ("ignored", "backup")}
+        {
+            n.replace("_", " "): value
+            for n, value in values.items()
+            if value or n not in ("ignored", "job_id", "backup")
+        }
     )
     if result.kept:
         print_line("")

@@ -13,7 +13,7 @@ from bridge.cli.output import AsJson, Yes
 from bridge.cli.steps_output import print_steps
 from bridge.errors import BridgeError, explain
 from bridge.jobs.client.clients import Client
-from bridge.jobs.client.connection import QueueError
+from bridge.jobs.client.connection import QueueConnection, QueueError
 from bridge.jobs.selection import BulkAction, BulkActionRequest, JobSelection
 from bridge.jobs.wire import ErrorCode, FailedAttempt, Job, QueueReply, Status, WorkerSummary
 from bridge.settings import read_environment
@@ -34,12 +34,19 @@ ByQueue = Annotated[str | None, typer.Option(help="Only in this queue.")]
 ByTenant = Annotated[str | None, typer.Option(help="Only of this tenant.")]
 ByBatch = Annotated[str | None, typer.Option(help="Only members of this batch.")]
 ByKey = Annotated[str | None, typer.Option(help="Only with this concurrency key.")]
+ByErrorType = Annotated[str | None, typer.Option(help="Only if its last attempt raised this class.")]
 Everything = Annotated[bool, typer.Option("--all", help="Act on jobs of every kind and queue.")]
 
 
 def operator_client() -> Client:
     """With no retries, because an operator wants to know at once that the queue is down."""
     return Client(None if read_environment().get("QUEUE_URL") else queue_of_up(), patience=0)
+
+
+def known_queue() -> QueueConnection | None:
+    """None unless QUEUE_URL or a running `sbridge up` names one, since the bridge can be used without."""
+    url = read_environment().get("QUEUE_URL") or queue_of_up()
+    return QueueConnection.load(QUEUE_URL=url) if url else None
 
 
 def queue_of_up() -> str | None:
@@ -67,13 +74,16 @@ def list_jobs(
     tenant: ByTenant = None,
     batch: ByBatch = None,
     key: ByKey = None,
+    error_type: ByErrorType = None,
     limit: Annotated[int, typer.Option(min=1, help="How many at most.")] = 50,
     as_json: AsJson = False,
 ) -> None:
     """List jobs, newest first."""
     with operator_client() as client:
         matching = client.jobs(
-            **_selection(status, batch, kind=kind, queue=queue, tenant=tenant, key=key).model_dump()
+            **_selection(
+                status, batch, kind=kind, queue=queue, tenant=tenant, key=key, error_type=error_type
+            ).model_dump()
         )
         found = list(itertools.islice(matching, limit))
         more = next(matching, None)
@@ -111,13 +121,17 @@ def show(job_id: JobId, as_json: AsJson = False) -> None:
         job = client.get(job_id.strip())
         attempts = _failed_attempts(client, job)
         steps, children = list(client.steps(job.job_id)), client.children(job.job_id)
+        holdups = client.story(job.job_id).holdups if job.ended_at is None else []
     if as_json:
         output.print_json(
-            job.model_dump() | {"failed_attempts": attempts, "steps": steps, "children": children}
+            job.model_dump()
+            | {"failed_attempts": attempts, "steps": steps, "children": children, "holdups": holdups}
         )
         return
     shown = {"progress": _progress(job), "waits_for": job.waits_for and str(job.waits_for)}
     output.print_fields(job.model_dump(exclude={"traceback"}) | shown)
+    for text in ("", *holdups) if holdups else ():
+        output.print_line(text)
     if steps or children:
         output.print_line("")
         print_steps(steps, children)
@@ -148,11 +162,14 @@ def _add_action(action: BulkAction, description: str) -> None:
         tenant: ByTenant = None,
         batch: ByBatch = None,
         key: ByKey = None,
+        error_type: ByErrorType = None,
         everything: Everything = False,
         yes: Yes = False,
         as_json: AsJson = False,
     ) -> None:
-        selection = _selection(status, batch, kind=kind, queue=queue, tenant=tenant, key=key)
+        selection = _selection(
+            status, batch, kind=kind, queue=queue, tenant=tenant, key=key, error_type=error_type
+        )
         if (job_id is not None) == (everything or selection != JobSelection()):
             raise BridgeError("give either a job's id, or filters such as --kind, or --all")
         with operator_client() as client:
@@ -193,10 +210,12 @@ def _act_on_many(
     if as_json:
         output.print_json({"jobs": dict(done), "left_alone": preview.left_alone})
         return
-    running = done.pop(Status.RUNNING, 0)
+    missed, running = total - done.total(), done.pop(Status.RUNNING, 0)
     output.print_line(f"{'Retried' if action == 'retry' else 'Cancelled'} {done.total()} job(s).")
     if running:
         output.print_line(f"The cancel is waiting for {running} running job(s) to stop.")
+    if missed:
+        output.print_line(f"{missed} job(s) were left alone, since their status had changed.")
 
 
 def _counts(counts: dict[Status, int]) -> str:

@@ -71,12 +71,16 @@ def report(
     as_json: bool,
     problems: Callable[[T], Sequence[str]] = lambda _: (),
     has_content: Callable[[T], bool] = lambda _: True,
+    beside: Mapping[str, object] = {},
 ) -> None:
-    """Prints each route's result, under its name if there are several. Then raises their problems, if any."""
+    """Prints each route's result, under its name if there are several. Then raises their problems, if any.
+
+    `beside` has further fields for the JSON.
+    """
     several = len(results) > 1
     if several and as_json:
         failures = {name: {"error": str(e)} for name, e in results.items() if isinstance(e, BridgeError)}
-        print_json({"routes": {**results, **failures}})
+        print_json({"routes": {**results, **failures}, **beside})
     found: dict[str, Sequence[str]] = {}
     printed = False
     for name, result in results.items():
@@ -89,8 +93,10 @@ def report(
             found[name] = [str(result)]
             continue
         found[name] = problems(result)
-        if not (several and as_json):
-            (print_json if as_json else show)(result)
+        if not as_json:
+            show(result)
+        elif not several:
+            print_json({**vars(result), **beside} if beside else result)
     if texts := [route_prefix(name, results) + text for name, each in found.items() for text in each]:
         raise BridgeError("; ".join(texts))
 

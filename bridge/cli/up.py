@@ -1,5 +1,6 @@
 """`sbridge demo` and `sbridge up`."""
 
+import shlex
 import signal
 import sys
 import time
@@ -102,7 +103,7 @@ def _print_addresses(system: "LocalSystem", jobs: str | None) -> None:
         print_line("The bridge POSTs to BRIDGE_TARGET_URL, which is not this queue.")
     if system.local_bus:
         print_line("The local bus keeps messages in memory. Commands run in this folder find it; others need")
-        print_line(f"SERVICEBUS_CONNECTION_STRING={system.local_bus.connection_string}")
+        print_line(f"SERVICEBUS_CONNECTION_STRING={shlex.quote(system.local_bus.connection_string)}")
     if system.local_bus and not (jobs or system.routes_file):
         print_line(
             """Try: sbridge send '{"kind": "greet", "args": {"name": "world"}}' && sbridge jobs list"""

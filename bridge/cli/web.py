@@ -1,11 +1,13 @@
 """`sbridge web`."""
 
 import socket
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from bridge.cli.route_options import RoutesFile, chosen_routes
+from bridge.cli.route_options import RoutesFile
 from bridge.variables import warn_of_unknown_variables
 
 commands = typer.Typer()
@@ -19,11 +21,18 @@ def web(
     listener: Annotated[int | None, typer.Option(hidden=True, help="A socket from `sbridge up`.")] = None,
 ) -> None:
     """Serve the page: routes, dead letters and messages, and with QUEUE_URL the queue too."""
+    from bridge.drain.settings.routes import load_routes, route_environment
     from bridge.web.service.server import listen_for_page, run
     from bridge.web.service.settings import WebSettings, queue_connection
+    from bridge.web.service.state import RoutesSource
 
     warn_of_unknown_variables(routes_file)
-    settings, queue, routes = WebSettings.load(), queue_connection(), chosen_routes(routes_file, None)
+    settings, queue, file = (
+        WebSettings.load(),
+        queue_connection(),
+        route_environment(routes_file).get("BRIDGE_ROUTES_FILE"),
+    )
+    routes = RoutesSource(partial(load_routes, routes_file), Path(file).expanduser() if file else None)
     with (
         listen_for_page(settings, host, port) if listener is None else socket.socket(fileno=listener) as ours
     ):

@@ -24,7 +24,13 @@ class JobSelection(Model):
         None, description="It also finds the job that a call was coalesced into."
     )
     key: Id | None = Field(None, description="The job's concurrency key.")
+    empty_key: bool | None = Field(
+        None, description="In place of `key`, for a concurrency limit without one."
+    )
     group: Id | None = Field(None, description="The job's concurrency group, which defaults to its kind.")
+    error_type: Id | None = Field(
+        None, description="The class of the exception that its last attempt raised."
+    )
 
 
 class BulkActionRequest(JobSelection):
@@ -43,5 +49,5 @@ class BulkActionReply(BaseModel):
         description="In a dry run, the matching jobs that are acted on only if `status` names them."
     )
     next_cursor: str | None = Field(
-        description="Null when all is done. It leaves out jobs that were submitted after the first call."
+        description="Null when all is done. For a day, it stands for the jobs that the first call found."
     )

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from bridge.audit import Action
 from bridge.jobs.policies import Count, Model, Seconds, WithoutNul
 from bridge.jobs.wire import Id, Name, RequestBody, Status
 
@@ -80,7 +79,6 @@ class StepPage(BaseModel):
 
     steps: list[Step] = Field(description="In the order in which they were recorded.")
     children: list[ChildJob] = Field(description=f"The latest {MOST_CHILDREN_SHOWN} jobs that it submitted.")
-    actions: list[Action] = Field(description="What operators did to the job, oldest first.")
     next_cursor: str | None
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Headers = dict[bytes, bytes]
 
 _OPEN_CALLS = re.compile(
-    r"GET /(page/static/[^/]+|page/sign-in)?|POST /page/sign-in/(begin|finish)"
+    r"GET /(page/static/[^/]+|page/sign-in|docs|openapi\.json)?|POST /page/sign-in/(begin|finish)"
 )  # no data
 _UNKNOWN = Caller("", "", frozenset())
 _HOST = re.compile(r"(?:\[(?P<address>[^]]+)]|(?P<name>[^:]+))(?::[0-9]+)?")

@@ -6,6 +6,7 @@ Every error becomes a reply.
 import asyncio
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from typing import Any
 from urllib.parse import parse_qsl
 
 from fastapi import FastAPI, Request, Response
@@ -55,7 +56,7 @@ class Application(ABC):
             await answer(scope, receive, send)
 
     async def _handle(self, request: Request, error: Exception) -> Response:
-        return self.error_reply(_refusal(error) or self.explain_failure(request, error))
+        return self.error_reply(_refusal(request, error) or self.explain_failure(request, error))
 
 
 def _for_a_viewer(call: str, send: Send) -> Send:
@@ -75,14 +76,29 @@ def _for_a_viewer(call: str, send: Send) -> Send:
     return send_shown
 
 
-def _refusal(error: Exception) -> HttpError | None:
+def _refusal(request: Request, error: Exception) -> HttpError | None:
     match error:
         case HttpError():
             return error
         case HTTPException():
             return HttpError(error.status_code, error.detail, error.headers)
+        case RequestValidationError() if request.method == "GET" and request.url.path.startswith("/page/"):
+            return HttpError(422, _bad_address(error.errors()[0]))
         case RequestValidationError():
             return HttpError(422, explain(error.errors(), lambda loc: loc[1:] or ["body"]))
         case ClientDisconnect():
             return HttpError(400, "body: cut short")
     return None
+
+
+def _bad_address(problem: Any) -> str:
+    """People read this, since they can edit the address of a view."""
+    place, name, *_ = problem["loc"]
+    if problem["type"] == "extra_forbidden":
+        return f'this view has no filter "{name}"'
+    what = f"the filter {name}" if place == "query" else "the id in this address"
+    return (
+        f"{what} is too long"
+        if problem["type"].endswith("too_long")
+        else f'{what} cannot be "{problem["input"]}"'
+    )

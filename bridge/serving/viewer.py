@@ -47,20 +47,21 @@ def _reasons(reasons: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [{"reason": code, "count": count} for code, count in counts.most_common()]
 
 
-def _timeline(entries: list[dict[str, Any]]) -> Any:
-    def detail(entry: dict[str, Any]) -> str | None:
+def _entries(entries: list[dict[str, Any]]) -> Any:
+    def own(entry: dict[str, Any]) -> dict[str, str | None]:
+        detail = entry["detail"] if entry["stage"] in ("try", "verdict", "action") else None
         if entry["what"] == "dead-lettered":
-            return _dead_letter_code(_code(entry["detail"]))
-        return entry["detail"] if entry["stage"] in ("try", "verdict", "child", "action") else None
+            detail = _dead_letter_code(_code(entry["detail"]))
+        return {"detail": detail, "name": entry["name"] if entry["stage"] == "job" else None}
 
-    shape = _fields("at stage what correlation_id message_id job_id sequence_number")
-    return [_shown(entry, shape) | {"detail": detail(entry)} for entry in entries]
+    shape = _fields("at stage what why correlation_id message_id job_id sequence_number", below=_entries)
+    return [_shown(entry, shape) | own(entry) for entry in entries]
 
 
 _NONE, _TEXT = _always([]), _always(_HIDDEN)
 _PROGRESS = _fields("fraction")
 _WAITS_FOR = _fields("children until", signals=lambda names: [_HIDDEN] * len(names))
-_COUNTS = "total_jobs pending_jobs completed_jobs failed_jobs cancelled_jobs progress_percentage"
+_COUNTS = "total_jobs pending_jobs completed_jobs failed_jobs ended progress_percentage"
 _BATCH = _fields(f"batch_id status reason created_at ended_at {_COUNTS}", metadata=_always({}))
 _COMMON = (
     "job_id kind queue status attempt priority max_attempts timeout error_type cancelling batch_id parent_id"
@@ -84,10 +85,17 @@ _CHILD = _fields("job_id kind status")
 _ACTION = _fields("id at who via action subject count")
 _STEPS = _fields("", steps=_STEP, children=_CHILD, actions=_ACTION)
 
+_STORY: Shape = _fields(
+    "job_id kind status created_at ended_at error_type holdups destination cut",
+    reason=_code,
+    steps=_STEP,
+    actions=_ACTION,
+    children=lambda children: _shown(children, _STORY),
+)
 _KEY = _fields(
     "limit held blocked", key=_TEXT, group=_TEXT, holders=_fields("job_id kind status queue paused")
 )
-_WHY = {**_KEY, **_fields("cause until postponable missing workers worker seen_at ahead or_more per")}
+_WHY = {**_KEY, **_fields("cause text until")}
 _JOB_ON_THE_PAGE = _fields(
     f"{_COMMON} failures worker created_at started_at due_at ended_at expires_at callback_of correlation_ids",
     reason=_code,
@@ -96,20 +104,22 @@ _JOB_ON_THE_PAGE = _fields(
     errors={**_ATTEMPT, "error": _TEXT},
     waiting=_WHY,
 )
-_JOB_IN_A_LIST = _fields(f"{_COMMON} created_at", args=_TEXT, progress=_PROGRESS)
+_JOB_IN_A_LIST = _fields(f"{_COMMON} created_at ended_at", args=_TEXT, progress=_PROGRESS)
 _BATCH_ON_THE_PAGE = {**_BATCH, "metadata": _always("{}")}
 
 _ROUTE = "name entity age reading_for error"
 _STATUS = _fields(
     """entity backlog backlog_exact oldest_age_seconds dead_letters dead_letters_exact paused last_tick_at
-    recent_outcomes rate_per_second not_draining unknown errors""",
+    recent_outcomes rate_per_second minutes unknown errors""",
     gate=_fields("state reason since retry_after_seconds"),
-    replicas=_fields("name bus_error"),
+    replicas=_fields("name"),
     events=_fields("unpublished lag_seconds error open_jobs"),
 )
+_CAUSE = _fields("code title what fix slows messages at_least since")
 _PART = _fields(_ROUTE, status=_STATUS)
 _OPERATION = _fields(
-    "id verb route steps started_at ended_at count removed only edited stopping duplicates ignored",
+    "id verb route steps started_at ended_at count removed only edited stopping duplicates ignored "
+    "holdup job_id message",
     subject=_always("dead letters"),
     kept=lambda kept: [[_dead_letter_code(reason), count, None] for reason, count, _ in kept],
 )
@@ -124,12 +134,16 @@ _LETTERS = _fields(
 )
 _OPENED_LETTER = {**_LETTER, "properties": _NONE, "application_properties": _NONE}
 
+_FOUND = _fields("name entity searched notes errors unfinished", story=_entries)
+
 _ID = "[^/]+"
 _CALLS: dict[str, Shape] = {
     "/v1/jobs": _fields("", jobs=_JOB),
     f"/v1/jobs/{_ID}": _JOB,
     f"/v1/jobs/{_ID}/attempts": _fields("", attempts=_ATTEMPT),
     f"/v1/jobs/{_ID}/steps": _STEPS,
+    f"/v1/jobs/{_ID}/story": _STORY,
+    "/v1/stories": _fields("cut", stories=_STORY),
     "/v1/batches": _fields("", batches=_BATCH),
     f"/v1/batches/{_ID}": _BATCH,
     "/v1/stats": _fields("jobs queues paused"),
@@ -138,19 +152,24 @@ _CALLS: dict[str, Shape] = {
     "/page/overview": _fields("jobs oldest queues queue_count minutes ever workers worker_count"),
     "/page/jobs": _fields("total queues kinds", jobs=_JOB_IN_A_LIST),
     f"/page/jobs/{_ID}": {**_JOB_ON_THE_PAGE, **_STEPS},
+    "/page/tenants": _fields("tenant_count", tenants=_fields("ready blocked due_since")),
     "/page/keys": _fields("", keys=_KEY),
     "/page/batches": _fields("", batches=_BATCH_ON_THE_PAGE),
     f"/page/batches/{_ID}": _BATCH_ON_THE_PAGE,
     "/page/recurring": _fields("", recurring=_fields("kind cron timezone next_at next_in_zone")),
     "/page/routes": _fields(
-        "recent_seconds", routes=_fields(_ROUTE, bus=_PART, ledger=_PART), operations=_OPERATION
+        "recent_seconds",
+        routes=_fields(_ROUTE, bus=_PART, ledger=_PART, causes=_CAUSE),
+        operations=_OPERATION,
     ),
     "/page/dead-letters": _fields("route_names", routes=_LETTERS, operations=_OPERATION, backups=_NONE),
     f"/page/dead-letters/{_ID}": _fields("route gone error", letter=_OPENED_LETTER, operations=_OPERATION),
-    "/page/message": _fields("", routes=_fields(f"{_ROUTE} notes errors", timeline=_timeline)),
+    "/page/message": _fields("error", routes=_FOUND, queue=_FOUND),
 }
-_FILTERS = "status kind queue batch_id parent_id job_id correlation_id route limit cursor results"
-_SEARCHES_BY_ID = ("/page/jobs", "/page/message")
+_FILTERS = (
+    "status kind queue batch_id parent_id job_id correlation_id error_type route limit cursor results asked"
+)
+_SEARCHES_BY_ID = ("/page/jobs", "/page/message", "/v1/stories")
 
 
 def _shape_of(call: str) -> "Shape | None":
@@ -174,7 +193,7 @@ def check_filters(path: str, query: Iterable[tuple[str, str]]) -> None:
 
 
 def view(call: str, answer: bytes) -> bytes:
-    shape = {**(_shape_of(call) or {}), "now": True, "next_cursor": True}
+    shape = {**(_shape_of(call) or {}), "now": True, "next_cursor": True, "unfinished": True}
     return exact_json.dumps(_shown(exact_json.loads(answer), shape) | {"viewer": True})
 
 

@@ -35,7 +35,7 @@ class Reloader:
         self._processes, self._jobs, self._tell, self._prepare = processes, jobs, tell, prepare
         self._routes = {Path(routes_file).expanduser().resolve()} if routes_file else set()
         self._sources: set[Path] = set()
-        self._failed = self._page_is_outdated = False
+        self._failed = False
 
     def run(self, on_first_start: Callable[[], None] = lambda: None) -> None:
         """Starts the processes, and returns once a signal has come."""
@@ -73,7 +73,6 @@ class Reloader:
         for file in changed - self._routes:
             # Python takes a file of the same size, saved in the same second, for the one that it compiled.
             Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True)
-        self._page_is_outdated |= bool(changed & self._routes)
         self._restart(only_bridge=changed <= self._routes and not self._failed)
         self._tell("Reloaded.")
 
@@ -85,10 +84,8 @@ class Reloader:
         if not only_bridge:
             self._sources = find_sources(self._jobs)
             self._processes.stop("queue")
-        if self._page_is_outdated:  # only then, since a restart ends its replays and purges
-            self._processes.stop("web")
         self._processes.start()
-        self._failed = self._page_is_outdated = False
+        self._failed = False
 
     def _attempt(self, action: Callable[[], None]) -> None:
         try:

@@ -28,6 +28,11 @@ def document(script: str) -> Response:
     return Response(html, headers=HEADERS, media_type="text/html")
 
 
+@router.get("/docs")
+def reference() -> Response:
+    return static_file("docs.html")
+
+
 @router.get("/page/static/{name}")
 def static_file(name: str) -> Response:
     if (file := _FILES.get(name)) is None:

@@ -7,9 +7,10 @@ import pytest
 import requests
 from azure.core.pipeline.transport import AsyncHttpTransport, AsyncioRequestsTransportResponse
 
-from bridge.admin.doctor import judge_entity, judge_target
+from bridge.admin.doctor import failure_among, judge_entity
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.entity_properties import EntityProperties, PropertiesUnavailable, read_entity_properties
+from bridge.drain.domain.troubles import code_of
 from bridge.drain.domain.verdict import Reply
 from tests.support.processes import free_port
 from tests.support.queue import RunningQueue
@@ -59,19 +60,20 @@ def test_it_finds_a_session_mismatch_and_never_posts(cli, start_bus, target):
 
 
 @pytest.mark.parametrize(
-    ("route", "job", "result"),
+    ("route", "job", "code"),
     [
-        (405, 404, "ok"),
-        (501, 501, "ok"),
-        (404, 404, "warning"),
-        (204, 401, "failed"),
-        (403, 403, "failed"),
-        (308, 308, "failed"),
-        (503, 503, "failed"),
+        (405, 404, None),
+        (501, 501, None),
+        (404, 404, "not_found"),
+        (204, 401, "unauthorized"),
+        (403, 403, "forbidden"),
+        (308, 308, "redirect"),
+        (503, 503, "target_error"),
     ],
 )
-def test_what_a_targets_answers_mean(route, job, result):
-    assert judge_target(Reply(route), Reply(job))[0] == result
+def test_what_a_targets_answers_mean(route, job, code):
+    failure = failure_among(Reply(route), Reply(job))
+    assert (code_of(failure) if failure else None) == code
 
 
 def test_an_entity_that_drops_expired_messages_is_flagged():
@@ -139,5 +141,5 @@ def test_a_sign_in_page_is_named_by_doctor_and_status(cli, bridge, bus, target):
     bus.send(*({"n": n} for n in range(10)))
     bridge.tick()
     assert "HTTP 200 with an HTML page" in cli("status").stdout
-    assert "answers with an HTML page" in cli("doctor", fails=True).error
+    assert "A web page answers in the target's place" in cli("doctor", fails=True).error
     assert results(cli("doctor", "--json", BRIDGE_TARGET_ACCEPT_HTML=True))["target"] == "ok"

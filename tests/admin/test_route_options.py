@@ -64,7 +64,7 @@ def test_advice_names_the_route_and_its_keys_but_a_variable_that_it_inherits(cli
     assert "`sbridge resume --route plain`" in cli("status", "--route", "plain").stdout
     target.always(403)
     shown = cli("doctor", "--route", "plain", fails=True, BRIDGE_TARGET_TIMEOUT=5).stdout
-    assert "check target_token and BRIDGE_TARGET_URL" in shown
+    assert "Check target_token and its rights" in shown
     assert "BRIDGE_TARGET_TIMEOUT is not a setting; the nearest is BRIDGE_TARGET_TIMEOUT_SECONDS" in shown
 
 

@@ -4,9 +4,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from bridge.admin.bridge_state import BridgeState, GateSummary
+from bridge.admin.diagnosis import diagnose, with_backlog
 from bridge.drain.bus import message_counts
 from bridge.drain.bus.entity_properties import EntityProperties
 from bridge.drain.domain.gate import GateState
+from bridge.drain.domain.troubles import Code, Trouble
 from bridge.drain.ledger.shared_state import Heartbeat
 from tests.admin.helpers import bury, dead_counts, numbered, start_replica
 from tests.support.bridge import GATE_TIMINGS, PROBE_TIMINGS, message
@@ -41,7 +43,10 @@ def test_it_tells_outcomes_and_why_the_gate_is_shut(cli, bridge, bus, target, da
     assert (status["backlog"], status["dead_letters"], status["paused"]) == (1, 1, False)
     assert status["recent_outcomes"] == {"accepted": 1, "rejected": 1, "failed": 1}
     assert (status["gate"]["state"], status["gate"]["reason"]) == ("shut", "HTTP 503")
-    assert [cause.split()[0] for cause in status["not_draining"]] == ["gate", "Retry-After:"]
+    assert [(cause["code"], cause["messages"]) for cause in status["causes"]] == [
+        ("target_error", 1),
+        ("throttled", 1),
+    ]
     assert len(status["replicas"]) == 1
     assert status["last_tick_at"]
 
@@ -69,25 +74,26 @@ def test_a_session_entity_is_peeked_without_taking_a_session(cli, bridge, start_
     assert (status["backlog"], status["backlog_exact"], status["dead_letters"]) == (70_000, True, 3)
 
 
-def test_each_hold_reason_is_named():
+def test_each_cause_is_named_with_its_extent(bridge):
     now = time.time()
 
-    def causes(replica=None, **fields):
-        usual = {"tick_at": now, "at_ceiling": False, "bus_error": None} | (replica or {})
-        live = Heartbeat(
-            "r", tick_seconds=30, max_messages=50, catch_up=False, shut_reason=None, stopped=False, **usual
-        )
+    def causes(*troubles, replicas=1, tick_at=now, backlog=7, **fields):
+        live = (Heartbeat("r", tick_at, 30, 50, False, False, None, False, None, troubles),) * replicas
+        state = BridgeState(**{"now": now, "last_seen_at": now, "live": live, "witnesses": live} | fields)
         return " ".join(
-            BridgeState(**{"now": now, "last_seen_at": now, "live": (live,)} | fields).hold_reasons()
+            each.in_full(now) for each in with_backlog(diagnose(state, bridge.load()), backlog, True)
         )
 
-    assert causes() == ""
-    assert "no verdict (HTTP 500)" in causes(gate=GateSummary(GateState.FAILING, "HTTP 500"))
-    assert "paused for 5 min" in causes(paused_at=now - 300)
-    assert "no live replica (the last was seen 2 h ago)" in causes(live=(), last_seen_at=now - 7200)
-    assert "ceiling reached (50 messages every 30 s)" in causes({"at_ceiling": True})
-    assert "cannot receive: refused" in causes({"bus_error": "refused"})
-    assert "no tick for 10 min" in causes({"tick_at": now - 600})
+    assert causes() == causes(Trouble("of a newer replica")) == ""
+    assert "The target fails (HTTP 500)" in causes(gate=GateSummary(GateState.SHUT, "HTTP 500"))
+    assert "paused. It holds 7 message(s). It began 5 min ago" in causes(paused_at=now - 300)
+    assert "no live replica" in causes(replicas=0, last_seen_at=now - 7200)
+    assert "no tick" in causes(tick_at=now - 600)
+    assert "holds 6 message(s). It began 9 s" in causes(
+        Trouble(Code.THROTTLED, "HTTP 429", 3, now - 9), replicas=2
+    )
+    assert "ceiling reached" in causes(Trouble(Code.CEILING)) and not causes(Trouble(Code.CEILING), backlog=0)
+    assert all(causes(Trouble(code)) for code in Code)
 
 
 def test_pause_holds_a_replica_at_no_cost_until_resume(cli, bridge, bus, target):

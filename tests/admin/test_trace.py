@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from bridge.admin.target_queries import JobAddress, read_job
-from tests.admin.helpers import bury, start_replica
+from tests.admin.helpers import bury, fail_a_child, run_an_order, start_replica
 from tests.support.bridge import message
+from tests.support.queue import RunningQueue
 from tests.support.target import Answer
 from tests.support.waiting import until
 
@@ -55,8 +56,8 @@ def test_a_rejection_shows_its_tries_and_its_dead_letter(cli, bridge, bus, targe
     start_replica(bridge)
     until(lambda: bus.counts().dead_lettered)
     shown = " ".join(cli("trace", "m1").stdout.split())
-    assert "verdict rejected tries 1" in shown
-    assert "dead-letter queue as Rejected422: no such product" in shown
+    assert "├ rejected (Rejected422)" in shown
+    assert "└ dead-lettered (Rejected422: no such product)" in shown
     timeline = cli("trace", "m1", "--json").json["timeline"]
     assert [entry["what"] for entry in timeline] == ["sent", "rejected", "dead-lettered"]
 
@@ -64,7 +65,7 @@ def test_a_rejection_shows_its_tries_and_its_dead_letter(cli, bridge, bus, targe
 def test_a_scheduled_message_says_when_it_is_due(cli, bus):
     due = datetime.now(UTC) + timedelta(hours=5)
     bus.send(message(1, "a", scheduled_enqueue_time_utc=due))
-    assert f"due at {due:%Y-%m-%d %H:%M:%S} UTC, in 5 h" in cli("trace", "a").stdout
+    assert f"scheduled  {due:%Y-%m-%d %H:%M:%S} UTC" in cli("trace", "a").stdout
 
 
 @pytest.mark.bus(partitions=1)
@@ -120,7 +121,7 @@ def test_every_message_under_the_id_is_shown_beside_a_success(cli, bridge, bus):
 def test_a_message_that_has_expired_is_not_said_to_wait(cli, bridge, start_bus):
     bus = bridge.use(start_bus(clock=lambda: time.time() - 3600))
     bus.send(message(1, "a", message_id="m", time_to_live=timedelta(minutes=30)))
-    assert "Message m expired at" in cli("trace", "a").stdout
+    assert "It will not be delivered" in cli("trace", "a").stdout
     assert cli("trace", "a", "--json").json["timeline"][-1]["what"] == "expired"
 
 
@@ -131,3 +132,32 @@ def test_a_request_whose_job_was_lost_still_shows_its_acceptance(cli, bridge, bu
         ledger.execute("UPDATE bridge_correlations SET state = 'unknown'")
     [request] = cli("trace", "a", "--json").json["requests"]
     assert (request["verdict"], [step["outcome"] for step in request["steps"]]) == ("accepted", ["accepted"])
+
+
+def test_a_childs_short_id_leads_to_its_message_if_the_queue_is_known(cli, bridge, bus, tmp_path):
+    with RunningQueue(f"sqlite:///{tmp_path}/queue.db") as queue:
+        child = run_an_order(bridge, bus, queue)
+        shown = cli("trace", child[-8:], QUEUE_URL=queue.url).stdout
+        assert (
+            "message  placed  Placed" in shown and "job  charge  failed (CardError: card declined)" in shown
+        )
+        assert child in cli("jobs", "retry", child[-8:], QUEUE_URL=queue.url).stdout
+        assert (
+            "in the ledger, the waiting messages, the dead letters;"
+            in cli("trace", child[-8:], fails=True).error
+        )
+
+
+def test_a_submit_token_sees_how_a_child_stands_and_can_guess_no_id(tmp_path):
+    with RunningQueue(
+        f"sqlite:///{tmp_path}/queue.db", QUEUE_SUBMIT_TOKENS="submit", QUEUE_ADMIN_TOKENS="admin"
+    ) as queue:
+        queue.http.headers["Authorization"] = "Bearer admin"
+        job_id = queue.add()
+        child = fail_a_child(queue, queue.take())
+        queue.http.headers["Authorization"] = "Bearer submit"
+        story = queue.read(f"/v1/jobs/{job_id}/story")
+        assert [each["error_type"] for each in story["children"]] == ["CardError", None]
+        assert not any(word in str(story) for word in (child, "declined", "Issued"))
+        queue.expect(404, "GET", f"/v1/jobs/{job_id[-8:]}")
+        queue.expect(403, "GET", f"/v1/stories?search={job_id}")

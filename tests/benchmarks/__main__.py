@@ -17,6 +17,7 @@ from tests.benchmarks import (
     report,
     tracing,
     turn_cases,
+    views,
     waiting_cases,
 )
 from tests.benchmarks.stage import CannotMeasure, Stage
@@ -30,6 +31,7 @@ GROUPS = {
     "waiting": waiting_cases.CASES,
     "tracing": tracing.CASES,
     "growth": growth.CASES,
+    "views": views.CASES,
     "memory": footprint.MEMORY_CASES,
     "idle": footprint.IDLE_CASES,
 }

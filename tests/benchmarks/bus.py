@@ -39,7 +39,7 @@ async def open_session_bus(stage):
 async def _start_local_bus(stage, *options):
     process = stage.start("bus", "--port", 0, "--delay", BUS_DELAY, *options)
     line = await stage.until(lambda: process.stdout.strip(), "the local bus")
-    return line.partition("=")[2]
+    return line.partition("=")[2].strip("'")
 
 
 class Bus:

@@ -1,4 +1,4 @@
-"""Writes the generated parts of docs/reference from the code. Run it with `make docs`.
+"""Writes the generated parts of the manual from the code. Run it with `make docs`.
 
 A part stands between `<!--generated:NAME-->` and `<!--end-->`, where NAME is a function of this module.
 """
@@ -13,6 +13,7 @@ from enum import Enum
 import typer.main
 from fastapi import APIRouter
 
+from bridge.admin.diagnosis import RUNBOOK
 from bridge.cli.main import app
 from bridge.drain.domain.envelopes import EnvelopeName
 from bridge.drain.settings import route_keys as keys
@@ -34,7 +35,7 @@ from bridge.web.service.settings import WebSettings
 from bridge_tasks.settings import CelerySettings
 from tests.docs.examples import DOCS
 
-PAGES = sorted((DOCS / "reference").glob("*.md"))
+PAGES = [*sorted((DOCS / "reference").glob("*.md")), DOCS / "guides/troubleshoot.md"]
 
 _SETTINGS = {
     "Service Bus": [BusSettings],
@@ -167,6 +168,13 @@ def work():
             _table(("In", "Field", "Default", "Meaning"), rows),
         ]
     )
+
+
+def runbook():
+    def with_code(text):
+        return re.sub(r"\b(BRIDGE|SERVICEBUS)_\w+(=true)?", r"`\g<0>`", text)
+
+    return _table(("Cause", "What to do"), [(each.title, with_code(each.fix)) for each in RUNBOOK.values()])
 
 
 def anchor(heading):

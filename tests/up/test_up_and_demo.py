@@ -40,7 +40,7 @@ def test_up_runs_the_users_jobs_behind_tokens(sbridge):
     url = f"http://127.0.0.1:{free_port()}"
     up = sbridge.start("up", "--jobs", "tasks.py", QUEUE_URL=url, QUEUE_ADMIN_TOKENS="admin")
     until(lambda: "SERVICEBUS_CONNECTION_STRING=" in up.stdout)
-    assert f"{url}/ " in up.stdout
+    assert f"{url}/ " in up.stdout and "SERVICEBUS_CONNECTION_STRING='Endpoint=" in up.stdout
     sbridge.run("send", '{"kind": "double", "args": {"n": 21}}')
     with Client(url, "admin") as client:
         [job] = until(lambda: list(client.jobs(status=Status.SUCCEEDED)))

@@ -1,8 +1,10 @@
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from bridge.web.service.state import RoutesSource
 from tests.support.processes import require
 from tests.support.queue import Clock, RunningQueue
 from tests.web.page_service import RunningPage
@@ -70,7 +72,9 @@ def start_page(bridge):
 
     def start(**options):
         settings = {name: options.pop(name) for name in list(options) if name.isupper()}
-        return running.enter_context(closing(RunningPage(bridge.load_routes(**settings), **options)))
+        file = (bridge.settings | settings).get("BRIDGE_ROUTES_FILE")
+        routes = RoutesSource(lambda: bridge.load_routes(**settings), Path(file) if file else None)
+        return running.enter_context(closing(RunningPage(routes, **options)))
 
     with ExitStack() as running:
         yield start

@@ -47,6 +47,16 @@ class Tab:
     def press(self, name):
         self.button(name).click()
 
+    def by_keyboard(self, name):
+        """Presses Tab until the control of that name has the focus, and then Enter."""
+        control = self.button(name).or_(self.page.get_by_role("link", name=name, exact=True)).first
+        expect(control).to_be_enabled()
+        for _ in range(100):
+            if control.evaluate("element => element === document.activeElement"):
+                return self.page.keyboard.press("Enter")
+            self.page.keyboard.press("Tab")
+        raise AssertionError(f"the keyboard does not reach {name}")
+
     def double_click(self, name, between):
         """As a slow hand does it: the page has time to react to the first click, until `between` returns."""
         self.press(name)
@@ -97,3 +107,22 @@ class Tab:
 
 def short(job_id):
     return job_id[-8:]
+
+
+def shows_soon(tab, web, *texts):
+    def refreshed():
+        web.clock.now += 2
+        tab.tick()
+        shown = tab.main.inner_text()
+        return all(text in shown for text in texts)
+
+    until(refreshed, lambda: f"{texts} in {tab.main.inner_text()}")
+
+
+def confirm(tab, name):
+    tab.double_click(name, between=lambda: tab.says("Started"))
+
+
+def fits_a_phone(tab):
+    tab.page.set_viewport_size({"width": 340, "height": 700})
+    return tab.page.evaluate("document.documentElement.scrollWidth <= innerWidth")

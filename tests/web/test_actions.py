@@ -15,7 +15,7 @@ def calls(tab, ending):
 def test_a_job_is_cancelled_and_retried_once_for_each_double_click(tab, service):
     job_id = service.add(delay=86_400)
     tab.open(service, f"jobs/{job_id}")
-    for button, status in (("Cancel", "cancelled"), ("Retry", "ready")):
+    for button, status in (("Cancel", "cancelled"), ("Retry", "scheduled")):
         place = tab.button(button).bounding_box()
         tab.double_click(button, lambda status=status: expect(tab.title).to_have_text(f"task {status}"))
         expect(tab.button(button)).to_be_disabled()
@@ -25,6 +25,7 @@ def test_a_job_is_cancelled_and_retried_once_for_each_double_click(tab, service)
         assert tab.button(button).bounding_box() == place
         assert (service.status(job_id), calls(tab, button.lower())) == (status, 1)
 
+    service.advance(86_400)
     service.run_next()
     tab.press("Cancel")
     tab.says("That did not work: a job that is succeeded cannot be cancelled")
@@ -39,7 +40,7 @@ def test_a_cancel_that_waits_says_so_and_a_job_that_finishes_first_keeps_its_res
     tab.open(service, f"jobs/{job['job_id']}")
     tab.press("Cancel")
     tab.says("The cancel is waiting")
-    tab.shows("cancelling", "waiting for the worker w1", "last seen 40 s ago", "lease ends, in 20 s")
+    tab.shows("cancelling", "has not called since the cancel", "the job ends in 20 s")
 
     service.work(finished=[ticket(job, ok=True, result="made it")])
     tab.tick()

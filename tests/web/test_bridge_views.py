@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from tests.admin.helpers import bury, dead_ids, numbered, start_replica
 from tests.support.processes import free_port
 from tests.support.waiting import until
-from tests.web.tab import Tab
+from tests.web.tab import Tab, confirm, fits_a_phone, short, shows_soon
 
 HTML = "<img src=x onerror=alert(1)></textarea><b>bold</b>"
 ROUTES = """
@@ -20,34 +20,15 @@ uploads = {{ queue = "blobs", connection_string = "{elsewhere}" }}
 """
 
 
-def shows_soon(tab, web, *texts):
-    def refreshed():
-        web.clock.now += 2
-        tab.tick()
-        shown = tab.main.inner_text()
-        return all(text in shown for text in texts)
-
-    until(refreshed, texts)
-
-
-def confirm(tab, name):
-    tab.double_click(name, between=lambda: tab.says("Started"))
-
-
-def fits_a_phone(tab):
-    tab.page.set_viewport_size({"width": 340, "height": 700})
-    return tab.page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-
-
 def test_a_route_says_what_holds_it_back_in_the_targets_words(tab, web, bridge, bus, target):
     tab.open(web)
-    tab.shows("Needs attention: requests (no live replica)")
+    tab.shows("Needs attention: requests (no ledger)")
     expect(tab.page.get_by_role("link", name="Jobs")).to_have_count(0)
 
     target.always(401, {"message": f"missing subscription key {HTML}"})
     bus.send(*numbered(range(30)))
     start_replica(bridge)
-    shows_soon(tab, web, "target failing")
+    shows_soon(tab, web, "token refused")
     shows_soon(tab, web, "missing subscription key <img")
     assert tab.main.locator("img, b").count() == 0 and fits_a_phone(tab)
 
@@ -63,7 +44,7 @@ def test_a_double_click_pauses_one_route_beside_one_that_is_down(tab, start_page
 
     tab.open(web)
     expect(tab.page.get_by_role("region", name="uploads")).to_contain_text("The bus cannot be read")
-    tab.double_click("Pause orders", between=lambda: tab.shows("orders (paused)", "press Resume"))
+    tab.double_click("Pause orders", between=lambda: tab.shows("orders (paused)", "Resume it on the page"))
     assert paused() == ["orders"]
     tab.button("Resume orders").press("Enter")
     tab.says("Resumed orders")
@@ -237,7 +218,7 @@ def test_one_search_leads_from_a_message_to_its_job_or_its_dead_letter(tab, star
     bridge.settings["BRIDGE_TARGET_URL"] = f"{service.url}/v1/jobs"
     bus.send(ServiceBusMessage('{"kind": "bill"}', correlation_id="order-1"))
     web = start_page(queue_url=service.url)
-    steps = tab.page.locator(".timeline strong")
+    steps = tab.page.locator(".story strong")
     tab.open(web, "message")
     tab.search(" order-1 ")
     expect(steps).to_have_text(["Sent", "Waiting"])
@@ -246,7 +227,7 @@ def test_one_search_leads_from_a_message_to_its_job_or_its_dead_letter(tab, star
     replica.stop()
     expect(steps).to_have_text(["Sent", "Accepted", "Ready"])
     [job] = service.jobs()
-    tab.follow(job["job_id"])
+    tab.follow(short(job["job_id"]))
     tab.press("Cancel")
     tab.says("Cancelled the job")
     assert service.status(job["job_id"]) == "cancelled"
@@ -256,7 +237,7 @@ def test_one_search_leads_from_a_message_to_its_job_or_its_dead_letter(tab, star
     tab.follow("the search for messages")
     tab.shows("Nothing was found")
     bury(bus, "Broken", *numbered([5]), description=HTML)
-    tab.press("Search again")
+    tab.follow("Search again")
     tab.shows(f"Broken: {HTML}")
     assert fits_a_phone(tab)
     tab.follow("Open the dead letter")

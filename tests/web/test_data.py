@@ -15,7 +15,9 @@ def call_as_worker(queue, **fields):
 
 
 def causes(queue, job_id):
-    return queue.read(f"/page/jobs/{job_id}")["waiting"]
+    holdups = queue.read(f"/page/jobs/{job_id}")["waiting"]
+    assert all(each.pop("text") for each in holdups)
+    return holdups
 
 
 def test_overview_counts_and_finds_the_oldest_waiting_job(queue):
@@ -94,14 +96,14 @@ def test_a_dead_worker_is_not_seen_again_by_a_restart(database_url):
 
 def test_a_job_that_no_live_worker_takes_blames_nothing_else(queue):
     job_id = ids(queue.bulk([{"rate_limit": {"limit": 1, "per": 600}}] * 3))[-1]
-    assert causes(queue, job_id) == [{"cause": "no_worker", "missing": "any"}]
+    assert causes(queue, job_id) == [{"cause": "no_worker"}]
     for missing, takes in (("kind", {"kinds": ["other"]}), ("queue", {"queues": ["other"]})):
         call_as_worker(queue, worker=missing, **takes)
-        assert causes(queue, job_id) == [{"cause": "no_worker", "missing": missing}]
+        assert causes(queue, job_id) == [{"cause": f"no_worker_for_{missing}"}]
     call_as_worker(queue, kinds=["task"], queues=["default"])
     assert [why["cause"] for why in causes(queue, job_id)] == ["rate_limit"]
     queue.advance(61)
-    assert causes(queue, job_id) == [{"cause": "no_worker", "missing": "any"}]
+    assert causes(queue, job_id) == [{"cause": "no_worker"}]
 
 
 def test_jobs_are_filtered_paged_and_searched(queue):
@@ -163,13 +165,13 @@ def test_a_dialog_counts_a_batchs_jobs_by_status_and_filter(queue):
     assert counted("retry") == {"failed": 1}
 
 
-def test_a_batch_tells_cancelled_jobs_from_failed_ones_while_it_can(queue):
+def test_a_batch_tells_cancelled_jobs_from_failed_ones(queue):
     batch_id = queue.expect(202, "POST", "/v1/batches", {"jobs": [{"kind": "task"}] * 3})["batch_id"]
     queue.fail(failed := queue.take(), retry=False)
     queue.post(f"/v1/batches/{batch_id}/cancel")
-    assert queue.read(f"/page/batches/{batch_id}")["cancelled_jobs"] == 2
+    assert queue.read(f"/page/batches/{batch_id}")["ended"] == {"failed": 1, "cancelled": 2}
     queue.expect(200, "DELETE", f"/v1/jobs/{failed['job_id']}")
-    assert queue.read(f"/page/batches/{batch_id}")["cancelled_jobs"] is None
+    assert queue.read(f"/page/batches/{batch_id}")["ended"] == {"cancelled": 2}
     queue.expect(404, "GET", "/page/batches/0")
 
 
@@ -206,14 +208,13 @@ def test_a_job_has_its_json_as_text_and_every_error(queue):
 def test_a_job_waits_for_a_time_a_worker_or_a_paused_queue(queue):
     now, failing = queue.clock.now, queue.add(retry_delay=10)
     call_as_worker(queue)
-    assert causes(queue, failing) == [{"cause": "worker", "workers": 1}]
+    assert causes(queue, failing) == [{"cause": "ready", "workers": 1}]
     queue.fail(queue.take())
     [retry] = causes(queue, failing)
     assert retry["cause"] == "retry" and now + 5 <= retry["until"] <= now + 10
     assert causes(queue, queue.add(coalesce={"debounce": 30})) == [{"cause": "debounce", "until": now + 30}]
     delayed = queue.add(delay=60, coalesce={"key": "late", "debounce": 30})
-    held_by_delay = {"cause": "delay", "postponable": True, "until": now + 60}
-    queue.advance(45)  # less than the debounce is left
+    held_by_delay = {"cause": "delay", "until": now + 60}
     queue.post("/v1/queues/default/pause")
     assert causes(queue, delayed) == [held_by_delay, {"cause": "paused"}]
     assert causes(queue, queue.add()) == [{"cause": "paused"}]
@@ -247,7 +248,7 @@ def test_a_blocked_job_and_the_busiest_keys_name_the_holders(queue, monkeypatch)
 def test_a_rate_limited_job_starts_when_it_was_said_to(queue):
     line = ids(queue.bulk([{"rate_limit": {"limit": 2, "per": 60}}] * 5))
     call_as_worker(queue)
-    assert causes(queue, line[1]) == [{"cause": "worker", "workers": 1}]
+    assert causes(queue, line[1]) == [{"cause": "ready", "workers": 1}]
     start = queue.clock.now
     queue.run_next()
     queue.advance(10)

@@ -15,13 +15,13 @@ from tests.support.queue import RunningQueue, ticket
 from tests.support.waiting import until
 
 OPEN = {
-    *("GET /", "GET /healthz", "GET /page/static/{name}"),
+    *("GET /", "GET /healthz", "GET /docs", "GET /page/static/{name}"),
     *("GET /page/sign-in", "POST /page/sign-in/begin", "POST /page/sign-in/finish"),
 }
-OPEN_ON_THE_QUEUE = {"GET /v1/ready", "GET /docs", "GET /openapi.json"}
+OPEN_ON_THE_QUEUE = {"GET /v1/ready", "GET /openapi.json"}
 SUBMIT = {
     *("POST /v1/jobs", "POST /v1/jobs/bulk", "POST /v1/jobs/statuses", "POST /v1/signals"),
-    *("GET /v1/jobs/{job_id}", "GET /v1/jobs/{job_id}/steps"),
+    *("GET /v1/jobs/{job_id}", "GET /v1/jobs/{job_id}/steps", "GET /v1/jobs/{job_id}/story"),
     *("POST /v1/batches", "GET /v1/batches/{batch_id}", "POST /v1/batches/{batch_id}/close"),
 }
 WORK = {"POST /v1/work", "GET /v1/jobs/{job_id}/attempts", "GET /v1/batches/{batch_id}/results"}
@@ -106,7 +106,8 @@ def test_each_route_admits_only_its_roles(both, issuer):
 
 def test_a_viewer_gets_no_users_data_by_any_path(both, issuer):
     queries = {
-        "/page/message": ["?search=c2", "?search=m1"],
+        "/page/message": ["?search=c2", "?search=m1", *(f"?search={each}" for each in both.ids["job_id"])],
+        "/v1/stories": [f"?search={each}" for each in both.ids["job_id"]],
         "/page/dead-letters": ["", "?reason=Rejected422"],
     }
     paths = set()
@@ -130,7 +131,12 @@ def test_a_viewer_gets_no_users_data_by_any_path(both, issuer):
     assert len(shown_to_admins) > 20
 
     viewer = bearer(issuer.token("viewer"))
-    for path in ("/v1/jobs?tenant=private", "/page/jobs?key=private", "/page/dead-letters?reason=private"):
+    for path in (
+        "/v1/jobs?tenant=private",
+        "/page/jobs?key=private",
+        "/page/dead-letters?reason=private",
+        "/page/dead-letters?where=subject=private",
+    ):
         assert both.page.http.get(path, headers=viewer).status_code == 403
     found = both.page.http.get("/page/jobs?search=private", headers=viewer).json()
     assert found["jobs"] == []
@@ -147,6 +153,7 @@ def test_a_viewer_can_open_every_view_and_has_no_button_that_acts(both, issuer, 
         "overview": "default",
         "jobs": "succeeded",
         "keys": "hidden",
+        "tenants": "hidden",
         "batches": "open",
         "audit": "Cancel",
     }
@@ -182,4 +189,4 @@ def test_the_page_acts_in_its_users_name_and_lists_both_trails(both, issuer, tab
     ]
     assert [each["who"] for each in page.read(f"jobs/{job_id}")["actions"]] == [USER]
     [route] = page.read("message", search="c2")["routes"]
-    assert any(each["stage"] == "action" and USER in each["detail"] for each in route["timeline"])
+    assert any(each["stage"] == "action" and USER in each["detail"] for each in route["story"][0]["below"])

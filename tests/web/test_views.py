@@ -18,6 +18,7 @@ def test_every_view_says_when_it_is_empty(tab, service):
         "Jobs": "No jobs yet",
         "Keys": "No concurrency key",
         "Batches": "No batches",
+        "Tenants": "No job with a tenant",
         "Recurring": "cron",
     }
     for name, words in views.items():
@@ -51,7 +52,7 @@ def test_html_stays_text_in_every_view_and_fits_a_phone(tab, service):
         f"jobs/{running}": f"40% · {HTML}",
         "keys": "Busiest keys",
         f"jobs/{blocked}": "It is next in line",
-        "batches": "33% · 0 of 3 completed · 1 failed",
+        "batches": "33% · 1 of 3 ended · 1 failed",
         f"batches/{batch['batch_id']}": batch["batch_id"],
     }
     for view, words in views.items():
@@ -103,11 +104,11 @@ def test_waiting_jobs_and_recurring_jobs_say_when_they_go(tab, sqlite_url):
         queue.take(queues=["default"])
         queue.run(queue.service.timer.note_workers())
         views = {
-            f"jobs/{limited}": "1 start in 1 min 30 s, lets it start in 1 min 30 s at the earliest",
+            f"jobs/{limited}": "1 in 90 s lets it start in 90 s at the earliest",
             f"jobs/{queue.add(coalesce={'debounce': 20})}": "It is debounced, and falls due in 20 s",
             f"jobs/{queue.add(delay=7200)}": "falls due in 2 h",
-            f"jobs/{queue.add(queue='far')}": "takes the queue far",
-            "recurring": "in 1 h2027-01-15 10:00:00 CET in Europe/Berlin",
+            f"jobs/{queue.add(queue='far')}": "from the queue far",
+            "recurring": "in 1 h2027-01-15 10:00:00 in Europe/Berlin",
         }
         for view, words in views.items():
             tab.open(queue, view)

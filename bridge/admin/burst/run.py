@@ -12,10 +12,10 @@ from bridge.admin.burst.plan import BurstPlan
 from bridge.admin.burst.report import BurstReport
 from bridge.admin.burst.tracker import LEFT_BUS, BurstTracker
 from bridge.admin.dead_letters.sweep import Removal, Sweep
-from bridge.admin.ledger_access import existing_ledger, unused_ledger_warning
+from bridge.admin.diagnosis import diagnose
+from bridge.admin.ledger_access import existing_ledger
 from bridge.admin.progress import Advance
 from bridge.admin.send import send
-from bridge.admin.time_formats import format_duration
 from bridge.audit import system_user
 from bridge.drain.bus.client import Bus, Forwarded
 from bridge.drain.bus.message_counts import MessageCounter
@@ -23,6 +23,7 @@ from bridge.drain.bus.peeker import Peeker
 from bridge.drain.ledger.shared_state import Heartbeat
 from bridge.drain.settings import TickSettings
 from bridge.errors import BridgeError
+from bridge.time_formats import format_duration
 
 _GRACE_SECONDS = 60  # how much longer to wait than the ceiling explains
 _POLL_SECONDS = 0.05
@@ -52,8 +53,7 @@ class Burst:
         try:
             async with existing_ledger(settings) as ledger:
                 self._bridge = state = await read_bridge_state(ledger)
-            self.warnings = state.hold_reasons(settings.advice)
-            self.warnings += [] if state.known else [unused_ledger_warning(settings)]
+            self.warnings = list(map(str, diagnose(state, settings)))
         except BridgeError as error:
             self.warnings = [f"the ledger is out of reach, so only the bus is watched: {error}"]
         if settings.sessions and plan.expect_accepted and not self._bridge.known:

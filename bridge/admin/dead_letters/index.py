@@ -1,23 +1,31 @@
-"""An index of a route's dead letters, without their bodies. It is filled by peeking."""
+"""An index of a route's dead letters. It is filled by peeking."""
 
+import asyncio
 import heapq
+import math
 import time
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from operator import attrgetter
 
+from azure.servicebus import ServiceBusReceivedMessage as Message
+
 from bridge.admin.dead_letters.selection import EVERY_DEAD_LETTER, DeadLetterFilter, group_of, pattern_of
+from bridge.admin.dead_letters.where import KeptMessages
 from bridge.admin.message_summary import MessageSummary
 from bridge.admin.place import Place
 from bridge.admin.progress import Advance, no_progress
 from bridge.drain.bus.client import Bus
-from bridge.drain.bus.message import number_of
+from bridge.drain.bus.message import as_plain_values, number_of
 from bridge.drain.bus.peeker import Peeker
 from bridge.drain.bus.rereading import Rereading
+from bridge.drain.domain.rules import Condition
 from bridge.drain.settings import BridgeSettings
 
 _AGE = attrgetter("enqueued_at", "sequence_number")
+_MOST_CONDITIONS = 20  # whose answers are remembered
+_TURN_SECONDS = 0.02  # after which a check lets other tasks run
 
 
 @dataclass(frozen=True)
@@ -45,9 +53,16 @@ class DeadLetterListing:
 
 
 class DeadLetterIndex:
-    """Only one task may call `read` at a time. The other methods do no I/O, and can be called meanwhile."""
+    """Only one task may call `read` at a time. The other methods do no I/O, and can be called meanwhile.
 
-    def __init__(self, settings: BridgeSettings, rereading: Rereading | None = None) -> None:
+    To select by `where`, it needs `kept`, and `check` must have been called.
+    """
+
+    def __init__(
+        self, settings: BridgeSettings, rereading: Rereading | None = None, kept: KeptMessages | None = None
+    ) -> None:
+        self._kept = kept
+        self._checked: dict[Condition, dict[int, bool]] = {}  # whether each holds, by sequence number
         self.complete = False  # at least one pass has reached the end of the queue
         self.partitioned = False
         self._settings, self.rereading = settings, rereading or Rereading()
@@ -77,8 +92,7 @@ class DeadLetterIndex:
             async for message in peeker.messages(self._cursor):
                 number = number_of(message)
                 if Place.of(message) not in self and number not in self._forgotten:
-                    letter = MessageSummary.of(message, self._settings)
-                    self._letters[number] = (group_of(letter), letter)
+                    self._add(message)
                 self._unseen.discard(number)
                 self._cursor, self.partitioned = max(self._cursor, number + 1), peeker.partitioned
                 advance(1)
@@ -87,10 +101,38 @@ class DeadLetterIndex:
         self._forgotten.clear()
         self._cursor, self.complete = None, True
 
+    def _add(self, message: Message) -> None:
+        letter = MessageSummary.of(message, self._settings)
+        self._letters[letter.sequence_number] = (group_of(letter), letter)
+        for answers in self._checked.values():  # an entity that is made again repeats its numbers
+            answers.pop(letter.sequence_number, None)
+        if self._kept:
+            self._kept.add(as_plain_values(message))
+
+    async def check(self, selection: DeadLetterFilter, seconds: float = math.inf) -> bool:
+        """Tries the selection's conditions on the dead letters that are new. False if the time ran out."""
+        deadline = time.monotonic() + seconds
+        for condition in selection.conditions:
+            assert self._kept
+            answers = self._checked.pop(condition, {})
+            self._checked = dict([*self._checked.items(), (condition, answers)][-_MOST_CONDITIONS:])
+            pause_at = 0.0
+            for number in [number for number in self._letters if number not in answers]:
+                if (now := time.monotonic()) > deadline:
+                    return False
+                if now > pause_at:
+                    pause_at = now + _TURN_SECONDS
+                    await asyncio.sleep(0)
+                if number in self._letters:
+                    answers[number] = self._kept.holds(condition, number)
+        return True
+
     def forget(self, sequence_number: int) -> None:
         """Drops a dead letter that is known to be gone, without waiting for the next pass."""
         self._letters.pop(sequence_number, None)
         self._forgotten.add(sequence_number)
+        if self._kept:
+            self._kept.remove(sequence_number)
 
     def select(self, selection: DeadLetterFilter = EVERY_DEAD_LETTER) -> list[MessageSummary]:
         return [letter for _, letter in self._matching(selection)]
@@ -113,10 +155,11 @@ class DeadLetterIndex:
         )
 
     def _matching(self, selection: DeadLetterFilter) -> list[tuple[str, MessageSummary]]:
-        now = time.time()
-        return [
-            (group, each) for group, each in self._letters.values() if selection.matches(each, group, now)
-        ]
+        now, found = time.time(), list(self._letters.values())
+        for condition in selection.conditions:
+            answers = self._checked.get(condition, {})
+            found = [each for each in found if answers.get(each[1].sequence_number)]
+        return [(group, each) for group, each in found if selection.matches(each, group, now)]
 
 
 def _reason_group(letters: list[MessageSummary]) -> ReasonGroup:

@@ -17,7 +17,7 @@ async def purge(
 
     Progress advances twice for each dead letter: when it is saved, and when it is removed.
     """
-    if not (places and (saved := await back_up(settings, places, backup, removal.advance, removal.stop))):
+    if not (places and (saved := await back_up(settings, places, backup, removal, removal.advance))):
         return None
     async with Bus(settings) as bus:
         await Sweep(bus, saved, removal).run()

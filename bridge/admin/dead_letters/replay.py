@@ -19,23 +19,26 @@ from bridge.admin.bridge_state import read_bridge_state
 from bridge.admin.dead_letters.backup import back_up
 from bridge.admin.dead_letters.editing import edited_request
 from bridge.admin.dead_letters.sweep import Removal, Sweep
+from bridge.admin.diagnosis import cause_of
 from bridge.admin.ledger_access import existing_ledger, unused_ledger_warning
 from bridge.admin.message_summary import text_property
 from bridge.admin.place import Place, dead_letters_at
 from bridge.admin.progress import no_progress
-from bridge.admin.time_formats import format_duration
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import as_plain_values
 from bridge.drain.domain.gate import SharedState
 from bridge.drain.domain.request import Request, key_of
+from bridge.drain.domain.troubles import Trouble, code_of
 from bridge.drain.domain.verdict import CONFLICT, WITHHELD, Outcome, Verdict
 from bridge.drain.ledger.claims import read_rows
 from bridge.drain.ledger.store import OlderLedger
 from bridge.drain.runtime.route import Route, open_route
 from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError
+from bridge.time_formats import format_duration
 
 _FAILURES_TO_STOP = 25  # in a row; fewer may well be bad messages, which dead letters often are
+_HOLDUP_SECONDS = 0.25
 _PATIENCE_SECONDS = 300  # how long to wait for a target that answers only 429
 
 
@@ -50,6 +53,7 @@ class Replayed:
     examples: dict[str, str] = field(default_factory=dict)  # a description for each of those
     stopped: str | None = None  # why it ended early
     backup: Path | None = None  # of the original, if its body was replaced
+    job_id: str | None = None  # if just one dead letter was selected
 
 
 async def replay(
@@ -72,10 +76,14 @@ async def replay_edited(
         async for message in dead_letters_at(bus, [place]):
             if problem := edited_request(message, body, settings).problem:
                 raise BridgeError(f"the new body cannot be replayed: {problem}")
-    if not await back_up(settings, [place], backup, no_progress, removal.stop):
+    if not await back_up(settings, [place], backup, removal, no_progress):
         return Replayed(1, stopped=removal.stopped or "it is no longer in the dead-letter queue")
     async with open_route(settings) as route:
-        return replace(await _Replay(route, [place], removal, as_new, body).run(), backup=backup)
+        result = await _Replay(route, [place], removal, as_new, body).run()
+    if result.accepted or result.duplicates or result.ignored:
+        return replace(result, backup=backup)
+    await asyncio.to_thread(backup.unlink)  # the original is still where it was
+    return result
 
 
 async def replay_warning(settings: BridgeSettings) -> str | None:
@@ -105,13 +113,18 @@ class _Replay:
         self._turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._failures, self._answered_at = 0, time.monotonic()
         self._ledger_known = False
+        self._failure: Verdict | None = None  # of the latest try, if that was throttled
 
     async def run(self) -> Replayed:
         self._ledger_known = (await read_bridge_state(self._route.ledger)).known
         self._route.intake.sync(SharedState())  # an operator's replay is not held by a pause
         try:
             async with asyncio.TaskGroup() as group:
-                background = (self._route.submitter.renew_claims(), self._watch_ledger())
+                background = (
+                    self._route.submitter.renew_claims(),
+                    self._watch_ledger(),
+                    self._tell_holdups(),
+                )
                 beside = [group.create_task(work) for work in background]
                 await self._sweep.run()
                 for task in beside:
@@ -126,6 +139,17 @@ class _Replay:
         await self._route.notifier.until(lambda: self._route.intake.ledger_error)
         raise BridgeError(f"BRIDGE_DATABASE_URL: {self._route.intake.ledger_error}")
 
+    async def _tell_holdups(self) -> None:
+        told, gate = None, self._route.intake.gate
+        while True:
+            await asyncio.sleep(_HOLDUP_SECONDS)
+            failure = gate.present_failure or self._failure
+            if (holdup := self._cause(failure) if failure else None) != told:
+                self._removal.on_holdup(told := holdup)
+
+    def _cause(self, failure: Verdict) -> str:
+        return str(cause_of(Trouble(code_of(failure), failure.reason), self._route.settings))
+
     async def _decide(self, message: Message) -> bool:
         turn = self._turns.setdefault(message.session_id or message.sequence_number, asyncio.Lock())
         async with turn, self._slots:
@@ -136,7 +160,12 @@ class _Replay:
         result.ignored += verdict.outcome is Outcome.IGNORED
         if not verdict.completes and verdict is not WITHHELD:
             result.kept[verdict.reason] += 1
-            result.examples.setdefault(verdict.reason, verdict.description)
+            failed = verdict.outcome is Outcome.FAILED
+            result.examples.setdefault(
+                verdict.reason, self._cause(verdict) if failed else verdict.description
+            )
+        if verdict.completes and result.selected == 1:
+            result.job_id = verdict.job_id
         return verdict.completes
 
     async def _verdict_for(self, message: Message) -> Verdict:
@@ -178,6 +207,7 @@ class _Replay:
         submitter = self._route.submitter
         while not self._removal.stopped:
             verdict = await submitter.submit(request, probe=True)
+            self._failure = verdict if verdict.throttled else None
             if verdict.outcome is Outcome.IN_FLIGHT:
                 await submitter.wait_for(request)
             elif verdict.outcome is Outcome.WITHHELD or (verdict.throttled and verdict.status == 429):
@@ -199,8 +229,7 @@ class _Replay:
         elif verdict.outcome is Outcome.FAILED:
             self._failures += 1
             if self._failures >= _FAILURES_TO_STOP or verdict.throttled:
-                check = self._route.settings.advice("`sbridge doctor` checks it")
-                self._removal.fail(f"the target seems to be down ({verdict.reason}); {check}")
+                self._removal.fail(self._cause(verdict))
 
 
 def action_name(*, edited: bool, as_new: bool) -> str:

@@ -1,13 +1,17 @@
-"""Selects dead letters by reason, description, group, id and age."""
+"""Selects dead letters by reason, description, group, id, age and fields."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Self
 
 from bridge.admin.dead_letters.masking import masked
+from bridge.admin.dead_letters.where import parse_where
 from bridge.admin.message_summary import MessageSummary, id_variants
 from bridge.audit import in_words
 from bridge.drain.domain.request import key_of
+from bridge.drain.domain.rules import Condition
+from bridge.errors import BridgeError
 
 
 def pattern_of(letter: MessageSummary) -> str:
@@ -33,12 +37,13 @@ class DeadLetterFilter:
     matching: str | None = None  # a part of the description, or of its masked form
     group: str | None = None
     sequence_number: int | None = None
+    where: Collection[str] = ()  # conditions as they were typed, which the index checks
 
     def matches(self, letter: MessageSummary, group: str, now: float) -> bool:
         """`group` is the letter's. It is given, since masking every description again would take seconds."""
         age = now - letter.enqueued_at.timestamp()
         return (
-            (not self.reasons or letter.reason.strip().casefold() in self._reasons)
+            (not self.reasons or letter.reason in self.reasons)
             and (not self.ids or letter.has_id(self._ids))
             and (self.older_than is None or age >= self.older_than)
             and (self.newer_than is None or age < self.newer_than)
@@ -47,12 +52,24 @@ class DeadLetterFilter:
             and (self.group is None or self.group.strip().lower() == group)
         )
 
+    def with_reasons_among(self, known: Collection[str]) -> Self:
+        """A reason that no dead letter has stands for the one that differs from it only in case or spaces."""
+
+        def meant(typed: str) -> str:
+            alike = [each for each in known if _comparable(each) == _comparable(typed)]
+            if len(alike) > 1 and typed not in known:
+                raise BridgeError(f"the reason {typed!r} could be {' or '.join(map(repr, sorted(alike)))}")
+            return alike[0] if len(alike) == 1 else typed
+
+        return replace(self, reasons=tuple(map(meant, self.reasons)))
+
     def __str__(self) -> str:
         return in_words({field.name: getattr(self, field.name) for field in fields(self)})
 
     @cached_property
-    def _reasons(self) -> set[str]:
-        return {each.strip().casefold() for typed in self.reasons for each in (typed, *typed.split(","))}
+    def conditions(self) -> list[Condition]:
+        """Raises BridgeError if one was mistyped."""
+        return list(map(parse_where, self.where))
 
     @cached_property
     def _ids(self) -> set[str]:

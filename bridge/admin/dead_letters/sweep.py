@@ -38,6 +38,9 @@ class Removal:
     on_removed: Callable[[int], object] = no_progress  # called with each one's sequence number
     numbers: set[int] = field(default_factory=set)  # of those that are removed
     failure: str | None = None
+    on_holdup: Callable[[str | None], object] = lambda _: None  # called with why a replay stands still
+    who: str = ""  # these two are noted in a backup
+    action: str = ""
 
     @property
     def removed(self) -> int:

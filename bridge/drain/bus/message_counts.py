@@ -16,6 +16,7 @@ from bridge.errors import BridgeError
 
 # A Standard namespace allows 1,000 operations a second, and each peeked message is one.
 MOST_PEEKED = 1000
+_MOST_PASSED = 20_000  # scheduled messages ahead of the first that waits, which a later count passes over
 _MOST_BYTES = 64 * 1024 * 1024
 
 
@@ -58,19 +59,20 @@ class MessageCounter:
         return replace(count, failed=False) if bus.settings.sessions else count
 
     async def _waiting(self, bus: Bus, enough: int) -> MessageCount:
-        found = peeked = size = 0
+        found = peeked = passed = size = 0
         oldest_at = None
         async with Peeker(bus) as peeker:
-            if self._not_due and await peeker.first_number() != self._not_due.start:
+            if self._not_due and (await peeker.first_number() or 0) not in self._not_due:
                 self._not_due = range(1, 1)
             async for message in peeker.messages(self._not_due.stop):
-                if found >= enough or peeked >= MOST_PEEKED or size >= _MOST_BYTES:
+                if found >= enough or peeked - passed >= MOST_PEEKED or size >= _MOST_BYTES:
                     return MessageCount(found or None, False, oldest_at)
                 peeked, size, number = peeked + 1, size + size_of(message), number_of(message)
                 if message.state == ServiceBusMessageState.ACTIVE:
                     found, oldest_at = found + 1, _earliest(oldest_at, message.enqueued_time_utc)
                 elif not (found or peeker.partitioned):  # it gets a new number when it falls due
                     self._not_due = range(self._not_due.start if self._not_due else number, number + 1)
+                    passed = min(passed + 1, _MOST_PASSED)
         if peeker.partitioned:
             return MessageCount(found or None, False, oldest_at, PARTITIONS_HIDE)
         return MessageCount(found, True, oldest_at)

@@ -48,9 +48,9 @@ class Peeker:
                 for message in page:
                     yield message
 
-    async def first_number(self) -> int | None:
+    async def first_number(self, start: int = 1) -> int | None:
         with self._explaining():
-            return next(map(number_of, await self._peek(1, 1)), None)
+            return next(map(number_of, await self._peek(1, start)), None)
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:

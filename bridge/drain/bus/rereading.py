@@ -43,7 +43,16 @@ class Rereading:
         if is_due:
             self._whole_at = now
             return 1
-        return min(*watched - self._watched, unwatched, end)
+        return min(*watched - self._watched, unwatched, await _first_new(dead, known))
+
+
+async def _first_new(dead: Peeker, known: Collection[int]) -> int:
+    """Each partition has an end of its own, past which new dead letters appear."""
+    *lower, last = {partition_in(number): number for number in sorted(known)}.values()
+    for end in lower:
+        if (found := await dead.first_number(end + 1)) and found not in known:
+            return found
+    return last + 1
 
 
 async def _waiting_between(bus: Bus, first: int, end: int) -> tuple[set[int], int]:

@@ -89,7 +89,7 @@ def known_verdict(row: CorrelationRow, request: Request, now: float) -> Verdict 
     if row.state == CorrelationState.CLAIMED and row.lease_until > now:
         return IN_FLIGHT
     if row.defers(request, now):
-        return Verdict(Outcome.WITHHELD, retry_after=row.lease_until - now)
+        return _not_due(row, row.lease_until - now)
     if not row.may_have_job:
         return None
     if not row.matches(request):
@@ -116,7 +116,12 @@ def back_off_verdict(
     )
     wait = row.updated_at + back_off_seconds(failure, request.deliveries - 1, timings) - now
     unanswered = row.status is None and row.state == CorrelationState.UNKNOWN
-    return Verdict(Outcome.WITHHELD, retry_after=wait, timed_out=unanswered) if wait > 0 else None
+    return replace(_not_due(row, wait), timed_out=unanswered) if wait > 0 else None
+
+
+def _not_due(row: CorrelationRow, wait: float) -> Verdict:
+    reason = f"HTTP {row.status}" if row.status else "no answer"
+    return Verdict(Outcome.WITHHELD, reason, status=row.status, retry_after=wait)
 
 
 def verdict_without_a_post(row: CorrelationRow | None, request: Request, now: float) -> Verdict:

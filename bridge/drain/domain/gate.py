@@ -23,6 +23,7 @@ _TOLERANCE_KEPT = 0.98  # at each proof
 # A shut gate lets new messages in until the run is this many times the tolerance.
 _PATIENCE = 12
 _PATIENCE_IF_THROTTLED = 4
+_UNANSWERED = Verdict(Outcome.FAILED, "no answer yet")
 
 
 class GateState(StrEnum):
@@ -84,8 +85,15 @@ class Gate:
     def reason(self) -> str:
         """Why it is not open."""
         if self.state is GateState.FAILING:
-            return self._failure.reason if self.failing else "no answer yet"
+            return (self._failure if self.failing else _UNANSWERED).reason
         return self.shut_reason or ""
+
+    @property
+    def present_failure(self) -> Verdict | None:
+        """How the target fails now, as far as this replica's own POSTs show."""
+        if self.slow_since(max(self._proof_at, self._failed_at)):
+            return _UNANSWERED
+        return self._failure if self.failing else None
 
     def proven_since(self, moment: float) -> bool:
         return max(self._proof_at, self.opened_at) >= moment
@@ -142,7 +150,9 @@ class Gate:
         self._failing_since = min(self._failing_since, self._failed_at)
         self._run += first_try
         self.first_try_failed |= first_try
-        if self._run >= self._tolerance:
+        if self.is_shut:
+            self.shut_reason = verdict.reason
+        elif self._run >= self._tolerance:
             self.shut(verdict.reason)
 
     def _end_run(self) -> None:

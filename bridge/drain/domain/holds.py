@@ -6,7 +6,7 @@ time is the only way to keep retries from crowding out new messages.
 """
 
 import itertools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from heapq import heappop, heappush
@@ -14,6 +14,7 @@ from heapq import heappop, heappush
 from bridge.drain.domain.intake import Intake
 from bridge.drain.domain.limits import Budget, RetrySlots
 from bridge.drain.domain.settlement import Action, back_off_seconds, settlement_for
+from bridge.drain.domain.troubles import Code, Trouble, code_of
 from bridge.drain.domain.verdict import Outcome, Verdict
 
 MOST_MESSAGES = 12_000
@@ -47,6 +48,7 @@ class Holds:
         self.slots, self.most = slots, most
         self._intake, self._gate, self._budget = intake, intake.gate, budget
         self._held: dict[int, Hold] = {}  # the queues below may also have holds that have had their turn
+        self._retried: dict[int, Hold] = {}  # those that have had their turn, until their retry ends
         self._unproven: deque[Hold] = deque()
         # Heaps by the end of the back-off: one of requests that timed out, and one of the others.
         self._backing_off: dict[bool, list[tuple[float, int, Hold]]] = {True: [], False: []}
@@ -62,6 +64,21 @@ class Holds:
         at_cap = len(self) + 2 * self.slots.size >= self.most  # those that are being retried will be back
         return at_cap and 2 * sum(hold.verdict.throttled for hold in self._held.values()) > len(self)
 
+    def troubles(self) -> list[Trouble]:
+        """Why messages are held. During an outage they wait for its end, whatever their answers were."""
+        gate, counts = self._gate, Counter[tuple[Code, str]]()
+        outage = gate.present_failure if gate.is_shut else None
+        for hold in (self._retried | self._held).values():
+            failure = hold.verdict if hold.verdict.retry_after else outage or hold.verdict
+            if failure.reason:
+                others_pass = not gate.is_shut and (failure.past.outlived or gate.proven_since(hold.since))
+                code = Code.SOME_FAIL if others_pass else code_of(failure)
+                counts[Code.THROTTLED if failure.throttled else code, failure.reason] += 1
+        found = {key: Trouble(*key, count) for key, count in counts.items()}
+        if outage and ((key := (code_of(outage), outage.reason)) not in found or not self._intake.receiving):
+            found[key] = Trouble(*key)
+        return list(found.values())
+
     def add(self, hold: Hold) -> None:
         if earlier := self._held.get(hold.number):  # its lock was lost
             self._give_turn(earlier)
@@ -74,6 +91,7 @@ class Holds:
     def review(self) -> None:
         """Gives their turn to the holds that may have it."""
         intake = self._intake
+        self._retried = {number: hold for number, hold in self._retried.items() if number in self.slots}
         while self._unproven and self._gate.proven_since(self._unproven[0].since):
             hold = self._unproven.popleft()
             hold.excused = hold.excusable and self._gate.opened_at >= hold.since
@@ -115,6 +133,7 @@ class Holds:
                 return
             *_, hold = heappop(min(heaps, key=lambda heap: heap[0]))
             if self._give_turn(hold):
+                self._retried[hold.number] = hold
                 self._budget.count_retry()
                 self.slots.reserve(hold.number, hanging=hold.verdict.timed_out)
 

@@ -82,6 +82,9 @@ class RetrySlots:
         self._awaited_until: dict[object, float] = {}
         self._asking_since = math.inf
 
+    def __contains__(self, number: int) -> bool:
+        return number in self._hanging_by_key
+
     @property
     def awaited(self) -> int:
         """How many slots are reserved for retries that have yet to start."""

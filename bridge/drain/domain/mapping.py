@@ -37,6 +37,7 @@ class _Post(NamedTuple):
     content: bytes
     own_fields: frozenset[str]
     header_fields: dict[str, str]
+    kind: str | None = None
 
 
 _NO_POST = _Post("", "", "", b"", frozenset(), {})
@@ -60,6 +61,9 @@ class Mapper:
     def open(self, message: Message) -> Envelope:
         if self.passes_through and not (self.body_path or self.header_placeholders):
             message.loads = exact_json.loads_comparable  # quicker, and no value will be written out again
+        return self.open_for_rules(message)
+
+    def open_for_rules(self, message: Message) -> Envelope:
         return ENVELOPES[self.envelope](message, self.body_path)
 
     def request(self, message: Message, scope: str, dedupe_as: str | None = None) -> Request:
@@ -110,6 +114,8 @@ class Mapper:
             unmatched=unmatched,
             parts=parts,
             key_field=self.idempotency_field,
+            type=type_of(envelope),
+            kind=post.kind,
         )
 
     def _dedupe_id(self, envelope: Envelope) -> tuple[str, str]:
@@ -141,6 +147,7 @@ class Mapper:
             content=bodies.with_fields(content, added),
             own_fields=own_fields_of(job | added if added else job),
             header_fields=_header_fields(self.header_placeholders, envelope),
+            kind=shown(kind) if isinstance(kind := job.get("kind"), str) else None,
         )
 
     def _fingerprint(self, envelope: Envelope) -> str:
@@ -205,6 +212,11 @@ def id_at(source: str, envelope: Envelope) -> str:
         return as_id(value)
     except (Malformed, *UNREADABLE):
         return ""
+
+
+def type_of(envelope: Envelope) -> str | None:
+    types = _or_else(envelope.types, [envelope.message.subject])
+    return (types and shown(types[0])) or None
 
 
 def _or_else(read: Callable[[], T], default: T) -> T:

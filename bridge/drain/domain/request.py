@@ -55,6 +55,8 @@ class Request:
     parts: tuple[Part, ...] | None = None  # if its rule splits it; these are POSTed, and it has no content
     key_field: str | None = None  # the field of a body that also gets the key
     is_signal: bool = False  # the request of one part
+    type: str | None = None  # the message's, and its job's kind; both made safe by `shown`
+    kind: str | None = None
 
     @property
     def postable(self) -> bool:

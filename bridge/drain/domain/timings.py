@@ -21,6 +21,7 @@ class Timings:
     bus_silence: float = 1  # without a message, before a peek checks that the broker is not merely slow
     peek_interval: float = 4  # between peeks that show whether the connection works and messages wait
     count_interval: float = 60  # between counts of the backlog and the dead letters, for the metrics
+    lasting_backlog: float = 20  # for which messages must keep waiting before they are counted for the chart
     session_accept: float = 3  # for the broker to offer a session
     idle_accept: float = 55  # the same once it has had none, since Azure counts each timeout as an error
     session_linger: float = 0.3  # for a session's next message, unless other sessions may be waiting

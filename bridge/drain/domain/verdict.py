@@ -42,6 +42,7 @@ class Reply:
     sent: bool = True  # False only if the request cannot have reached the target
     page: bool = False  # a 2xx with an HTML document, so probably a gateway's answer and not the target's
     timed_out: bool = False
+    no_token: bool = False  # the bridge could not get one to send
 
     @property
     def succeeded(self) -> bool:
@@ -79,6 +80,7 @@ class Verdict:
     past: EarlierPosts = EarlierPosts()
     retry_after: float | None = None
     timed_out: bool = False
+    no_token: bool = False
     earlier_body: bool = False  # the request has a job, but that was made from another body
     which_job: str = field(default="", repr=False)  # how `description` begins, if the message was split
 
@@ -139,7 +141,8 @@ def judge(
     status, unknown = reply.status, past.unknown
     if status is None:
         unknown = unknown or reply.sent
-        return Verdict(Outcome.FAILED, reply.error, unknown=unknown, past=past, timed_out=reply.timed_out)
+        failed = Verdict(Outcome.FAILED, reply.error, unknown=unknown, past=past)
+        return replace(failed, timed_out=reply.timed_out, no_token=reply.no_token)
     if reply.succeeded:
         return _accepted(status, reply)
     if unknown and own_key and _names_the_keys_job(reply):

@@ -150,7 +150,7 @@ class Claims:
         self, connection: Connection, judged: list[tuple[CorrelationClaim, Verdict]], now: float
     ) -> None:
         rows = [
-            (r.id, r.correlation, r.dedupe_id, r.message_id, r.order, v.outcome, v.reason)
+            (r.id, r.correlation, r.dedupe_id, r.message_id, r.order, r.type, v.outcome, v.reason)
             for r, v in ((claim.request, verdict) for claim, verdict in judged)
             if v.outcome not in (Outcome.ACCEPTED, Outcome.IN_FLIGHT, Outcome.WITHHELD)
         ]
@@ -220,6 +220,8 @@ def _as_row(claim: CorrelationClaim) -> tuple[str | int | None, ...]:
         request.digest,
         request.dedupe_id,
         request.parts is not None or None,
+        request.type,
+        request.kind,
     )
 
 
@@ -250,12 +252,13 @@ _OTHER_ROWS = f"""
 
 _CLAIM_COLUMNS = (
     "id text, correlation text, fingerprint text, fence text, message_id text, job_order text, "
-    "tries integer, denials integer, subject text, digest text, dedupe_id text, split boolean"
+    "tries integer, denials integer, subject text, digest text, dedupe_id text, split boolean, "
+    "type text, kind text"
 )
 _CLAIM = f"""
     INSERT INTO {correlations.name}
         (id, correlation, fingerprint, fence, message_id, job_order, tries, denials, subject, digest,
-         dedupe_id, split, scope, state, lease_until, updated_at)
+         dedupe_id, split, type, kind, scope, state, lease_until, updated_at)
     SELECT given.*, :scope, 'claimed', :lease_until, :now FROM {{given}} WHERE true
     ON CONFLICT (id) """
 _IF_NEW = "DO NOTHING"
@@ -264,7 +267,7 @@ _REPLACING = """DO UPDATE SET
     job_order = excluded.job_order, tries = excluded.tries, denials = excluded.denials, state = 'claimed',
     subject = excluded.subject, status = NULL, lease_until = excluded.lease_until,
     updated_at = excluded.updated_at, digest = excluded.digest, correlation = excluded.correlation,
-    dedupe_id = excluded.dedupe_id, split = excluded.split"""
+    dedupe_id = excluded.dedupe_id, split = excluded.split, type = excluded.type, kind = excluded.kind"""
 
 _RECORD_COLUMNS = (
     "id text, fence text, state text, status integer, job_id text, header_fields text, "
@@ -277,8 +280,10 @@ _RECORD = f"""
     FROM {{given}} WHERE claimed.id = given.id AND claimed.fence = given.fence"""
 
 _HISTORY_COLUMNS = (
-    "id text, correlation text, dedupe_id text, message_id text, job_order text, outcome text, reason text"
+    "id text, correlation text, dedupe_id text, message_id text, job_order text, type text, "
+    "outcome text, reason text"
 )
 _ADD_HISTORY = f"""
-    INSERT INTO {history.name} (id, correlation, dedupe_id, message_id, job_order, outcome, reason, scope, at)
+    INSERT INTO {history.name}
+        (id, correlation, dedupe_id, message_id, job_order, type, outcome, reason, scope, at)
     SELECT given.*, :scope, :now FROM {{given}}"""

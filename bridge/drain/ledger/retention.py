@@ -8,6 +8,7 @@ from sqlalchemy import Column, Connection, delete, select, text
 
 from bridge.audit import KEPT_SECONDS as AUDIT_SECONDS
 from bridge.db.database import DatabaseUnavailable
+from bridge.drain.ledger.minutes import prune_minutes
 from bridge.drain.ledger.schema import audit, correlations, history, outbox, retentions, watches
 from bridge.drain.ledger.store import Ledger
 
@@ -35,6 +36,7 @@ async def prune(ledger: Ledger, days: float) -> None:
     await _prune_route(ledger, now - days * _DAY)
     old_actions = delete(audit).where(audit.c.at < now - AUDIT_SECONDS)
     await ledger.write(lambda connection: connection.execute(old_actions).rowcount)
+    await ledger.write(lambda connection: prune_minutes(connection, now))
     removed = select(retentions).where(retentions.c.seen_at + retentions.c.days * _DAY < now)
     for route in await ledger.read(lambda connection: connection.execute(removed).all()):
         await _prune_removed_route(ledger.for_scope(route.scope), now - route.days * _DAY)

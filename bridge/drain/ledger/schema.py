@@ -52,6 +52,8 @@ correlations = Table(
     Column("digest", Text),  # of the message as it was sent
     Column("dedupe_id", Text),  # null if `correlation` is the whole of it
     Column("split", Boolean),  # true if its jobs are in `parts`
+    Column("type", Text),  # of the message
+    Column("kind", Text),  # of its job
     *_indexes_for_trace("bridge_correlations"),
     Index("bridge_correlations_by_time", "scope", "updated_at"),
     Index("bridge_correlations_by_order", "scope", "job_order"),
@@ -81,6 +83,7 @@ history = Table(
     Column("message_id", Text),
     *_required(Double, "at"),
     Column("dedupe_id", Text),
+    Column("type", Text),
     *_indexes_for_trace("bridge_history"),
     Index("bridge_history_by_id", "id"),
     Index("bridge_history_by_message", "message_id"),
@@ -107,9 +110,22 @@ replicas = Table(
     *_required(BigInteger, "max_messages"),
     *_required(Boolean, "catch_up", "at_ceiling", "stopped"),
     Column("shut_reason", Text),
+    Column("target_answer", Text),
+    Column("troubles", Text),  # as JSON
+    # These two are unused; dropping them would stop the replicas of 0.2.0 during a rollout.
     Column("bus_error", Text),
     Column("throttled_at_cap", Boolean),
-    Column("target_answer", Text),
+)
+
+# What all of a route's replicas did in one minute, counted from 1970, and the largest backlog that one saw.
+minutes = Table(
+    "bridge_minutes",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("minute", Integer, primary_key=True, autoincrement=False),
+    *_required(BigInteger, "accepted", "failed", "dead_lettered"),
+    Column("backlog", BigInteger),
+    *_required(Boolean, "backlog_exact"),
 )
 
 # Each route's retention, so that other routes can prune it once it has been removed.

@@ -1,14 +1,29 @@
 """What replicas and operators share through the ledger: the gate, the pause and heartbeats."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Self
 
-from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, func, insert, select, text, update
+import msgspec
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    bindparam,
+    case,
+    delete,
+    func,
+    insert,
+    select,
+    text,
+    update,
+)
 
 from bridge.drain.domain.correlation import FAILED_STATES
 from bridge.drain.domain.gate import GateState, SharedState
+from bridge.drain.domain.troubles import Trouble
 from bridge.drain.domain.verdict import LONGEST_RETRY_AFTER
+from bridge.drain.ledger.minutes import Minute, add_to_minutes
 from bridge.drain.ledger.schema import correlations, gates, replicas
 from bridge.drain.ledger.store import Ledger
 
@@ -26,10 +41,17 @@ class Heartbeat:
     catch_up: bool
     at_ceiling: bool  # messages wait, and only the budget keeps them waiting
     shut_reason: str | None
-    bus_error: str | None
     stopped: bool
-    throttled_at_cap: bool = False  # it holds all the messages that it may, and most of them are throttled
     target_answer: str | None = None  # the status and the words of the latest failure, while POSTs fail
+    troubles: tuple[Trouble, ...] = ()
+
+    @classmethod
+    def of(cls, row: Row[Any]) -> Self:
+        troubles: Any = msgspec.json.decode(row.troubles or "[]", type=tuple[Trouble, ...])
+        return cls(**{field.name: getattr(row, field.name) for field in fields(cls)} | {"troubles": troubles})
+
+    def as_row(self) -> dict[str, Any]:
+        return asdict(self) | {"troubles": msgspec.json.encode(self.troubles).decode()}
 
 
 async def read_shared_states(ledger: Ledger, scopes: Sequence[str]) -> list[SharedState]:
@@ -47,14 +69,19 @@ async def write_gate(ledger: Ledger, state: GateState, reason: str = "") -> None
 
 
 async def set_paused(ledger: Ledger, paused: bool) -> None:
-    """Resuming also ends the wait for every `Retry-After`."""
+    """Resuming also ends the waits."""
+    if not paused:
+        await end_waits(ledger)
+    paused_at = func.coalesce(gates.c.paused_at, ledger.now()) if paused else None
+    await _change_gate(ledger, update(gates).values(paused_at=paused_at))
+
+
+async def end_waits(ledger: Ledger) -> None:
+    """Has every throttled message tried again now, whatever its `Retry-After` says."""
     now = ledger.now()
-    if paused:
-        await _change_gate(ledger, update(gates).values(paused_at=func.coalesce(gates.c.paused_at, now)))
-    else:
-        end_waits = update(correlations).where(under_retry_after(ledger.scope, now)).values(lease_until=0)
-        ended = await ledger.write(lambda connection: connection.execute(end_waits).rowcount)
-        await _change_gate(ledger, update(gates).values(paused_at=None, retry_at=now if ended else 0))
+    leases = update(correlations).where(under_retry_after(ledger.scope, now)).values(lease_until=0)
+    await ledger.write(lambda connection: connection.execute(leases).rowcount)
+    await _change_gate(ledger, update(gates).values(retry_at=now))
 
 
 def under_retry_after(scope: str, now: float) -> ColumnElement[bool]:
@@ -63,17 +90,20 @@ def under_retry_after(scope: str, now: float) -> ColumnElement[bool]:
     return recent & correlations.c.state.in_(FAILED_STATES) & (correlations.c.lease_until > now)
 
 
-async def write_heartbeats(ledger: Ledger, by_scope: Mapping[str, Heartbeat]) -> None:
+async def write_heartbeats(
+    ledger: Ledger, by_scope: Mapping[str, Heartbeat], minutes: Mapping[str, Minute]
+) -> None:
     def write(connection: Connection) -> None:
         ledger.set_clock(connection)
         now = ledger.now()
-        rows = [asdict(each) | {"scope": scope, "seen_at": now} for scope, each in by_scope.items()]
+        rows = [each.as_row() | {"scope": scope, "seen_at": now} for scope, each in by_scope.items()]
         changes = [row | {"replica": row["name"]} for row in rows]
         if connection.execute(_UPDATE_HEARTBEAT, changes).rowcount < len(rows):
             ours = replicas.c.name.in_([each.name for each in by_scope.values()])
             gone = replicas.c.seen_at < now - _GONE_AFTER_SECONDS
             connection.execute(delete(replicas).where(replicas.c.scope.in_(by_scope), ours | gone))
             connection.execute(insert(replicas), rows)
+        add_to_minutes(connection, minutes)
 
     await ledger.write(write)
 

@@ -1,6 +1,7 @@
-"""A route's backlog and dead letters as metrics. They are counted in the background, never in a scrape."""
+"""A route's backlog and dead letters for metrics and the chart. They are counted in the background."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterator
 
@@ -22,21 +23,27 @@ _EXACT = "1 if that count is exact, and 0 if it is a lower bound or unknown"
 class EntityGauges:
     def __init__(self, bus: Bus) -> None:
         self._bus, self._counter = bus, MessageCounter(PEEKED_FOR_METRICS)
-        self._scraped = asyncio.Event()
+        self.backlog, self.counted_at = MessageCount(), -math.inf
+        self._wanted = asyncio.Event()
         self._latest: list[Metric] = []
 
     def collect(self) -> list[Metric]:
         """Returns the latest counts, and asks for new ones."""
-        self._scraped.set()
+        self.ask()
         return self._latest
 
+    def ask(self) -> None:
+        self._wanted.set()
+
     async def run(self) -> None:
-        """A bridge that nobody scrapes makes no call, and more scrapes make no more calls."""
+        """It makes no call unless it is asked, and asking more often makes no more calls."""
         background.set(Allowance(BACKGROUND_PEEKS_PER_SECOND))
         while True:
-            await self._scraped.wait()
-            self._scraped.clear()
-            self._latest = list(gauges_of(*await self._count(), time.time()))
+            await self._wanted.wait()
+            self._wanted.clear()
+            self.backlog, dead = await self._count()
+            self.counted_at = asyncio.get_running_loop().time()
+            self._latest = list(gauges_of(self.backlog, dead, time.time()))
             await asyncio.sleep(self._bus.timings.count_interval)
 
     async def _count(self) -> tuple[MessageCount, MessageCount]:

@@ -48,5 +48,8 @@ class LedgerSync:
         lost = any(route.intake.ledger_error for route in self._routes)
         now = asyncio.get_running_loop().time()
         if lost or now > self._written_at + shared_state.HEARTBEAT_SECONDS or heartbeats != self._written:
-            await shared_state.write_heartbeats(self._ledger, heartbeats)
+            minutes = {
+                r.route.ledger.scope: each for r in self._runners if (each := r.condition.take_minute())
+            }
+            await shared_state.write_heartbeats(self._ledger, heartbeats, minutes)
             self._written, self._written_at = heartbeats, now

@@ -17,7 +17,6 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
-from bridge.drain.bus.client import cancel_all
 from bridge.drain.bus.operations import Operation, by_namespace
 from bridge.drain.runtime.entity_gauges import EntityGauges
 from bridge.drain.runtime.replica import Replica
@@ -73,7 +72,7 @@ def _last_answer(response: web.Response) -> web.Response:
 
 @asynccontextmanager
 async def monitoring(replica: Replica, host: str | None, port: int) -> AsyncIterator[None]:
-    counts = {route: EntityGauges(route.bus) for route in replica.routes}
+    counts = {runner.route: runner.condition.counts for runner in replica.runners}
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_RouteMetrics(counts))
@@ -94,8 +93,6 @@ async def monitoring(replica: Replica, host: str | None, port: int) -> AsyncIter
         stack.push_async_callback(runner.cleanup)
         assert runner.server
         stack.callback((await _listen(runner.server, host, port)).close)
-        tasks = [asyncio.create_task(counts[r].run(), context=r.log_context.copy()) for r in counts]
-        stack.push_async_callback(cancel_all, tasks)
         yield
 
 

@@ -29,8 +29,8 @@ class Replica:
         self.routes, self._publishers, self._shares_beat = routes, publishers, shares_beat
         name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         # The ledger keeps one heartbeat under each name.
-        self._runners = [RouteRunner(r, f"{name}/{r.name}" if len(routes) > 1 else name) for r in routes]
-        self._sync = LedgerSync(self._runners)
+        self.runners = [RouteRunner(r, f"{name}/{r.name}" if len(routes) > 1 else name) for r in routes]
+        self._sync = LedgerSync(self.runners)
         self._timings, self._tick_seconds = routes[0].intake.timings, routes[0].settings.tick_seconds
         self._loop = asyncio.get_running_loop()
         self.health = Health(self._tick_seconds, self._loop.time)
@@ -42,11 +42,11 @@ class Replica:
         try:
             with self.health.catching_bugs():
                 async with asyncio.TaskGroup() as group:
-                    tasks = [task for runner in self._runners for task in runner.start(group)]
+                    tasks = [task for runner in self.runners for task in runner.start(group)]
                     tasks.append(group.create_task(self._sync.run()))
                     tasks += [group.create_task(each.run()) for each in self._publishers]
                     if self._shares_beat:
-                        tasks.append(group.create_task(follow_shared_beat(self._runners, self.health)))
+                        tasks.append(group.create_task(follow_shared_beat(self.runners, self.health)))
                     yield self
                     await self._finish()
                     await cancel_all(tasks)
@@ -56,7 +56,7 @@ class Replica:
     def tick(self, seconds: float = 0) -> None:
         """Grants each route its budget. With catch-up, it is refilled for the `seconds` until the next."""
         self.health.record_tick()
-        for runner in self._runners:
+        for runner in self.runners:
             runner.tick(seconds)
         if self._budget_expiry:
             self._budget_expiry.cancel()
@@ -64,7 +64,7 @@ class Replica:
             self._budget_expiry = self._loop.call_later(self._tick_seconds, self._expire_budgets)
 
     def _expire_budgets(self) -> None:
-        for runner in self._runners:
+        for runner in self.runners:
             runner.expire_budget()
 
     async def _finish(self) -> None:
@@ -77,7 +77,7 @@ class Replica:
             await runner.finish_events(deadline)
 
         async with asyncio.TaskGroup() as group:
-            for runner in self._runners:
+            for runner in self.runners:
                 group.create_task(finish(runner), context=runner.route.log_context.copy())
 
 

@@ -1,20 +1,12 @@
 """One route of a running replica: its tasks, its budget at each tick, its heartbeat and its shutdown."""
 
 import asyncio
-import math
-
-import structlog
 
 from bridge.drain.events.tasks import EventTasks
 from bridge.drain.ledger.retention import keep_pruning
 from bridge.drain.ledger.shared_state import Heartbeat
+from bridge.drain.runtime.condition import RouteCondition
 from bridge.drain.runtime.route import Route
-from bridge.drain.target.words import own_words
-
-log = structlog.get_logger()
-
-_CEILING_LOG_SECONDS = 300
-_RAISE_THE_CEILING = "raise SERVICEBUS_DRAIN_MAX_MESSAGES or set SERVICEBUS_DRAIN_CATCH_UP=true"
 
 
 class RouteRunner:
@@ -30,14 +22,15 @@ class RouteRunner:
             meaning = "How long the oldest unpublished event has waited"
             route.submitter.metrics.gauge("bridge_outbox_lag_seconds", meaning, self._events.lag_seconds)
         self.tick_at: float | None = None  # the latest tick, by the ledger's clock
-        self._has_budget = False
-        self._ceiling_logged_at = -math.inf
+        self.condition = RouteCondition(route)
+        self._has_budget = self._spent_last_budget = False
 
     def start(self, group: asyncio.TaskGroup) -> list[asyncio.Task[None]]:
         route = self.route
         background = [
             route.consumer.run(),
             route.submitter.renew_claims(),
+            self.condition.counts.run(),
             keep_pruning(route.ledger, route.settings.retention_days),
             *([self._events.run()] if self._events else []),
         ]
@@ -49,6 +42,7 @@ class RouteRunner:
             self.route.budget.grant(0)
 
     def tick(self, seconds: float) -> None:
+        self._spent_last_budget = self._has_budget and self.route.budget.left <= 0
         self._has_budget = True
         settings, self.tick_at = self.route.settings, self.route.ledger.now()
         self.route.budget.grant(settings.max_messages, lasts=seconds, refill=settings.catch_up)
@@ -66,14 +60,9 @@ class RouteRunner:
             await self._events.finish(deadline - self.route.intake.clock())
 
     def heartbeat(self) -> Heartbeat:
-        settings, intake, error = self.route.settings, self.route.intake, self.route.bus.error
-        spent = self._has_budget and self.route.budget.left <= 0
-        at_ceiling = spent and self.route.consumer.backlog and intake.open and not settings.catch_up
-        if at_ceiling and self.route.intake.clock() > self._ceiling_logged_at + _CEILING_LOG_SECONDS:
-            self._ceiling_logged_at = self.route.intake.clock()
-            ceiling = {"messages": settings.max_messages, "every_seconds": settings.tick_seconds}
-            fix = settings.advice(_RAISE_THE_CEILING)
-            self.route.log_context.run(log.warning, "ceiling_reached", **ceiling, fix=fix)
+        route, settings, intake = self.route, self.route.settings, self.route.intake
+        spent = self._has_budget and (route.budget.left <= 0 or self._spent_last_budget)
+        at_ceiling = spent and route.consumer.backlog and intake.open and not settings.catch_up
         return Heartbeat(
             name=self._heartbeat_name,
             tick_at=self.tick_at,
@@ -82,14 +71,7 @@ class RouteRunner:
             catch_up=settings.catch_up,
             at_ceiling=at_ceiling,
             shut_reason=intake.gate.shut_reason,
-            bus_error=str(error) if error else None,
             stopped=intake.stopping,
-            throttled_at_cap=self.route.holds.throttled_at_cap,
-            target_answer=self._target_answer(),
+            troubles=self.condition.troubles(at_ceiling=at_ceiling),
+            target_answer=self.condition.target_answer(),
         )
-
-    def _target_answer(self) -> str | None:
-        failure = self.route.submitter.latest_failure
-        if failure and self.route.intake.gate.failing and (words := own_words(*failure)):
-            return f"{failure[0].summary}: {words}"
-        return None

@@ -84,7 +84,7 @@ class TargetClient:
                     reply = await send(credential, second_turn)
                 self.credential.note_answer(credential, reply.status)
         except TokenUnavailable as error:
-            return Reply(None, error=str(error), sent=False)
+            return Reply(None, error=str(error), sent=False, no_token=True)
         if reply.succeeded and not self._accept_html:
             label = reply.headers.get("Content-Type", "")
             if is_html_document(reply.content, label, complete=not reply.error):

@@ -6,6 +6,7 @@ target. That is when it is answered, or a moment after it was written if the ans
 
 import asyncio
 import contextlib
+import math
 from collections.abc import AsyncIterator, Callable
 
 PERIOD = 1
@@ -34,6 +35,7 @@ class PostRateLimit:
     def __init__(self, per_second: int | None) -> None:
         self.is_set = per_second is not None
         self.free = per_second or 0  # turns that nobody has
+        self.spent_at = -math.inf  # when the last free turn was taken, by the event loop's clock
         self.listeners: set[Callable[[], object]] = set()  # called when a turn becomes free
         self._turns = asyncio.Semaphore(self.free)
 
@@ -45,6 +47,8 @@ class PostRateLimit:
     async def _turn(self) -> AsyncIterator[Turn]:
         await self._turns.acquire()
         self.free -= 1
+        if not self.free:
+            self.spent_at = asyncio.get_running_loop().time()
         turn = Turn(self._give_back)
         try:
             yield turn

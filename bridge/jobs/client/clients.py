@@ -90,6 +90,8 @@ class Client:
     attempts = _blocking(Operations.attempts)
     steps = _iterating(Operations.steps)
     children = _blocking(Operations.children)
+    story = _blocking(Operations.story)
+    stories = _blocking(Operations.stories)
     jobs = _iterating(Operations.jobs)
     cancel = _blocking(Operations.cancel)
     retry = _blocking(Operations.retry)

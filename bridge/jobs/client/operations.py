@@ -21,6 +21,7 @@ from bridge.jobs.client.connection import QueueConnection, QueueError
 from bridge.jobs.encoding import encode
 from bridge.jobs.selection import BulkAction, BulkActionReply, BulkActionRequest
 from bridge.jobs.steps import ChildJob, SignalReply, Step, StepPage
+from bridge.jobs.stories import Stories, Story
 from bridge.jobs.wire import Batch, BatchPage, ErrorCode, Job, JobPage, JobRequest, QueueReply, Status
 from bridge.tracing.spans import current_context
 
@@ -91,6 +92,14 @@ class Operations:
         """The latest 100 jobs that this job submitted. An admin reads them all with `jobs(parent_id=...)`."""
         return (await self._repeat(StepPage, "GET", f"jobs/{_segment(job_id)}/steps?results=false")).children
 
+    async def story(self, job_id: str) -> Story:
+        """The job with its steps and descendants, and why any of them waits."""
+        return await self._repeat(Story, "GET", f"jobs/{_segment(job_id)}/story")
+
+    async def stories(self, search: str) -> Stories:
+        """The same for every job with this id or correlation id, starting from its first ancestor."""
+        return await self._repeat(Stories, "GET", f"stories?search={_segment(search)}")
+
     def jobs(
         self,
         *,
@@ -102,12 +111,15 @@ class Operations:
         parent_id: str | None = None,
         correlation_id: str | None = None,
         key: str | None = None,
+        empty_key: bool | None = None,
         group: str | None = None,
+        error_type: str | None = None,
     ) -> AsyncIterator[Job]:
         """Every matching job, newest first. Pages are fetched as they are needed."""
         filters = {"status": status, "queue": queue, "batch_id": batch_id, "correlation_id": correlation_id}
         filters |= {"kind": kind_of(kind) if kind else None, "key": key, "group": group, "tenant": tenant}
-        return self._pages(JobPage, lambda page: page.jobs, "jobs", **filters, parent_id=parent_id)
+        others = {"parent_id": parent_id, "empty_key": empty_key, "error_type": error_type}
+        return self._pages(JobPage, lambda page: page.jobs, "jobs", **filters, **others)
 
     async def cancel(self, job_id: str) -> Job:
         return await self._send(Job, "POST", f"jobs/{_segment(job_id)}/cancel")
@@ -210,7 +222,7 @@ class Operations:
                 results += [wire.RefusedJob(code=error.status_code, error_code=error.code, detail=str(error))]
 
     def _pages(
-        self, shape: type[Page], items: Callable[[Page], list[T]], path: str, **filters: str | None
+        self, shape: type[Page], items: Callable[[Page], list[T]], path: str, **filters: str | bool | None
     ) -> AsyncIterator[T]:
         async def fetch(cursor: str | None) -> tuple[list[T], str | None]:
             query = {

@@ -14,9 +14,9 @@ NEEDS = (
     (re.compile(r"POST /v1/(jobs|jobs/bulk|jobs/statuses|signals|batches|batches/[^/]+/close)"), Role.SUBMIT),
     (re.compile(r"POST /v1/work"), Role.WORKER),
     (re.compile(r"GET /v1/(jobs/[^/]+/attempts|batches/[^/]+/results)"), Role.WORKER),
-    (re.compile(r"GET /v1/((jobs|batches)/[^/]+|jobs/[^/]+/steps)"), Role.SUBMIT),
+    (re.compile(r"GET /v1/((jobs|batches)/[^/]+|jobs/[^/]+/(steps|story))"), Role.SUBMIT),
     (re.compile(r"GET /metrics"), Role.METRICS),
-    (re.compile(r"GET /(v1/ready|healthz|docs|openapi\.json)"), Role.ANYONE),
+    (re.compile(r"GET /(v1/ready|healthz)"), Role.ANYONE),
 )
 
 

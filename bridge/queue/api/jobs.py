@@ -3,24 +3,37 @@
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import Field
 
 from bridge.jobs import wire
 from bridge.jobs.policies import Model
 from bridge.jobs.selection import JobSelection
 from bridge.jobs.steps import MAX_STEPS, StepPage
+from bridge.jobs.stories import Stories, Story
 from bridge.queue.api.access import operator_of
 from bridge.queue.api.bodies import Service, read_json, reply, takes
-from bridge.queue.domain import bulk_actions, messages, operations, validation
-from bridge.queue.storage import filters, reading, step_reading
+from bridge.queue.domain import bulk_actions, messages, operations, stories, validation
+from bridge.queue.storage import filters, page_queries, reading, step_reading
 from bridge.serving.callers import Role
 
 router = APIRouter(prefix="/v1", tags=["Jobs"])
 
 _STATUSES_LINK = {"Link": '</v1/jobs/statuses>; rel="statuses"'}
 
+_ID_LENGTH = 32
+
 JobCursor = Annotated[int, Field(ge=1, le=filters.AFTER_EVERY_JOB)]
+
+
+async def _whole_id(service: Service, request: Request, job_id: str) -> str:
+    """A short id can be guessed, so only those who may list the jobs can use one."""
+    if len(job_id) < _ID_LENGTH and request.scope["role"] in (Role.ADMIN, Role.VIEWER):
+        return await service.store.read(page_queries.job_named, job_id.lower()) or job_id
+    return job_id
+
+
+JobId = Annotated[str, Depends(_whole_id)]
 
 
 class Listing(Model):
@@ -50,7 +63,7 @@ async def read_statuses(service: Service, request: Request) -> Response:
 
 
 @router.get("/jobs/{job_id}", response_model=wire.Job)
-async def read_job(service: Service, request: Request, job_id: str) -> Response:
+async def read_job(service: Service, request: Request, job_id: JobId) -> Response:
     """Reads a job. A submit token sees no `traceback`, nor a coalescing job's arguments and trace."""
     job = await service.store.read(
         reading.get_job, job_id, for_submitter=request.scope["role"] is Role.SUBMIT
@@ -65,7 +78,7 @@ async def _explain_messages(service: Service, jobs: list[reading.View]) -> None:
 
 
 @router.get("/jobs/{job_id}/attempts", response_model=wire.AttemptsReply)
-async def list_attempts(service: Service, job_id: str) -> Response:
+async def list_attempts(service: Service, job_id: JobId) -> Response:
     """Lists the job's attempts that failed, crashed or lost their lease, oldest first."""
     return reply({"attempts": await service.store.read(reading.failed_attempts, job_id)})
 
@@ -74,7 +87,7 @@ async def list_attempts(service: Service, job_id: str) -> Response:
 async def list_steps(
     service: Service,
     request: Request,
-    job_id: str,
+    job_id: JobId,
     cursor: Annotated[int, Query(ge=0, le=MAX_STEPS)] = 0,
     results: Annotated[bool, Query(description="False leaves out each `result`.")] = True,
 ) -> Response:
@@ -83,22 +96,40 @@ async def list_steps(
     return reply(await service.store.read(step_reading.list_steps, job_id, cursor, **shown))
 
 
+@router.get("/jobs/{job_id}/story", response_model=Story)
+async def read_story(service: Service, request: Request, job_id: JobId) -> Response:
+    """Shows the job, its steps, its descendants and why any waits. A submit token sees no child's data."""
+    for_submitter = request.scope["role"] is Role.SUBMIT
+    return reply(
+        await service.store.read(stories.story_of, job_id, service.store.clock, for_submitter=for_submitter)
+    )
+
+
+@router.get("/stories", response_model=Stories)
+async def find_stories(
+    service: Service,
+    search: Annotated[str, Query(description="A job id, its short form, or a correlation id.")],
+) -> Response:
+    """Shows the same for every job that has an id, starting from its first ancestor."""
+    return reply(await service.store.read(stories.stories_under, search.strip(), service.store.clock))
+
+
 @router.post("/jobs/{job_id}/cancel", response_model=wire.Job)
-async def cancel_job(service: Service, request: Request, job_id: str) -> Response:
+async def cancel_job(service: Service, request: Request, job_id: JobId) -> Response:
     """Cancels a job. A running one ends when its worker reports or its lease lapses, and may yet succeed."""
     await service.store.write(operations.cancel, job_id, operator_of(request))
     return reply(await service.store.read(reading.get_job, job_id))
 
 
 @router.post("/jobs/{job_id}/retry", response_model=wire.Job)
-async def retry_job(service: Service, request: Request, job_id: str) -> Response:
+async def retry_job(service: Service, request: Request, job_id: JobId) -> Response:
     """Gives a failed, cancelled or discarded job a fresh set of attempts."""
     await service.store.write(operations.retry, job_id, operator_of(request))
     return reply(await service.store.read(reading.get_job, job_id))
 
 
 @router.delete("/jobs/{job_id}", response_model=wire.Job)
-async def delete_job(service: Service, request: Request, job_id: str) -> Response:
+async def delete_job(service: Service, request: Request, job_id: JobId) -> Response:
     """Deletes a job that has ended, and answers with the job as it was."""
     return reply(await service.store.write(operations.delete, job_id, operator_of(request)))
 

@@ -1,17 +1,19 @@
-"""Retries or cancels the jobs that match some filters, a bounded number with each call."""
+"""Retries or cancels the jobs that match some filters. The first call chooses them all."""
 
+from array import array
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from operator import itemgetter
 
-from bridge.jobs.selection import BulkAction, BulkActionReply, BulkActionRequest, JobSelection
-from bridge.jobs.wire import Status
+from bridge.jobs.selection import BulkAction, BulkActionRequest, JobSelection
+from bridge.jobs.wire import PENDING, Status
 from bridge.queue.domain import lifecycle, operations, validation
 from bridge.queue.errors import ApiError
-from bridge.queue.storage import filters
+from bridge.queue.storage import filters, selections
 from bridge.queue.storage.audit_trail import AuditedAction
 from bridge.queue.storage.filters import JobFilter
-from bridge.queue.storage.sql import Sql
+from bridge.queue.storage.sql import Row, Sql
 from bridge.queue.storage.transaction import Transaction
 
 _JOBS_PER_CALL = 5000
@@ -27,19 +29,34 @@ class BulkPlan:
     left_alone: frozenset[Status]
 
 
-class _BulkCursor(NamedTuple):
-    end: int  # jobs from this `seq` on came after the first call
-    stage: int = 0
-    reached: int = 0  # the last `seq` that this stage has checked
+class Choice:
+    """The jobs that match a plan. They are added newest first."""
 
-    def __str__(self) -> str:
-        return "-".join(map(str, self))
+    def __init__(self, plan: BulkPlan) -> None:
+        self.candidates = replace(plan.wanted, statuses=plan.wanted.statuses | plan.left_alone)
+        self._plan, self._counts = plan, Counter[str]()
+        self._without_slot, self._others = array("q"), array("q")
+
+    def add(self, jobs: Sequence[Row]) -> None:
+        others = self._plan.wanted.statuses - _WITHOUT_SLOT
+        self._counts.update(map(itemgetter(1), jobs))
+        self._without_slot.extend([seq for seq, status in jobs if status in _WITHOUT_SLOT])
+        self._others.extend([seq for seq, status in jobs if status in others])
+
+    def counts(self, statuses: frozenset[Status]) -> dict[Status, int]:
+        return {Status(status): count for status, count in self._counts.items() if status in statuses}
+
+    def parts(self) -> list[Sequence[int]]:
+        """Jobs that hold no slot are cancelled first, since cancelling a holder lets a blocked job start."""
+        seqs = self._others[::-1] if self._plan.action == "retry" else self._without_slot + self._others
+        return [seqs[at : at + _JOBS_PER_CALL] for at in range(0, len(seqs), _JOBS_PER_CALL)]
 
 
 def filter_of(sent: JobSelection) -> JobFilter:
     statuses = filters.statuses_named(sent.status)
     correlation_id = sent.correlation_id and validation.storable(sent.correlation_id)
-    others = sent.key, sent.group, sent.tenant, sent.parent_id
+    key = sent.key or ("" if sent.empty_key else None)
+    others = key, sent.group, sent.tenant, sent.parent_id, sent.error_type
     return JobFilter(statuses, sent.kind, sent.queue, sent.batch_id, correlation_id, *others)
 
 
@@ -54,40 +71,27 @@ def plan(action: BulkAction, sent: BulkActionRequest) -> BulkPlan:
     return BulkPlan(action, possible.within(possible.statuses - left_alone), left_alone)
 
 
-def preview(sql: Sql, plan: BulkPlan) -> BulkActionReply:
-    start = _BulkCursor(filters.next_seq(sql))
-    jobs = filters.count_jobs(sql, replace(plan.wanted, statuses=plan.wanted.statuses | plan.left_alone))
-    left_alone = {status: jobs.pop(status) for status in plan.left_alone if status in jobs}
-    return BulkActionReply(jobs=jobs, left_alone=left_alone, next_cursor=str(start) if jobs else None)
+def cursor_at(selection: int, part: int) -> str:
+    """Clients of 0.2.0 take only a cursor of this shape."""
+    return f"{selection}-0-{part}"
 
 
-def next_jobs(sql: Sql, plan: BulkPlan, cursor: str | None) -> tuple[list[int], str | None]:
-    """Returns the jobs for one call, in the order in which to act on them, and the next call's cursor."""
-    at = _BulkCursor(*map(int, cursor.split("-"))) if cursor else _BulkCursor(filters.next_seq(sql))
-    if plan.action == "retry":
-        found = filters.find_oldest_ended(sql, plan.wanted, _JOBS_PER_CALL, at.reached, at.end)
-        return found.seqs, _after(at, found)
-    seqs: list[int] = []
-    # Jobs that hold no slot go first, because cancelling a holder would let a blocked job start.
-    if at.stage == 0:
-        found = filters.find_jobs(
-            sql, plan.wanted.within(_WITHOUT_SLOT), _JOBS_PER_CALL, at.reached or at.end
-        )
-        if found.next_cursor:
-            return found.seqs, _after(at, found)
-        seqs, at = found.seqs, _BulkCursor(at.end, stage=1)
-    found = filters.find_jobs(sql, plan.wanted, _JOBS_PER_CALL, at.reached or at.end)
-    return list(dict.fromkeys(seqs + found.seqs)), _after(at, found)
+def jobs_at(sql: Sql, cursor: str) -> tuple[list[int], str | None]:
+    """The jobs for one call, and the next call's cursor."""
+    selection, _, part = map(int, cursor.split("-"))
+    if part >= 2**31 - 1 or not (found := selections.read(sql, selection, part)):
+        raise ApiError(422, "cursor: it is unknown or over a day old; count the jobs again")
+    return found[0], cursor_at(selection, part + 1) if found[1] else None
 
 
-def _after(at: _BulkCursor, found: filters.FoundJobs) -> str | None:
-    return str(at._replace(reached=found.next_cursor)) if found.next_cursor else None
+def apply(tx: Transaction, plan: BulkPlan, seqs: Sequence[int], action: AuditedAction) -> Counter[Status]:
+    """Acts on those of the jobs that still match once they are locked, and counts them by status.
 
-
-def apply(tx: Transaction, plan: BulkPlan, seqs: list[int], action: AuditedAction) -> Counter[Status]:
-    """Acts on those of the jobs that still match once they are locked, and counts them by status."""
-    jobs = {job.seq: job for job in tx.lock_jobs(seqs)}
-    statuses = {seq: Status(status) for seq, _, status in filters.matching(tx.sql, list(jobs), plan.wanted)}
+    A job that has only moved to another place in line is still cancelled.
+    """
+    jobs = {job.seq: job for job in tx.lock_jobs(list(seqs))}
+    wanted = replace(plan.wanted, statuses=plan.wanted.statuses | (PENDING & _APPLIES_TO[plan.action]))
+    statuses = {seq: Status(status) for seq, _, status in filters.matching(tx.sql, list(jobs), wanted)}
     act = operations.start_afresh if plan.action == "retry" else lifecycle.cancel
     for seq in sorted(statuses):
         act(tx, jobs[seq])

@@ -26,8 +26,12 @@ def retry(tx: Transaction, job_id: str, operator: Operator) -> None:
 
 
 def start_afresh(tx: Transaction, job: JobRow) -> None:
+    """A job that was not yet due keeps its time, unless that was a back-off or the timeout of a wait."""
+    keeps_time = job.run_at > tx.now and not (
+        job.failures or (job.attempt and tx.sql.rows("open_steps", ids=[job.id]))
+    )
     job.failures, job.lapses, job.suspicion, job.reason = 0, 0, None, None
-    lifecycle.retry(tx, job)
+    lifecycle.retry_at(tx, job, job.run_at if keeps_time else tx.now)
 
 
 def delete(tx: Transaction, job_id: str, operator: Operator) -> View:

@@ -4,8 +4,7 @@ No index serves every combination of filters. One index therefore gives candidat
 against all the filters, a bounded number at a time.
 """
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -35,6 +34,7 @@ class JobFilter:
     group: str | None = None
     tenant: str | None = None
     parent_id: str | None = None
+    error_type: str | None = None
 
     def within(self, statuses: Iterable[Status]) -> "JobFilter":
         return replace(self, statuses=self.statuses.intersection(statuses))
@@ -81,32 +81,19 @@ def find_jobs(
     return FoundJobs(jobs, before)
 
 
-def find_oldest_ended(sql: Sql, wanted: JobFilter, reach: int, after: int, before: int) -> FoundJobs:
-    """Checks `reach` candidates, oldest first."""
-    candidates = sql.column("oldest_ended_seqs", **wanted.parameters, after=after, before=before, limit=reach)
-    jobs = matching(sql, candidates, wanted)[::-1]
-    return FoundJobs(jobs, candidates[-1] if len(candidates) == reach else None)
+def next_lot(sql: Sql, wanted: JobFilter, before: int) -> tuple[Sequence[Row], int | None]:
+    """The `seq` and `status` of many jobs that match, newest first, and the next call's `before`."""
+    if wanted.is_counted:  # every candidate matches
+        jobs = sql.rows("seqs_by_lane", **wanted.parameters, limit=_REACH, before=before)
+        return jobs, jobs[-1][0] if len(jobs) == _REACH else None
+    seqs = _candidates(sql, wanted, _REACH, before)
+    jobs = [(seq, status) for seq, _, status in matching(sql, seqs, wanted)]
+    return jobs, seqs[-1] if len(seqs) == _REACH else None
 
 
-def count_jobs(sql: Sql, wanted: JobFilter) -> Counter[Status]:
-    """Unless `wanted.is_counted`, this may read every candidate."""
-    if wanted.is_counted:
-        return _counts(sql, "job_counts", wanted)
-    if wanted.batch_id and replace(wanted, batch_id=None).is_counted:
-        return _counts(sql, "member_counts", wanted)
-    counts, before = Counter[Status](), None
-    if replace(wanted, key=None, group=None).is_counted:  # a pending job's row names its key
-        counts = _counts(sql, "pending_counts_by_key", wanted)
-        wanted = wanted.within(_EVERY_STATUS - PENDING)
-    while candidates := _candidates(sql, wanted, _REACH, before):
-        counts.update(Status(job[2]) for job in matching(sql, candidates, wanted))
-        before = candidates[-1]
-    return counts
-
-
-def _counts(sql: Sql, query: str, wanted: JobFilter) -> Counter[Status]:
-    counts = {Status(row[0]): int(row[1]) for row in sql.rows(query, **wanted.parameters)}
-    return Counter({status: count for status, count in counts.items() if status in wanted.statuses})
+def count_jobs(sql: Sql, wanted: JobFilter) -> int:
+    """Only for a filter that `is_counted`."""
+    return sum(int(count) for _, count in sql.rows("job_counts", **wanted.parameters))
 
 
 def next_seq(sql: Sql) -> int:
@@ -123,7 +110,7 @@ def _candidates(sql: Sql, wanted: JobFilter, limit: int, before: int | None) -> 
         query = "seqs_by_parent"
     elif wanted.batch_id:
         query = "seqs_by_batch"
-    elif (wanted.key or wanted.group) and wanted.statuses == {Status.BLOCKED}:
+    elif (wanted.key is not None or wanted.group) and wanted.statuses == {Status.BLOCKED}:
         query = "blocked_seqs_by_key"
     elif wanted.kind or wanted.queue or wanted.statuses != _EVERY_STATUS:
         query = "seqs_by_lane"

@@ -5,9 +5,11 @@ import re
 from msgspec import Raw
 
 from bridge import exact_json
+from bridge.jobs.wire import ErrorCode
+from bridge.queue.errors import ApiError
 from bridge.queue.storage.filters import AFTER_EVERY_JOB
 from bridge.queue.storage.reading import View
-from bridge.queue.storage.records import Wanted
+from bridge.queue.storage.records import Wanted, seq_of
 from bridge.queue.storage.sql import Sql
 
 PAGE_SIZE = 50
@@ -16,6 +18,8 @@ LONGEST_TEXT = 20_000  # characters of arguments, calls or a result
 _MOST_AHEAD = 10_000  # the jobs ahead of a waiting job are counted up to this many
 REACH = 10_000  # how many jobs or batches a view looks through where no index helps
 _LARGEST_PREVIEWED = 100_000
+_BATCHES_AT_ONCE = 250
+_MOST_SEARCHED = 32 * 2**20  # characters of metadata, for one page
 _PART_OF_ID = re.compile(r"[0-9a-f]{6,34}")
 _START_OF_JOB_ID = re.compile(r"[0-9a-f]{6,31}")
 _LIVE_SECONDS = 60
@@ -25,6 +29,14 @@ _SEQ_DIGITS = 12  # a job's id ends with its `seq`
 def place_in_line(sql: Sql, job: View, query: str) -> View:
     ahead = sql.value(query, **job, limit=_MOST_AHEAD)
     return {"ahead": ahead, "or_more": ahead == _MOST_AHEAD}
+
+
+def job_details(sql: Sql, job_id: str, length: int) -> View:
+    """With that many characters of its arguments, calls and result."""
+    for job in sql.dicts("job_details", seq=seq_of(job_id), length=length):
+        if job["job_id"] == job_id:
+            return job
+    raise ApiError(404, "no such job", ErrorCode.JOB_NOT_FOUND)
 
 
 def summaries(sql: Sql, seqs: list[int]) -> list[View]:
@@ -58,12 +70,22 @@ def batch_named(sql: Sql, text: str) -> str | None:
 
 
 def batches_mentioning(sql: Sql, text: str, cursor: str | None) -> tuple[list[str], str | None]:
-    """Looks for the text in the metadata of `REACH` batches. Returns a page of ids and the next cursor."""
-    checked = sql.rows("batches_mentioning", text=text, before=cursor or "g", limit=REACH)  # ids are hex
-    found = [batch_id for batch_id, mentions in checked if mentions]
-    if len(found) > PAGE_SIZE:
-        return found[:PAGE_SIZE], found[PAGE_SIZE - 1]
-    return found, checked[-1][0] if len(checked) == REACH else None
+    """Looks for the text in the metadata of up to `REACH` batches. Returns a page of ids and the next cursor.
+
+    The databases would ignore the case of only some letters.
+    """
+    found, wanted, cursor, checked, size = list[str](), text.casefold(), cursor or "g", 0, 0  # ids are hex
+    while checked < REACH and size < _MOST_SEARCHED:
+        lot = sql.rows(
+            "batch_metadata", before=cursor, limit=(limit := min(_BATCHES_AT_ONCE, REACH - checked))
+        )
+        found += [batch_id for batch_id, metadata in lot if wanted in metadata.casefold()]
+        if len(found) > PAGE_SIZE:
+            return found[:PAGE_SIZE], found[PAGE_SIZE - 1]
+        if len(lot) < limit:
+            return found, None
+        cursor, checked, size = lot[-1][0], checked + limit, size + sum(len(metadata) for _, metadata in lot)
+    return found, cursor
 
 
 def workers(sql: Sql) -> list[View]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from bridge import audit
 from bridge.jobs.wire import MAX_JOBS
+from bridge.queue.storage import selections
 from bridge.queue.storage.sql import Row
 from bridge.queue.storage.transaction import Transaction
 
@@ -45,6 +46,7 @@ def prune_records(tx: Transaction, kept_seconds: float, now: float) -> bool:
         )
     ]
     others.append(tx.sql.column("prune_rounds", limit=MAX_JOBS))
+    selections.prune(tx, now)
     tx.sql.run("prune_outcomes", minute=int(history // 60))
     return any(len(deleted) == MAX_JOBS for deleted in (batches, _prune_receipts(tx, now), *others))
 

@@ -335,6 +335,14 @@ Table(
 )
 Table("queue_audited_jobs", metadata, *_primary(BigInteger, "seq"), *_primary(Text, "id"))
 
+# See `selections.py`.
+Table(
+    "queue_selections",
+    metadata,
+    *_primary(BigInteger, "id"),
+    *_primary(Integer, "part"),
+    *_needed(Text, "seqs"),
+)
 Table("queue_paused", metadata, *_primary(Text, "queue"))
 
 Table(

@@ -6,7 +6,6 @@ from msgspec import Raw
 
 from bridge import exact_json
 from bridge.jobs.steps import MAX_RESULT_BYTES, MOST_CHILDREN_SHOWN
-from bridge.queue.storage.audit_trail import actions_on
 from bridge.queue.storage.filters import JobFilter, find_jobs
 from bridge.queue.storage.reading import View, expect_job, time_of
 from bridge.queue.storage.records import StepRow
@@ -40,26 +39,19 @@ def children_of(sql: Sql, job_id: str) -> list[View]:
     return sql.dicts("job_names", seqs=seqs) if seqs else []
 
 
+def without_childs_id(step: View) -> View:
+    return step | {"child_id": None, "name": step["child_kind"] or step["name"]}
+
+
 def list_steps(sql: Sql, job_id: str, cursor: int, *, results: bool, for_submitter: bool) -> View:
-    """A submitter is shown no result, no operator's name, and no id that would let it read a child."""
+    """A submitter is shown no result, and no id that would let it read a child."""
     expect_job(sql, job_id)
     [page] = step_pages(sql, [(job_id, cursor)], results=results and not for_submitter).values()
     steps, children = page["steps"], children_of(sql, job_id)
-    actions = [each | {"at": time_of(each["at"])} for each in actions_on(sql, job_id)]
     if for_submitter:
-        hidden = {
-            "who": "an operator",
-            "via": None,
-            "subject": f"job {job_id}",
-            "filters": None,
-            "count": None,
-        }
-        actions = [each | hidden for each in actions]
-        steps = [each | {"child_id": None, "name": each["child_kind"] or each["name"]} for each in steps]
-        children = [each | {"job_id": None} for each in children]
+        steps, children = list(map(without_childs_id, steps)), [each | {"job_id": None} for each in children]
     return {
         "steps": steps,
         "children": children,
-        "actions": actions,
         "next_cursor": str(steps[-1]["position"]) if page["more"] else None,
     }

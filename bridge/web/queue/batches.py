@@ -1,13 +1,13 @@
 """The list of batches, and the view of one."""
 
-from bridge.jobs.wire import ErrorCode, Status
+from bridge.jobs.wire import ErrorCode
 from bridge.queue.errors import ApiError
 from bridge.queue.storage import page_queries as queries
 from bridge.queue.storage.reading import View, batch_view, find_batches
 from bridge.queue.storage.records import BatchRow
 from bridge.queue.storage.sql import Sql
 
-_MOST_MEMBERS = 50_000  # how many members one view reads to tell cancelled jobs from failed ones
+_MOST_MEMBERS = 50_000  # how many members one view reads to tell how they ended
 
 _Stored = tuple[BatchRow, str]  # a batch and its metadata
 
@@ -34,20 +34,13 @@ def _load(sql: Sql, ids: list[str]) -> list[_Stored]:
 
 
 def _views(sql: Sql, found: list[_Stored]) -> list[View]:
+    """`ended` counts the members by the status that they have now, unless there are too many."""
     views, budget = [], _MOST_MEMBERS
     for batch, metadata in found:
-        view = batch_view(batch, "null")
-        cancelled = None
-        if batch.failed and view["total_jobs"] <= budget:
+        view, ended = batch_view(batch, "null"), None
+        if view["total_jobs"] <= budget:
             budget -= view["total_jobs"]
-            cancelled = _cancelled_members(sql, batch)
+            ended = {row[0]: int(row[1]) for row in sql.rows("ended_members_by_status", batch_id=batch.id)}
         times = {"created_at": batch.created_at, "ended_at": batch.ended_at}
-        views.append(view | times | {"metadata": metadata, "cancelled_jobs": cancelled})
+        views.append(view | times | {"metadata": metadata, "ended": ended})
     return views
-
-
-def _cancelled_members(sql: Sql, batch: BatchRow) -> int | None:
-    """How many of `batch.failed` were cancelled, or None if some have since been retried or deleted."""
-    ended = {row[0]: int(row[1]) for row in sql.rows("ended_members_by_status", batch_id=batch.id)}
-    cancelled = ended.get(Status.CANCELLED, 0)
-    return cancelled if cancelled + ended.get(Status.FAILED, 0) == batch.failed else None

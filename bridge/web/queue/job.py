@@ -4,30 +4,18 @@ import json
 
 from msgspec import Raw
 
-from bridge.jobs.wire import ErrorCode
-from bridge.queue.errors import ApiError
+from bridge.queue.domain.holdups import holdups
 from bridge.queue.storage import audit_trail, step_reading
 from bridge.queue.storage import page_queries as queries
 from bridge.queue.storage.reading import View
-from bridge.queue.storage.records import seq_of
 from bridge.queue.storage.sql import Sql
-from bridge.web.queue import waiting
 
 _MOST_ERRORS = 20
 
 
 def read(sql: Sql, job_id: str, now: float) -> View:
-    seq = seq_of(job_id)
-    job = next(
-        (
-            job
-            for job in sql.dicts("job_details", seq=seq, length=queries.LONGEST_TEXT + 1)
-            if job["job_id"] == job_id
-        ),
-        None,
-    )
-    if job is None:
-        raise ApiError(404, "no such job", ErrorCode.JOB_NOT_FOUND)
+    job = queries.job_details(sql, job_id, queries.LONGEST_TEXT + 1)
+    seq = job["seq"]
     return {
         **job,
         "args": _excerpt(job["args"]),
@@ -45,7 +33,7 @@ def read(sql: Sql, job_id: str, now: float) -> View:
         "steps": sql.dicts("step_summaries", job_id=job_id, length=queries.PREVIEW),
         "children": step_reading.children_of(sql, job_id),
         "actions": audit_trail.actions_on(sql, job_id),
-        "waiting": waiting.causes(sql, job, now),
+        "waiting": holdups(sql, job, now),
     }
 
 

@@ -35,11 +35,6 @@ def shell() -> Response:
     return files.static_file("index.html")
 
 
-@router.get("/docs")
-def reference() -> Response:
-    return files.static_file("docs.html")
-
-
 @router.get("/page/overview")
 async def read_overview(service: Service) -> Response:
     return await _answer(service, overview.read)
@@ -54,6 +49,11 @@ async def list_jobs(service: Service, query: Annotated[_JobSearch, Query()]) -> 
 @router.get("/page/jobs/{job_id}")
 async def read_job(service: Service, job_id: str) -> Response:
     return await _answer(service, lambda sql, now: job.read(sql, job_id, now))
+
+
+@router.get("/page/tenants")
+async def list_tenants(service: Service) -> Response:
+    return await _answer(service, lambda sql, _: listings.tenants(sql))
 
 
 @router.get("/page/keys")

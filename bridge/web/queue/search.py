@@ -29,7 +29,7 @@ def read(sql: Sql, given: JobSelection, text: str, cursor: int | None) -> View:
     next_cursor = found.next_cursor or older
     total = None if cursor or next_cursor else len(jobs)
     if wanted.is_counted:
-        total = filters.count_jobs(sql, wanted).total()
+        total = filters.count_jobs(sql, wanted)
     lanes = sql.rows("lanes_in_use")
     return {
         "jobs": jobs,

@@ -11,15 +11,16 @@ from pydantic import BaseModel, Field, model_validator
 from bridge.admin.audit_trail import audited
 from bridge.admin.dead_letters.detail import read_dead_letters
 from bridge.admin.dead_letters.replay import replay_warning
-from bridge.admin.dead_letters.selection import DeadLetterFilter, pattern_of
+from bridge.admin.dead_letters.selection import pattern_of
 from bridge.admin.message_summary import MessageSummary
 from bridge.audit import in_words
 from bridge.drain.domain.verdict import CONFLICT
 from bridge.errors import BridgeError
 from bridge.serving.errors import HttpError
+from bridge.web.service.dead_letters import selection_of
 from bridge.web.service.operations import DeadLetterOperation, Verb
 from bridge.web.service.replies import State, Who, reply
-from bridge.web.service.state import WatchedRoute
+from bridge.web.service.watched_route import WatchedRoute
 
 log = structlog.get_logger()
 
@@ -38,6 +39,7 @@ class _Intent(BaseModel, extra="forbid"):
     route: str
     reason: str | None = None
     group: str | None = None
+    where: str | None = None
     sequence_number: int | None = Field(None, ge=1, lt=2**63)
     enqueued_at: datetime | None = None  # as the tab shows it, since another message may have that number
     body: bytes | None = None
@@ -54,16 +56,15 @@ async def set_paused(state: State, who: Who, route: Text, paused: Flag) -> Respo
     return reply(await state.route(route).status.set_paused(paused, who))
 
 
-@router.post("/dead-letters/read")
-async def read_dead_letters_again(state: State, route: Text) -> Response:
-    state.route(route).dead_letters.read_again()
+@router.post("/routes/end-waits")
+async def end_waits(state: State, who: Who, route: Text) -> Response:
+    await state.route(route).status.end_waits(who)
     return reply({})
 
 
-@router.post("/message/search")
-async def search_again(state: State, search: Text) -> Response:
-    for route in state.routes.values():
-        route.searches.repeat(search)
+@router.post("/dead-letters/read")
+async def read_dead_letters_again(state: State, route: Text) -> Response:
+    state.route(route).dead_letters.read_again()
     return reply({})
 
 
@@ -71,6 +72,8 @@ async def search_again(state: State, search: Text) -> Response:
 async def plan_operation(state: State, intent: _Intent) -> Response:
     """Counts the dead letters for a dialog. Nothing happens to them until the operation is started."""
     route = state.route(intent.route)
+    if state.routes_error and intent.verb == "replay":
+        raise HttpError(409, f"the replay cannot start: {state.routes_error}")
     try:
         warning = await replay_warning(route.settings) if intent.verb == "replay" else None
         letters = await _chosen(route, intent)
@@ -85,9 +88,9 @@ async def plan_operation(state: State, intent: _Intent) -> Response:
         _subject(intent, letters[0]),
         letters,
         route.dead_letters.forget,
-        route.note_end_of,
+        state.note_end_of,
         intent.body,
-        in_words(intent.model_dump(include={"reason", "group", "sequence_number"})),
+        in_words(intent.model_dump(include={"reason", "group", "where", "sequence_number"})),
     )
     state.operations.plan(operation)
     reasons = Counter(letter.reason for letter in letters)
@@ -124,13 +127,15 @@ async def _chosen(route: WatchedRoute, intent: _Intent) -> list[MessageSummary]:
     if intent.sequence_number is not None:  # the index may not have reached it yet
         letters = await read_dead_letters(route.settings, [intent.sequence_number])
         return [each.summary for each in letters if intent.enqueued_at in (None, each.summary.enqueued_at)]
-    reasons = () if intent.reason is None else [intent.reason]
-    return route.dead_letters.index.select(DeadLetterFilter(reasons=reasons, group=intent.group))
+    selection = selection_of(intent.reason, intent.group, intent.where)
+    await route.dead_letters.index.check(selection)
+    return route.dead_letters.index.select(selection)
 
 
 def _subject(intent: _Intent, first: MessageSummary) -> str:
     if intent.sequence_number is not None:
         return f"message {first.message_id or first.sequence_number}"
+    subject = intent.reason or "all dead letters"
     if intent.group is not None:
-        return ": ".join(filter(None, [first.reason, pattern_of(first)]))
-    return intent.reason or "all dead letters"
+        subject = ": ".join(filter(None, [first.reason, pattern_of(first)]))
+    return subject if intent.where is None else f"{subject} where {intent.where}"

@@ -11,7 +11,7 @@ from bridge.serving.application import Application
 from bridge.serving.callers import Role
 from bridge.serving.errors import HttpError
 from bridge.web import files
-from bridge.web.service import actions, views
+from bridge.web.service import actions, backups, views
 from bridge.web.service.forwarding import QueueForwarder
 from bridge.web.service.reading import explain_failure
 from bridge.web.service.replies import reply
@@ -30,7 +30,7 @@ class PageApp(Application):
         self._queue = queue
         self.api.add_api_route("/", self._document)
         self.api.add_api_route("/healthz", _health)
-        for router in (files.router, views.router, actions.router):
+        for router in (files.router, views.router, actions.router, backups.router):
             self.api.include_router(router)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -2,28 +2,58 @@
 
 import json
 import math
+from collections.abc import Collection
 from functools import partial
 
 from bridge.admin.dead_letters.detail import DeadLetter, read_dead_letters
 from bridge.admin.dead_letters.index import DeadLetterIndex
 from bridge.admin.dead_letters.selection import DeadLetterFilter
+from bridge.admin.dead_letters.where import KeptMessages
+from bridge.admin.findings import OnTheBus
+from bridge.admin.trace import MOST_SHOWN
+from bridge.drain.bus.peeker import PARTITIONS_HIDE
 from bridge.drain.settings import BridgeSettings
+from bridge.errors import BridgeError
+from bridge.serving.errors import HttpError
 from bridge.web.service.reading import Readers, Reading, View, view_of
 from bridge.web.service.removals import RemovalWatch
 
 _MOST_BODY_BYTES = 256 * 1024  # that are shown, which is all of any message on a Standard namespace
+_CHECK_SECONDS = 0.3  # that one call spends on a condition; the next call goes on
 _PAGE_SIZE = 50
 _MOST_GROUPS = 100
 _MOST_OPENED = 50  # dead letters that are kept with their bodies
 
 
+def selection_of(reason: str | None, group: str | None, where: str | None) -> DeadLetterFilter:
+    selection = DeadLetterFilter(
+        reasons=() if reason is None else [reason], group=group, where=() if where is None else [where]
+    )
+    try:
+        _ = selection.conditions
+    except BridgeError as error:
+        raise HttpError(422, str(error)) from None
+    return selection
+
+
 class DeadLetterReader:
     def __init__(self, settings: BridgeSettings, readers: Readers) -> None:
         self._removals = RemovalWatch(settings, readers.pace)
-        self.index = DeadLetterIndex(settings, self._removals.rereading)
+        self._kept = KeptMessages(settings)
+        self.index = DeadLetterIndex(settings, self._removals.rereading, self._kept)
         self._settings, self._readers, self._pace = settings, readers, readers.pace
         self._passes = Reading(readers, self._read_index, lambda: self._pace.bus)
         self._opened: dict[int, Reading[list[DeadLetter]]] = {}
+
+    @property
+    def is_reading(self) -> bool:
+        return self._passes.under_way
+
+    def close(self) -> None:
+        self._kept.close()
+
+    def look_for_new(self) -> None:
+        self._passes.expire()
 
     def read_again(self) -> None:
         if not self._passes.under_way:
@@ -40,12 +70,13 @@ class DeadLetterReader:
     async def listing(self, selection: DeadLetterFilter, offset: int | None) -> View:
         """With no `offset` it has only the groups."""
         await self._passes.refresh()
+        checked = await self.index.check(selection, _CHECK_SECONDS)
         found = self.index.listing(selection, limit=0 if offset is None else _PAGE_SIZE, offset=offset or 0)
         next_offset = (offset or 0) + _PAGE_SIZE
         return self._passes.freshness() | {
             "total": found.selected,
             "indexed": len(self.index),
-            "complete": self.index.complete,
+            "complete": self.index.complete and checked,
             "partitioned": self.index.partitioned,
             "reasons": found.reasons[:_MOST_GROUPS],
             "groups": found.groups[:_MOST_GROUPS],
@@ -53,6 +84,24 @@ class DeadLetterReader:
             "messages": None if offset is None else found.messages,
             "next_cursor": next_offset if offset is not None and next_offset < found.selected else None,
         }
+
+    async def search(self, ids: Collection[str]) -> OnTheBus:
+        await self._passes.refresh()
+        letters = self.index.select(DeadLetterFilter(ids=ids))
+        found = OnTheBus(messages=letters[:MOST_SHOWN])
+        if error := self._passes.error:
+            found.errors.append(f"dead letters were not searched: {error}")
+        elif self.is_reading:
+            found.notes += (
+                [] if self.index.complete else [f"{len(self.index):,} dead letters have been searched so far"]
+            )
+        else:
+            found.searched.append("the dead letters")
+        if letters[MOST_SHOWN:]:
+            found.notes.append(f"only {MOST_SHOWN} of the dead letters that match are shown")
+        if self.index.partitioned:
+            found.notes.append(f"the search of the dead letters may be partial: {PARTITIONS_HIDE}")
+        return found
 
     async def detail(self, number: int) -> View:
         """A dead letter never changes, so it is peeked once. The index notices when it has gone."""
@@ -64,7 +113,12 @@ class DeadLetterReader:
         await self._passes.refresh()
         letter = _detail(reading.value[0]) if reading.value else None
         error = reading.error or self._passes.error
-        return {"letter": letter, "gone": reading.value == [], "error": error}
+        return {
+            "letter": letter,
+            "gone": reading.value == [],
+            "error": error,
+            "unfinished": reading.under_way,
+        }
 
     async def _read_index(self) -> None:
         await self._removals.check()

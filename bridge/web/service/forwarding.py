@@ -14,8 +14,8 @@ from bridge.web.files import HEADERS
 
 # Nothing else is passed on, so a token of the page cannot submit or claim jobs.
 _CALLS_OF_THE_PAGE = re.compile(
-    rb"GET /page/(overview|keys|recurring|(jobs|batches)(/[\w-]+)?)"
-    rb"|GET /v1/jobs/[\w-]+"
+    rb"GET /page/(overview|tenants|keys|recurring|(jobs|batches)(/[\w-]+)?)"
+    rb"|GET /v1/jobs/[\w-]+|GET /openapi\.json"
     rb"|POST /v1/jobs/([\w-]+/)?(retry|cancel)"
     rb"|POST /v1/batches/[\w-]+/cancel"
     rb"|POST /v1/queues/(?!\.\.?/)[\w.~%!*'()-]+/(pause|resume)"

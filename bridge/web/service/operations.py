@@ -49,9 +49,10 @@ class DeadLetterOperation:
     saved: Path | None = None  # that file, once it has ended and kept one
     replayed: Replayed = field(default_factory=lambda: Replayed(0))
     error: str | None = None
+    holdup: str | None = None  # why it stands still
 
     def __post_init__(self) -> None:
-        self.removal = Removal(self._advance, on_removed=self.on_removed)
+        self.removal = Removal(self._advance, on_removed=self.on_removed, on_holdup=self._note_holdup)
         self.places = [letter.place for letter in self.letters]
 
     async def run(self, who: str, as_new: bool) -> None:
@@ -70,12 +71,14 @@ class DeadLetterOperation:
             log.info("dead_letter_operation_ended", **names, **ending)
 
     def view(self) -> View:
-        shown = ("id", "verb", "route", "subject", "steps", "started_at", "ended_at", "error")
-        removal, replayed = self.removal, self.replayed
+        shown = ("id", "verb", "route", "subject", "steps", "started_at", "ended_at", "error", "holdup")
+        removal, replayed, first = self.removal, self.replayed, self.letters[0]
         return {name: getattr(self, name) for name in shown} | {
             "count": len(self.places),
             "removed": removal.removed,
             "only": str(self.places[0].sequence_number) if len(self.places) == 1 else None,
+            "job_id": replayed.job_id,
+            "message": first.message_id or first.correlation_id if len(self.places) == 1 else None,
             "edited": self.body is not None,
             "stopping": removal.stop.is_set() and not removal.failure,
             "stopped": removal.stopped or replayed.stopped,
@@ -97,6 +100,9 @@ class DeadLetterOperation:
                 settings, places[0], self.body, self.backup, removal, as_new=as_new
             )
             self.saved = self.replayed.backup
+
+    def _note_holdup(self, holdup: str | None) -> None:
+        self.holdup = holdup
 
     def _advance(self, steps: int) -> None:
         self.steps += steps

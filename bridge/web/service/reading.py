@@ -30,7 +30,7 @@ class Pace:
     peeks: float = BACKGROUND_PEEKS_PER_SECOND  # messages in a second, for all routes together
     retry: float = 3  # after a failed read
     watched: float = 5  # after a tab's call, for how long it counts as open
-    patience: float = 0.8  # for how long after a read has begun a call waits for it
+    patience: float = 0.4  # for how long after a read has begun a call waits for it
     finish: float = 15  # for the messages under way at shutdown, which leaves time to hand back the rest
     clock: Callable[[], float] = time.monotonic
 
@@ -80,6 +80,10 @@ class Reading(Generic[T]):
     @property
     def is_watched(self) -> bool:
         return self._pace.clock() < self._asked_at + self._pace.watched
+
+    @property
+    def is_expired(self) -> bool:
+        return self._expired
 
     def expire(self) -> None:
         """Makes a read due. One that is under way is repeated, as it may have missed the change."""

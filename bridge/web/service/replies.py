@@ -14,6 +14,7 @@ from bridge.web.service.state import PageState
 
 async def _state_of(request: Request) -> PageState:
     state: PageState = request.app.state.page
+    state.follow_file()
     return state
 
 

@@ -3,7 +3,8 @@
 import asyncio
 from dataclasses import asdict
 
-from bridge.admin.bridge_state import change_pause
+from bridge.admin.bridge_state import change_pause, retry_now
+from bridge.admin.diagnosis import with_backlog
 from bridge.admin.status import BridgeStatus, add_bus_status, add_ledger_status
 from bridge.drain.bus.message_counts import MessageCounter
 from bridge.drain.settings import BridgeSettings
@@ -12,8 +13,6 @@ from bridge.web.service.removals import RemovalWatch
 
 
 class RouteStatusReader:
-    """`ledger_turns` is shared by the routes, since each read opens a connection."""
-
     def __init__(self, settings: BridgeSettings, readers: Readers, ledger_turns: asyncio.Semaphore) -> None:
         self._settings, self._ledger_turns = settings, ledger_turns
         self._removals = RemovalWatch(settings, readers.pace)
@@ -23,12 +22,18 @@ class RouteStatusReader:
 
     async def view(self) -> View:
         await asyncio.gather(self.bus.refresh(), self._ledger.refresh())
-        return {"bus": _part(self.bus), "ledger": _part(self._ledger)}
+        bus, ledger = self.bus.value or BridgeStatus(""), self._ledger.value
+        causes = with_backlog(ledger.causes if ledger else (), bus.backlog, bus.backlog_exact)
+        return {"bus": _part(self.bus), "ledger": _part(self._ledger), "causes": causes}
 
     async def set_paused(self, paused: bool, who: str) -> View:
         change = await change_pause(self._settings, who, paused=paused)
         self._ledger.expire()
         return asdict(change)
+
+    async def end_waits(self, who: str) -> None:
+        await retry_now(self._settings, who)
+        self._ledger.expire()
 
     async def _read_bus(self) -> BridgeStatus:
         await self._removals.check()
@@ -36,7 +41,7 @@ class RouteStatusReader:
 
     async def _read_ledger(self) -> BridgeStatus:
         async with self._ledger_turns:
-            return await add_ledger_status(BridgeStatus(self._settings.scope), self._settings, on_page=True)
+            return await add_ledger_status(BridgeStatus(self._settings.scope), self._settings)
 
 
 def _part(reading: Reading[BridgeStatus]) -> View:

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 import structlog
 
-from bridge.drain.settings import Routes
 from bridge.errors import BridgeError
 from bridge.jobs.client.connection import QueueConnection
 from bridge.serving.access import is_loopback
@@ -16,7 +15,7 @@ from bridge.web.service.app import PageApp
 from bridge.web.service.forwarding import QueueForwarder
 from bridge.web.service.reading import USUAL_PACE, Pace
 from bridge.web.service.settings import WebSettings
-from bridge.web.service.state import PageState
+from bridge.web.service.state import PageState, RoutesSource
 
 log = structlog.get_logger()
 
@@ -28,7 +27,7 @@ def listen_for_page(settings: WebSettings, host: str, port: int) -> socket.socke
 
 
 def run(
-    settings: WebSettings, routes: Routes, queue: QueueConnection | None, listener: socket.socket
+    settings: WebSettings, routes: RoutesSource, queue: QueueConnection | None, listener: socket.socket
 ) -> None:
     """Serves until SIGTERM or SIGINT."""
 
@@ -47,7 +46,7 @@ def run(
 @asynccontextmanager
 async def serving(
     settings: WebSettings,
-    routes: Routes,
+    routes: RoutesSource,
     queue: QueueConnection | None,
     listener: socket.socket,
     pace: Pace = USUAL_PACE,
@@ -55,7 +54,7 @@ async def serving(
     """Yields the URL. On exit, replays and purges are stopped as by their Stop button."""
     async with AsyncExitStack() as stack:
         forwarder = await stack.enter_async_context(aclosing(QueueForwarder(queue))) if queue else None
-        state = await stack.enter_async_context(aclosing(PageState(routes, pace)))
+        state = await stack.enter_async_context(aclosing(PageState(routes, queue, pace)))
         await stack.enter_async_context(answering(PageApp(settings, state, forwarder), listener))
         stack.push_async_callback(state.operations.aclose)  # runs first, so no slow call delays their stop
         yield url_of(listener.getsockname()[0], listener)

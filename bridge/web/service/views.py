@@ -1,37 +1,41 @@
-"""The calls that give each view its data, and the backups."""
+"""The calls that give each view its data."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi import Path as InPath
-from fastapi.responses import FileResponse
 
 from bridge import audit, exact_json
-from bridge.admin.audit_trail import audited, latest_actions
-from bridge.admin.dead_letters.backup import default_backups
-from bridge.admin.dead_letters.selection import DeadLetterFilter
+from bridge.admin.audit_trail import latest_actions
+from bridge.admin.dead_letters.selection import EVERY_DEAD_LETTER
 from bridge.admin.status import RECENT_SECONDS
-from bridge.drain.settings import BridgeSettings
 from bridge.errors import BridgeError
-from bridge.serving.errors import HttpError
-from bridge.web.files import HEADERS
+from bridge.web.service.backups import list_backups
+from bridge.web.service.dead_letters import selection_of
 from bridge.web.service.reading import View
-from bridge.web.service.replies import State, Who, reply
-from bridge.web.service.state import PageState, WatchedRoute
+from bridge.web.service.replies import State, reply
+from bridge.web.service.state import PageState
+from bridge.web.service.watched_route import WatchedRoute
 
 router = APIRouter(prefix="/page")
 
-_MOST_BACKUPS = _ACTIONS_PER_PAGE = 50
+_ACTIONS_PER_PAGE = 50
 
 
 @router.get("/routes")
 async def list_routes(state: State) -> Response:
     routes = await _of_each(state, state.routes, lambda each: each.status.view())
-    return reply({"routes": routes, "recent_seconds": RECENT_SECONDS, "operations": state.operations.views()})
+    return reply(
+        {
+            "routes": routes,
+            "routes_error": state.routes_error,
+            "recent_seconds": RECENT_SECONDS,
+            "operations": state.operations.views(),
+            "unfinished": any(each[part]["age"] is None for each in routes for part in ("bus", "ledger")),
+        }
+    )
 
 
 @router.get("/dead-letters")
@@ -40,17 +44,27 @@ async def list_dead_letters(
     route: str | None = None,
     reason: str | None = None,
     group: str | None = None,
+    where: str | None = None,
     cursor: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
     names = [route] if route else list(state.routes)
-    selection = DeadLetterFilter(reasons=[reason] if reason else (), group=group or None)
+    try:
+        selection, problem = selection_of(reason or None, group or None, where or None), None
+    except BridgeError as error:  # the view stays, so that the condition can be corrected
+        selection, problem, names = EVERY_DEAD_LETTER, str(error), []
     offset = cursor if len(names) == 1 else None
+    routes = await _of_each(state, names, lambda each: each.dead_letters.listing(selection, offset))
     return reply(
         {
-            "routes": await _of_each(state, names, lambda each: each.dead_letters.listing(selection, offset)),
+            "routes": routes,
+            "problem": problem,
             "route_names": list(state.routes),
             "operations": state.operations.views(),
-            "backups": _described(_finished_backups(state)[:_MOST_BACKUPS]),
+            "backups": await list_backups(state),
+            "unfinished": bool(state.operations.running)
+            or any(
+                each["reading_for"] is not None or not (each["complete"] or each["error"]) for each in routes
+            ),
         }
     )
 
@@ -65,18 +79,10 @@ async def read_dead_letter(
 
 
 @router.get("/message")
-async def find_message(state: State, search: Annotated[str, Query(max_length=1000)] = "") -> Response:
-    names = state.routes if search.strip() else ()
-    return reply({"routes": await _of_each(state, names, lambda each: each.searches.view(search))})
-
-
-@router.get("/backups/{name}")
-async def download_backup(state: State, who: Who, name: str) -> Response:
-    for path in _finished_backups(state):
-        if path.name == name:
-            async with audited(_any_route(state), who, "download", f"the backup {name}"):
-                return FileResponse(path, headers=HEADERS, media_type="application/jsonl", filename=name)
-    raise HttpError(404, "no such backup")
+async def find_message(
+    state: State, search: Annotated[str, Query(max_length=1000)] = "", asked: str = ""
+) -> Response:
+    return reply(await state.searches.view(state.routes, search, asked) if search.strip() else {"routes": []})
 
 
 @router.get("/audit")
@@ -86,7 +92,7 @@ async def list_actions(
     """The ledger's and the queue's, in one order. If one of them cannot be read, the other is still shown."""
     entries, errors, more = [], [], False
     try:
-        entries += await latest_actions(_any_route(state), _ACTIONS_PER_PAGE + 1, cursor)
+        entries += await latest_actions(state.any_route, _ACTIONS_PER_PAGE + 1, cursor)
     except BridgeError as error:
         errors.append(str(error))
     try:
@@ -98,11 +104,6 @@ async def list_actions(
     return reply(audit.page_of(entries, _ACTIONS_PER_PAGE, more=more) | {"errors": errors})
 
 
-def _any_route(state: PageState) -> BridgeSettings:
-    """All of them share the ledger."""
-    return next(iter(state.routes.values())).settings
-
-
 async def _of_each(
     state: PageState, names: Iterable[str], view: Callable[[WatchedRoute], Awaitable[View]]
 ) -> list[View]:
@@ -112,17 +113,3 @@ async def _of_each(
         {"name": name, "entity": route.settings.entity, **found}
         for (name, route), found in zip(routes.items(), views, strict=True)
     ]
-
-
-def _finished_backups(state: PageState) -> list[Path]:
-    unfinished = {operation.backup for operation in state.operations.running}
-    return [path for path in default_backups() if path not in unfinished]
-
-
-def _described(backups: list[Path]) -> list[View]:
-    found = []
-    for path in backups:
-        with suppress(FileNotFoundError):
-            file = path.stat()
-            found.append({"name": path.name, "size": file.st_size, "at": file.st_mtime})
-    return found

@@ -2,7 +2,7 @@
 
 import { confirmed } from "./dialog.js";
 import { h } from "./dom.js";
-import { button } from "./parts.js";
+import { button, withCode } from "./parts.js";
 
 const NOTICE_MS = 8000;
 const underWay = new Set();
@@ -37,7 +37,7 @@ export async function perform(name, action) {
     text.textContent = (await action({ ask, report, stopped: () => stop.disabled })) ?? "";
     setTimeout(() => notice.remove(), NOTICE_MS);
   } catch (error) {
-    text.textContent = `${error.uncertain ? "That may not have worked" : "That did not work"}: ${error.message}.`;
+    text.replaceChildren(...withCode(`${error.uncertain ? "That may not have worked" : "That did not work"}: ${error.message}.`));
     notice.classList.add("failed");
     notice.append(button("Dismiss", () => notice.remove()));
   }

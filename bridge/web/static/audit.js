@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { capital, number } from "./format.js";
-import { empty, heading, moment, muted, pager, panel, table } from "./parts.js";
+import { empty, heading, moment, muted, pager, panel, table, withCode } from "./parts.js";
 
 export const actionsTable = (actions, now) =>
   table(actions, (each) => each.id, [
@@ -15,7 +15,7 @@ export const actionsTable = (actions, now) =>
 
 const audit = ({ actions, errors, next_cursor, now }, query) => [
   heading("Audit trail"),
-  (errors ?? []).map((error) => h("p", { class: "error" }, capital(error))),
+  (errors ?? []).map((error) => h("p", { class: "error" }, withCode(capital(error)))),
   panel(null, actions.length ? actionsTable(actions, now) : empty("No action is on record.")),
   pager("audit", query, next_cursor),
 ];

@@ -20,12 +20,18 @@ export const setRoutePaused = (route, paused) =>
     return `${paused ? "Paused" : "Resumed"} ${routeName(route)}. ${effect}`;
   });
 
+export const endWaits = (route) =>
+  perform(`end waits ${route.name}`, async () => {
+    await post("page/routes/end-waits", "now", { route: route.name });
+    return "The throttled messages are being tried again.";
+  });
+
 function question(plan, asNew) {
   const accept = `${capital(plan.verb)} ${count(plan.count, "dead letter")}`;
   const details = [
     facts({
       "Route": plan.route || plan.entity,
-      "Chosen": plan.subject,
+      "Chosen": h("bdi", {}, plan.subject),
       "Reasons": plan.reasons.map(([reason, each]) => h("div", {}, `${number(each)} ${reason}`)),
     }),
     h("p", {}, EFFECTS[plan.edited ? "edit" : plan.verb], plan.count > 1 && " Dead letters that arrive from now on are not affected."),
@@ -37,7 +43,7 @@ function question(plan, asNew) {
   return { question: `${accept}?`, details, accept };
 }
 
-// `chosen` has a `route`, and may have a `reason`, a `group`, or one message's `sequence_number` and `enqueued_at`,
+// `chosen` has a `route`, and may have a `reason`, a `group` and a `where`, or one message's `sequence_number` and `enqueued_at`,
 // with or without a new `body`.
 export const actOnDeadLetters = (verb, chosen) =>
   perform(`dead letters ${chosen.route}`, async ({ ask }) => {
@@ -60,10 +66,12 @@ export const readAgain = ({ name }) =>
     return "Reading the dead letters again.";
   });
 
-export const searchAgain = (search) =>
-  perform("search", async () => {
-    await post("page/message/search", "now", { search });
-    return "Searching again.";
+export const deleteBackup = ({ name, count: letters }) =>
+  perform(`delete ${name}`, async ({ ask }) => {
+    const details = h("p", {}, `${name} may be the only copy of its ${count(letters, "message")}.`);
+    if (!(await ask({ question: "Delete this backup?", details, accept: "Delete the backup" }))) return;
+    await post(`page/backups/${name}/delete`, "now");
+    return "Deleted the backup.";
   });
 
 export const downloadBackup = (name) =>

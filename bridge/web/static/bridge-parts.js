@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { duration, number } from "./format.js";
-import { address, code, link } from "./parts.js";
+import { address, code, link, withCode } from "./parts.js";
 
 const SLOW_SECONDS = 4;
 
@@ -14,8 +14,9 @@ export const bytes = (size) => (size < 10_000 ? `${number(size)} B` : `${number(
 export const ago = (seconds) => (seconds < 1 ? "just now" : `${duration(Math.floor(seconds))} ago`);
 export const isSlow = ({ reading_for }) => reading_for > SLOW_SECONDS;
 
-// The service puts commands between backticks.
-export const withCode = (text) => text.split(/`(sbridge [^`]*)`/).map((part, index) => (index % 2 ? code(part) : part));
+// The queue's views are there only if the page knows the queue.
+export const jobLinkIn = (views, id, ...content) =>
+  views.some((view) => view.path === "jobs/*") && link(`#/jobs/${encodeURIComponent(id)}`, content);
 
 // Something that the operator should know. `tone` is a class that gives it a colour.
 export const callout = (tone, title, text) =>

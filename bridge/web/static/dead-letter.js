@@ -9,12 +9,12 @@ import { address, block, button, code, empty, facts, heading, link, moment, pane
 
 const SHOWN_AS_CAUSE = ["DeadLetterReason", "DeadLetterErrorDescription"];
 
-export function deadLetter(data, query) {
+export function deadLetter(data, query, views) {
   const { letter, route, gone, error } = data;
   const around = [
     h("div", { class: "links" }, link(address("dead-letters", { route }), route ? `All dead letters of ${route}` : "All dead letters")),
     error && callout("failed", "The dead letters cannot be read.", error),
-    latestOperations(data),
+    latestOperations(data, views),
   ];
   if (!letter) {
     const text = gone ? "It is no longer in the dead-letter queue." : "Waiting for the bus…";
@@ -29,6 +29,7 @@ export function deadLetter(data, query) {
       button("Replay…", () => actOnDeadLetters("replay", chosen), { enabled }),
       button("Purge…", () => actOnDeadLetters("purge", chosen), { enabled })),
     around,
+    !editing && draftOf(chosen) !== null && callout("paused", "You have an edit that is not replayed.", "Press Edit to go on with it."),
     h("div", { class: "columns" },
       h("div", {},
         panel("Why it was dead-lettered", h("div", { class: "prose" },
@@ -49,25 +50,35 @@ function bodyOf({ text, binary, size, truncated }) {
   ];
 }
 
+// An edit is kept in the tab until it is discarded, so that leaving the view loses nothing.
+const draftKey = ({ route, sequence_number, enqueued_at }) => `draft ${route} ${sequence_number} ${enqueued_at}`;
+const draftOf = (chosen) => sessionStorage.getItem(draftKey(chosen));
+
 function editor({ text }, chosen, enabled) {
+  const oninput = ({ target }) => sessionStorage.setItem(draftKey(chosen), target.value);
+  const discard = () => {
+    sessionStorage.removeItem(draftKey(chosen));
+    location.hash = deadLetterAddress(chosen.route, chosen.sequence_number);
+  };
   const replay = () => actOnDeadLetters("replay", { ...chosen, body: document.getElementById("body").value });
-  const exact = new Text(laidOut(text)); // in a string, `h` would escape the control characters
+  const exact = new Text(draftOf(chosen) ?? laidOut(text)); // in a string, `h` would escape the control characters
   return h("div", { class: "prose" },
-    h("textarea", { id: "body", "aria-label": "New body", rows: 16, spellcheck: "false" }, exact),
+    h("textarea", { id: "body", "aria-label": "New body", rows: 16, spellcheck: "false", oninput }, exact),
     h("p", { class: "muted" }, "The original is saved first. The message keeps its ids and properties."),
     h("div", { class: "actions" },
       button("Replay with this body…", replay, { enabled, class: "primary" }),
-      button("Discard changes", () => (location.hash = deadLetterAddress(chosen.route, chosen.sequence_number)))));
+      button("Discard changes", discard)));
 }
 
 const details = (letter, { route, now }) =>
   facts({
+    "Type": letter.type && h("bdi", {}, letter.type),
     "Correlation": code(letter.correlation_id),
     "Sent": moment(letter.enqueued_at, now),
     "Deliveries": number(letter.delivery_count),
     "Sequence": code(letter.sequence_number),
     "See also": h("div", { class: "links" },
-      messageLink(letter.message_id ?? letter.correlation_id, "Its timeline"),
+      messageLink(letter.message_id ?? letter.correlation_id, "Its story"),
       letter.group && link(address("dead-letters", { route, group: letter.group }), "Its group")),
   });
 

@@ -1,6 +1,6 @@
 // Builds elements, and updates the page to match them. A string only ever becomes a text node.
 
-const HANDLERS = ["onclick", "onchange", "onsubmit"];
+const HANDLERS = ["onclick", "onchange", "oninput", "onsubmit"];
 // Control characters, those that have no width, and those that reverse the text after them.
 const UNREADABLE = /(?![\t\n\r])[\p{Cc}\u200b\u202a-\u202e\u2060\u2066-\u2069\ufeff]/gu;
 

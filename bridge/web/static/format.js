@@ -10,6 +10,12 @@ export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 export const clock = (at, timeStyle = "short") => new Date(at * 1000).toLocaleTimeString([], { timeStyle });
 export const date = (at) => new Date(at * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "long" });
 
+// The time of day, with the date unless that is today's.
+export function briefDate(at, now) {
+  const day = (seconds) => new Date(seconds * 1000).toLocaleDateString([], { dateStyle: "medium" });
+  return `${day(at) === day(now) ? "" : `${day(at)}, `}${clock(at, "medium")}`;
+}
+
 export function duration(seconds) {
   if (seconds < 0.001) return "0 s";
   if (seconds < 1) return `${Math.floor(seconds * 1000)} ms`;

@@ -1,10 +1,9 @@
 // What surrounds every view: the navigation, the switches, and the line that says when the view is not up to date.
 
 import { notices } from "./actions.js";
-import { forgetToken } from "./api.js";
 import { h } from "./dom.js";
 import { clock } from "./format.js";
-import { link } from "./parts.js";
+import { link, withCode } from "./parts.js";
 
 export const main = h("main");
 export const live = h("input", { type: "checkbox", checked: true });
@@ -14,7 +13,7 @@ const nav = h("nav", { "aria-label": "Views" });
 const staleness = h("p", { id: "staleness", role: "alert" });
 
 function leave() {
-  forgetToken();
+  sessionStorage.clear(); // with the token go the edits that were not sent
   location.reload();
 }
 
@@ -39,5 +38,5 @@ export function markTab(path) {
 export function sayIfStale(reason, since, { failing = false } = {}) {
   const text = reason ? `Not ${since ? `updated since ${clock(since, "medium")}` : "up to date"}: ${reason}.` : "";
   staleness.className = failing ? "failed" : "paused";
-  if (staleness.textContent !== text) staleness.textContent = text; // or a screen reader would repeat it
+  if (staleness.textContent !== text.replaceAll("`", "")) staleness.replaceChildren(...(text ? withCode(text) : [])); // or a screen reader would repeat it
 }

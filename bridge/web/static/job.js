@@ -2,47 +2,24 @@
 
 import { actionsTable } from "./audit.js";
 import { h } from "./dom.js";
-import { capital, count, duration, indented, number } from "./format.js";
-import { address, block, button, code, facts, heading, link, moment, muted, panel, time } from "./parts.js";
+import { capital, count, date, duration, indented, number } from "./format.js";
+import { address, block, button, code, facts, heading, link, moment, muted, panel, time, withCode } from "./parts.js";
 import { CANCEL, RETRY, actOnJob, download } from "./queue-actions.js";
 import { batchLink, blockedLink, holders, jobProgress, jobStatus, keyName, shortJobId } from "./queue-parts.js";
 import { children, steps, waitsFor } from "./steps.js";
 
-const sentence = (...words) => h("p", {}, words);
-const ahead = ({ ahead, or_more }) =>
-  ahead ? `${or_more ? "At least " : ""}${count(ahead, "job")} ${ahead === 1 ? "is" : "are"} ahead of it.` : "It is next in line.";
-const itsKey = (why) => [why.key !== "" && ["the key ", keyName(why), " in "], "the group ", code(why.group)];
-
-const CAUSES = {
-  delay: (why, now) => sentence("It is scheduled, and falls due ", time(why.until, now), ".", why.postponable && " Another call may postpone it."),
-  retry: (why, now) => sentence("Its last attempt failed. The next falls due ", time(why.until, now), "."),
-  rerun: (why, now) => sentence("Its last attempt did not count as a failure. The next falls due ", time(why.until, now), "."),
-  wait: (why, now, job) => sentence(waitsFor(job)),
-  debounce: (why, now) => sentence("It is debounced, and falls due ", time(why.until, now), ", unless another call delays it."),
-  concurrency: (why) => [
-    sentence("It is blocked: ", itsKey(why), ` has a limit of ${number(why.limit)}. ${ahead(why)} The key is held by:`),
-    holders(why),
-    sentence(blockedLink(why, "Show the jobs that wait for this key")),
-  ],
-  rate_limit: (why, now) =>
-    sentence("The rate limit of ", itsKey(why), `, ${count(why.limit, "start")} in ${duration(why.per)}, lets it start `,
-      time(why.until, now), ` at the earliest. ${ahead(why)}`),
-  paused: () => sentence("Its queue is paused. Resume it on the ", link("#/overview", "overview"), "."),
-  worker: ({ workers }) =>
-    sentence(`It is ready. ${count(workers, "live worker")} can take it, and it starts when one has room and no job is ahead of it.`),
-  no_worker: (why, now, job) => sentence(NO_WORKER[why.missing](job), " The ", link("#/overview", "overview"), " shows what each worker takes."),
-  cancel: (why, now) =>
-    sentence("The cancel is waiting for the worker ", code(why.worker), " to stop the job. ",
-      why.seen_at && ["That worker was last seen ", time(why.seen_at, now), ". "],
-      "If it does not report, the job is cancelled when its lease ends, ", time(why.until, now), "."),
-};
-
-const NO_WORKER = {
-  any: () => "No worker is live.",
-  bridge: () => "No live bridge has this message's destination in its routes file.",
-  kind: ({ kind }) => ["No live worker takes the kind ", code(kind), "."],
-  queue: ({ kind, queue }) => ["No live worker that takes the kind ", code(kind), " takes the queue ", code(queue), "."],
-};
+// The service gives the words. This adds the details, which are the users' data, and the links.
+function holdup({ cause, text, until, ...key }, job) {
+  const inGroup = key.group && [muted("Key "), keyName(key), muted(" in the group "), code(key.group)];
+  return [
+    h("p", {}, withCode(text)),
+    until && h("small", {}, date(until)),
+    job.waits_for && cause.endsWith("wait") && h("p", {}, waitsFor(job)),
+    inGroup && h("p", {}, inGroup, key.holders && muted(", which is held by:")),
+    key.holders && [holders(key), h("p", {}, blockedLink(key, "Show the jobs that wait for this key"))],
+    /^(paused|no_worker)/.test(cause) && h("p", {}, link("#/overview", "Show the queues and the workers")),
+  ];
+}
 
 export const job = (job) => [
   heading([h("bdi", {}, job.kind), " ", jobStatus(job)],
@@ -52,7 +29,7 @@ export const job = (job) => [
   h("div", { class: "columns" },
     h("div", {},
       job.waiting.length > 0 && panel("Why it is waiting",
-        h("div", { class: "prose" }, job.waiting.map((why) => CAUSES[why.cause](why, job.now, job)))),
+        h("div", { class: "prose" }, job.waiting.map((why) => holdup(why, job)))),
       job.progress && job.status !== "succeeded" && panel(job.status === "running" ? "Progress" : "Progress of the last attempt",
         h("div", { class: "prose" }, h("div", {}, jobProgress(job.progress)))),
       steps(job),
@@ -73,7 +50,7 @@ const json = (title, excerpt) =>
 const failure = ({ attempt, worker, error, error_type, traceback, started_at, ended_at }, now) =>
   h("div", { class: "failure", "data-key": attempt },
     h("p", {}, h("strong", {}, `Attempt ${attempt} `),
-      muted("on ", h("bdi", {}, worker), `, after ${duration(ended_at - started_at)}, `, time(ended_at, now))),
+      muted("on ", h("bdi", {}, worker), `, after ${duration(ended_at - started_at)}, `, time(ended_at, now), ` (${date(ended_at)})`)),
     block([error_type && h("strong", { class: "error" }, `${error_type}: `), error ?? "The worker gave no error."], `Error of attempt ${attempt}`),
     traceback && block(traceback, `Traceback of attempt ${attempt}`));
 
@@ -96,7 +73,7 @@ function details(job) {
     "Created": when(job.created_at),
     "Expires": when(job.expires_at),
     "Last started": when(job.started_at),
-    "Lease ends": job.status === "running" && when(job.due_at),
+    "Lease ends": job.status === "running" && !job.cancelling && when(job.due_at),
     "Ended": when(job.ended_at),
   });
 }

@@ -7,6 +7,7 @@ import { address, badge, button, empty, heading, link, muted, panel, table, time
 import { CANCEL, actOnJobs, setPaused } from "./queue-actions.js";
 import { PENDING, STATUSES } from "./queue-parts.js";
 
+const SERIES = [["succeeded", "succeeded", "succeeded"], ["failed", "failed", "failed"]];
 const SAVINGS = [
   ["coalesced", "Calls coalesced"],
   ["discarded", "Discarded by on_conflict"],
@@ -16,7 +17,7 @@ const SAVINGS = [
 export const overview = (data) => [
   heading("Overview", h("p", { class: "oldest" }, muted("Oldest waiting job: "), age(data.oldest, data.now) ?? "none")),
   h("div", { class: "tiles" }, STATUSES.map((status) => tile(status, data.jobs[status]))),
-  panel("Last hour", chart(data.minutes)),
+  panel("Last hour", chart(data.minutes, SERIES, "Jobs a minute") ?? empty("No job has succeeded or failed in the last hour.")),
   panel("Queues", queues(data), leftOut(data.queues, data.queue_count)),
   panel("Workers", workers(data), leftOut(data.workers, data.worker_count)),
   panel("Runs that policies avoided", savings(data)),

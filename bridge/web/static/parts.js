@@ -1,7 +1,7 @@
 // The pieces that views are made of.
 
 import { h, svg } from "./dom.js";
-import { capital, date, relative } from "./format.js";
+import { briefDate, capital, date, relative } from "./format.js";
 
 export function address(view, query = {}) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value)).toString();
@@ -18,6 +18,9 @@ export const badge = (status) => h("span", { class: `badge ${status}` }, status)
 export const empty = (text) => h("p", { class: "empty" }, text);
 export const time = (at, now) => h("time", { title: date(at) }, relative(at, now));
 export const moment = (at, now) => at && [time(at, now), h("small", {}, date(at))];
+export const stamp = (at, now) => at && [time(at, now), h("small", {}, briefDate(at, now))];
+// The services put commands and names between backticks.
+export const withCode = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? code(part) : part));
 export const block = (text, label) => h("pre", { tabindex: 0, role: "group", "aria-label": label }, text);
 
 export const heading = (title, ...actions) =>
@@ -48,17 +51,20 @@ export function table(items, keyOf, columns) {
     h("tbody", {}, items.map((item) => h("tr", { "data-key": keyOf(item) }, columns.map(cell(item))))));
 }
 
-export function searchForm(view, query, label, ...filters) {
+// `queryFor(text)` gives the query of the view that answers it. By default it drops every filter, since one that is left
+// over from before would only hide what is searched for.
+export function searchForm(view, { label, value, queryFor = (search) => ({ search }), verb = "Search", placeholder }, ...filters) {
   const onsubmit = (event) => {
     event.preventDefault();
-    // A filter left over from before would only hide what is searched for.
-    location.hash = address(view, { search: document.getElementById("search").value.trim() });
+    const before = location.hash;
+    location.hash = address(view, queryFor(document.getElementById("search").value.trim()));
+    if (location.hash === before) dispatchEvent(new Event("acted"));
   };
   return h("form", { class: "filters", role: "search", onsubmit },
     h("div", { class: "field search" },
       h("label", { for: "search" }, label),
-      h("input", { id: "search", type: "search", value: query.search, autocomplete: "off", spellcheck: "false" }),
-      h("button", {}, "Search")),
+      h("input", { id: "search", type: "search", value, placeholder, autocomplete: "off", spellcheck: "false" }),
+      h("button", {}, verb)),
     filters);
 }
 
@@ -70,7 +76,7 @@ export function filter(view, query, name, choices) {
   const onchange = ({ target }) => (location.hash = address(view, { ...query, cursor: "", [name]: target.value }));
   const option = ([value, label]) => h("option", { value, "data-key": value, selected: value === chosen }, label);
   return h("div", { class: "field" },
-    h("label", { for: name }, capital(name)),
+    h("label", { for: name }, capital(name).replace("_", " ")),
     h("select", { id: name, onchange }, [...labels].map(option)));
 }
 

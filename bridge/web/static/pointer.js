@@ -9,6 +9,8 @@ let pressedControl = false; // by the first half of what may be a double click
 
 const buttonUnderPointer = () => pointer && document.elementFromPoint(pointer.x, pointer.y)?.closest("button");
 
+export const pointsInto = (element) => Boolean(pointer?.rests && element?.contains(document.elementFromPoint(pointer.x, pointer.y)));
+
 export function guardingPointer(update) {
   const before = buttonUnderPointer();
   update();
@@ -21,10 +23,11 @@ function swallow(event) {
   event.stopPropagation();
 }
 
-addEventListener("pointermove", ({ x, y }) => {
+addEventListener("pointermove", ({ x, y, pointerType }) => {
   if (buttonUnderPointer() !== document.elementFromPoint(x, y)?.closest("button")) arrived = null;
-  pointer = { x, y };
+  pointer = { x, y, rests: pointerType === "mouse" };
 });
+document.documentElement.addEventListener("pointerleave", () => pointer && (pointer.rests = false));
 
 // If the button has gone, the second half would select the text behind it, which holds up the view's updates.
 addEventListener("mousedown", (event) => {

@@ -13,7 +13,7 @@ export const shortBatchId = (id) => id.slice(-8);
 export const jobLink = ({ job_id, kind }) => link(`#/jobs/${job_id}`, h("bdi", {}, kind), " ", code(shortJobId(job_id)));
 export const batchLink = (id) => link(`#/batches/${id}`, code(shortBatchId(id)));
 export const keyName = ({ key }) => (key === "" ? muted("(no key)") : code(key));
-export const blockedLink = ({ group, key }, ...content) => link(address("jobs", { status: "blocked", group, key }), content);
+export const blockedLink = ({ group, key }, ...content) => link(address("jobs", { status: "blocked", group, key, empty_key: key === "" }), content);
 
 export const jobStatus = ({ status, cancelling }) => [badge(status), Boolean(cancelling) && [" ", badge("cancelling")]];
 

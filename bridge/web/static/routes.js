@@ -1,36 +1,36 @@
 // The routes: whether each moves, and if not, why.
 
-import { setRoutePaused } from "./bridge-actions.js";
+import { endWaits, setRoutePaused } from "./bridge-actions.js";
 import { ago, callout, isSlow, routeName } from "./bridge-parts.js";
+import { chart } from "./chart.js";
 import { h } from "./dom.js";
-import { capital, count, duration, number } from "./format.js";
+import { briefDate, capital, count, duration, number } from "./format.js";
 import { runningOperations } from "./operations.js";
-import { address, button, heading, link, muted, time } from "./parts.js";
+import { address, button, heading, link, muted, time, withCode } from "./parts.js";
 
+const SERIES = [["accepted", "accepted", "succeeded"], ["failed", "failed POSTs", "paused"], ["dead_lettered", "dead-lettered", "failed"]];
 const OUTCOME_TONES = { accepted: "succeeded", failed: "failed", rejected: "failed", malformed: "failed", unmatched: "failed", conflict: "failed" };
 
 export const routes = (data) => [
   heading("Routes"),
   summary(data.routes),
+  data.routes_error && callout("failed", "The routes file has a mistake, so these are the routes from before.", data.routes_error),
   data.routes.map((route) => card(route, data)),
   runningOperations(data),
 ];
 
 // A word and its tone. What an operator must mend first comes first.
-function condition({ bus, ledger }) {
-  const known = ledger.status;
-  if (ledger.error) return ["ledger down", "failed"];
+function condition({ bus, ledger, causes: [cause] }) {
+  if (cause && (!cause.slows || cause.code === "paused")) return [cause.title, toneOf(cause)];
+  if (ledger.error) return ["cannot read the ledger", "failed"];
   if (isSlow(ledger)) return ["ledger not answering", "failed"];
-  if (known?.paused) return ["paused", "paused"];
-  if (bus.error || known?.replicas?.some((replica) => replica.bus_error)) return ["cannot read the bus", "failed"];
-  if (!known) return ["reading", "unknown"];
-  if (!known.replicas?.length) return ["no live replica", "failed"];
-  if (known.gate.state === "shut") return ["target failing", "failed"];
-  if (known.not_draining.length) return ["slowed", "paused"];
-  if (isSlow(bus)) return ["bus slow", "paused"];
-  if (known.events?.error) return ["events waiting", "paused"];
-  return [known.rate_per_second || bus.status?.backlog ? "draining" : "idle", "succeeded"];
+  if (bus.error) return ["cannot read the bus", "failed"];
+  if (!ledger.status) return ["reading", "unknown"];
+  if (cause) return [cause.title, toneOf(cause)];
+  return [ledger.status.rate_per_second || bus.status?.backlog ? "draining" : "idle", "succeeded"];
 }
+
+const toneOf = ({ slows }) => (slows ? "paused" : "failed");
 
 function summary(all) {
   const having = (...tones) => all.filter((route) => tones.includes(condition(route)[1]));
@@ -49,25 +49,41 @@ function card(route, { now, recent_seconds }) {
     h("div", { class: "heading" },
       h("h2", {}, routeName(route), " ", h("span", { class: `badge ${tone}` }, word), " ", route.name && route.name !== route.entity && muted(route.entity)),
       h("div", { class: "actions" }, control("Pause", true, !paused), control("Resume", false, Boolean(paused)))),
-    h("div", { class: "callouts" }, causes(route, tone)),
+    h("div", { class: "callouts" }, causes(route, now)),
     h("dl", { class: "figures" }, busFigures(route), ledgerFigures(route.ledger.status, now)),
+    lastHour(route),
     h("div", { class: "footnotes" }, outcomes(route.ledger.status, recent_seconds), freshness(route)));
 }
 
-function causes({ bus, ledger }, tone) {
-  const trouble = (name, part) => [
-    part.error && callout("failed", `The ${name} cannot be read.`, part.error),
-    isSlow(part) && callout("paused", `The ${name} has not answered for ${duration(Math.floor(part.reading_for))}.`),
-  ];
-  const { not_draining = [], gate, events, unknown = {}, errors = [] } = ledger.status ?? {};
+function causes(route, now) {
+  const { bus, ledger, causes } = route, isTold = causes.some((each) => each.code === "ledger_down");
   return [
-    trouble("ledger", ledger),
-    trouble("bus", bus),
-    not_draining.map((cause) => callout(tone, null, capital(cause))),
-    gate?.target_answer && callout(tone, "The target's latest answer:", gate.target_answer),
-    unknown.bridge && !errors.length && callout("unknown", null, capital(unknown.bridge)),
-    events?.error && callout("paused", "Events cannot be published.", events.error),
+    causes.map((each) => cause(each, route, now)),
+    ledger.error && !isTold && callout("failed", "The ledger cannot be read.", ledger.error),
+    isSlow(ledger) && callout("paused", `The ledger has not answered for ${duration(Math.floor(ledger.reading_for))}.`),
+    bus.error && callout("failed", "The bus cannot be read.", bus.error),
   ];
+}
+
+function cause({ code, what, fix, slows, messages, at_least, since, answer }, route, now) {
+  const extent = [
+    messages > 0 && `It holds ${at_least ? "at least " : ""}${count(messages, "message")}.`,
+    since && `It began ${ago(now - since)}, at ${briefDate(since, now)}.`,
+  ];
+  return h("div", { class: `callout cause ${toneOf({ slows })}`, "data-key": what },
+    h("div", {},
+      h("p", {}, h("strong", {}, withCode(what)), " ", extent.filter(Boolean).join(" ")),
+      answer && h("p", {}, muted("Its latest answer: "), h("bdi", {}, answer)),
+      h("p", {}, withCode(fix))),
+    code === "throttled" && button("End the waits", () => endWaits(route), { "aria-label": `End the waits of ${routeName(route)}` }));
+}
+
+// The bridge counts a backlog once a minute, and the page's own count is newer.
+function lastHour({ bus, ledger }) {
+  const minutes = (ledger.status?.minutes ?? []).map((each) => ({ ...each, at: 60 * each.minute }));
+  const { backlog, backlog_exact } = bus.status ?? {};
+  if (minutes.length && backlog > minutes.at(-1).backlog) Object.assign(minutes.at(-1), { backlog, backlog_exact });
+  return minutes.length > 0 && chart(minutes, SERIES, "Messages a minute");
 }
 
 const figure = (name, value, remark) =>
@@ -103,7 +119,8 @@ function outcomes(status, seconds) {
 }
 
 function freshness({ bus, ledger }) {
-  const read = (name, { age, error }) => (age === null ? `Reading the ${name}… ` : `${capital(name)} ${error ? "tried" : "read"} ${ago(age)}. `);
+  const read = (name, part) => (part.age === null ? `Reading the ${name}… `
+    : `${capital(name)} ${part.error ? "tried" : "read"} ${ago(part.age)}${isSlow(part) ? ", and being read again" : ""}. `);
   const limits = bus.error ? [] : [...new Set(Object.values(bus.status?.unknown ?? {}))];
-  return h("small", {}, read("bus", bus), read("ledger", ledger), limits.map((limit) => `${capital(limit)}. `));
+  return h("small", {}, read("bus", bus), read("ledger", ledger), limits.map((limit) => withCode(`${capital(limit)}. `)));
 }

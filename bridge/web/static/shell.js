@@ -3,18 +3,20 @@
 // A view is `{ path, tab, draw }`. It is shown at `#/PATH`, where `*` stands for an id, and the first view is also shown
 // at `#/`. Its data comes from `page/PATH` with the address's query, and must hold `now`. `draw(data, query, views)`
 // returns its elements. `tab` is its name in the navigation, if it has one. A view that can look up any id gives
-// `lookUp(text)`, a link that other views offer when their own search finds nothing.
+// `lookUp(text)`, a link that other views offer when their own search finds nothing. The rows of a view that is `steady`
+// never move under the pointer. Data that is `unfinished` is asked for again, even while auto-refresh is off.
 
 import { hasToken, read } from "./api.js";
 import { h, patch } from "./dom.js";
 import { capital } from "./format.js";
 import { buildFrame, live, main, markTab, sayIfStale, signOut } from "./frame.js";
-import { empty, heading, panel } from "./parts.js";
-import { guardingPointer } from "./pointer.js";
+import { empty, heading, link, panel, withCode } from "./parts.js";
+import { guardingPointer, pointsInto } from "./pointer.js";
 import { rememberedScroll } from "./scrolling.js";
 import { returnFromIssuer, signIn } from "./sign-in.js";
 
 const REFRESH_MS = 2000;
+const UNFINISHED_MS = 1000;
 const SLOW_MS = 3000;
 
 let site, timer, latest = 0;
@@ -60,29 +62,33 @@ async function refresh() {
   const outcome = await read(`page/${path}${place.search}`)
     .then((data) => {
       document.body.classList.toggle("viewer", Boolean(data.viewer));
-      return { content: view.draw(data, Object.fromEntries(place.searchParams), site.views) };
+      return { content: view.draw(data, Object.fromEntries(place.searchParams), site.views), unfinished: data.unfinished };
     })
     .catch((error) => ({ error }));
   if (turn !== latest) return;
   clearTimeout(timer);
-  const { content, error } = outcome;
+  const { content, error, unfinished } = outcome;
   if (error?.asksForToken) return askToSignIn(error);
-  const upToDate = error ? explain(place, error) : showUnlessSelected(place, content);
-  if (!document.hidden && (live.checked || !upToDate)) timer = setTimeout(refresh, REFRESH_MS);
+  const upToDate = error ? explain(place, error) : showUnlessInUse(place, content, view.steady);
+  if (!document.hidden && (live.checked || !upToDate || unfinished)) timer = setTimeout(refresh, unfinished ? UNFINISHED_MS : REFRESH_MS);
 }
 
 // A view is updated whole or not at all, so that its parts always agree with each other.
-function showUnlessSelected(place, content) {
-  const selection = getSelection();
-  const held = place.href === shown?.href && !selection.isCollapsed && selection.containsNode(main, true);
-  if (held) sayIfStale("updates wait while text is selected", shownAt);
-  else show(place, content);
+function showUnlessInUse(place, content, steady) {
+  const selection = getSelection(), fresh = h("div", {}, content);
+  const rows = (view) => [...view.querySelectorAll("tbody tr")].map((row) => row.dataset.key).join();
+  const use = !selection.isCollapsed && selection.containsNode(main, true) ? "text is selected"
+    : steady && pointsInto(main.querySelector("tbody")) && rows(main) !== rows(fresh) && "the pointer is on the list";
+  const held = place.href === shown?.href && use;
+  if (held) sayIfStale(`updates wait while ${use}`, shownAt);
+  else show(place, [...fresh.childNodes]);
   return !held;
 }
 
 function explain(place, error) {
-  const final = { 403: "Not allowed", 404: "Not found", 422: "Not found" }[error.status];
-  if (final) return showUnlessSelected(place, message(final, `${capital(error.message)}.`));
+  const final = { 403: "Not allowed", 404: "Not found", 422: "Bad address" }[error.status];
+  const wayOut = place.search && [" ", link(`#${place.pathname}`, "Remove the filters")];
+  if (final) return showUnlessInUse(place, message(final, [withCode(`${capital(error.message)}.`), wayOut]));
   if (place.href !== shown?.href) {
     show(place, message("Waiting for the service", "This view appears once it answers."));
     shown = shownAt = null;

@@ -1,20 +1,19 @@
 // A job's steps, what it waits for, and its children.
 
 import { h } from "./dom.js";
-import { address, badge, code, link, panel, table, time } from "./parts.js";
+import { address, badge, code, link, muted, panel, stamp, table } from "./parts.js";
 import { jobLink } from "./queue-parts.js";
 
 const childOf = ({ child_id, child_kind }) => jobLink({ job_id: child_id, kind: child_kind });
 const anyOf = (items) => items.map((item, index) => [index > 0 && " or ", item]);
 
-export function waitsFor({ waits_for: { signals, children, until }, steps, due_at, now }) {
-  const causes = [
+export const waitsFor = ({ waits_for: { signals, children }, steps }) => [
+  muted("Waiting for "),
+  anyOf([
     ...signals.map((name) => ["the signal ", code(name)]),
     ...children.map((id) => ["the end of ", childOf(steps.find((step) => step.child_id === id))]),
-  ];
-  if (!causes.length) return ["It sleeps, and goes on ", time(due_at, now), "."];
-  return ["It waits for ", anyOf(causes), ". ", until ? ["At the latest it goes on ", time(due_at, now), "."] : "It has no timeout."];
-}
+  ]),
+];
 
 const TITLES = {
   step: ({ name }) => h("bdi", {}, name),
@@ -28,7 +27,7 @@ export const steps = ({ steps, now }) =>
     ["Step", (step) => TITLES[step.type](step)],
     ["Status", (step) => badge(step.status.replace("_", " "))],
     ["Result", (step) => step.result && code(step.result), "preview"],
-    ["When", (step) => time(step.ended_at ?? step.created_at, now), "number"],
+    ["When", (step) => stamp(step.ended_at ?? step.created_at, now), "number"],
   ]));
 
 export const children = ({ children, job_id }) =>

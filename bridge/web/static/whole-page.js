@@ -7,4 +7,4 @@ import { start } from "./shell.js";
 
 const [overview, ...others] = QUEUE_VIEWS;
 
-start({ ...BRIDGE_SITE, views: [...BRIDGE_SITE.views, { ...overview, tab: "Queue" }, ...others, AUDIT_VIEW] });
+start({ ...BRIDGE_SITE, views: [...BRIDGE_SITE.views, { ...overview, tab: "Queue" }, ...others, AUDIT_VIEW], links: { API: "docs" } });

@@ -13,9 +13,9 @@ from bridge.admin.dead_letters import sweep
 from bridge.admin.dead_letters.selection import DeadLetterFilter
 from bridge.admin.message_summary import MessageSummary
 from bridge.admin.place import Place
-from bridge.admin.time_formats import parse_duration, utc_datetime
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.peeker import peek_dead_letters
+from bridge.time_formats import parse_duration, utc_datetime
 from tests.admin.helpers import bury, dead_counts, dead_ids, numbered
 from tests.support.waiting import eventually
 
@@ -58,7 +58,7 @@ def test_a_letter_must_meet_every_part_of_a_selection():
     assert picked() == [0, 1, 2, 3]
     assert picked(ids=["m0", " c2 ", "tag", "M1"]) == [0, 2, 3]
     assert picked(ids=[""]) == picked(reasons=[""]) == []
-    assert picked(reasons=["a"], older_than=50) == [1]
+    assert picked(reasons=["A"], older_than=50) == [1]
     assert picked(older_than=100, newer_than=300) == [1, 2]
 
 

@@ -54,7 +54,7 @@ def test_each_subject_under_one_correlation_makes_one_job(cli, bridge, bus, targ
 def test_an_outage_stops_it_early_and_loses_nothing(cli, bus, target):
     bury(bus, "Rejected400", *numbered(range(1, 301)))
     target.always(503)
-    assert "seems to be down (HTTP 503)" in cli("dlq", "replay", "--yes", fails=True).error
+    assert "The target fails (HTTP 503)" in cli("dlq", "replay", "--yes", fails=True).error
     assert len(target.calls) < 50
     assert (dead_counts(bus).active, dead_counts(bus).locked) == (300, 0)
 
@@ -83,3 +83,11 @@ def test_a_sessions_messages_go_in_order(cli, bridge, start_bus, target):
     bury(bus, "Rejected400", *(message(n, session_id="s") for n in range(1, 21)))
     cli("dlq", "replay", "--yes", SERVICEBUS_SESSIONS=True)
     assert target.posted() == list(range(1, 21))
+
+
+def test_a_refused_edit_leaves_no_backup(cli, bus, target, tmp_path):
+    bury(bus, "Broken", *numbered([1]))
+    target.always(422)
+    (tmp_path / "body.json").write_text("{}")
+    cli("dlq", "replay", "--id", "m1", "--body", "body.json", fails=True)
+    assert dead_ids(bus) == ["m1"] and not list(tmp_path.glob(".sbridge/*.jsonl"))

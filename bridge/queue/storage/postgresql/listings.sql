@@ -26,29 +26,19 @@ WITH lanes AS (
     SELECT status, queue, kind FROM queue_counts
     WHERE status = ANY(:statuses) AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue)
     GROUP BY status, queue, kind HAVING sum(count) > 0)
-SELECT job.* FROM lanes, LATERAL (
+SELECT job.seq, lanes.status FROM lanes, LATERAL (
     SELECT seq FROM queue_pending WHERE seq > 0 AND status = lanes.status AND queue = lanes.queue
     AND kind >= lanes.kind AND (kind, seq) < (lanes.kind, :before) ORDER BY kind DESC, seq DESC LIMIT :limit) AS job
 UNION ALL
-SELECT job.* FROM lanes, LATERAL (
+SELECT job.seq, lanes.status FROM lanes, LATERAL (
     SELECT seq FROM queue_ended WHERE seq > 0 AND status = lanes.status AND queue = lanes.queue
     AND kind >= lanes.kind AND (kind, seq) < (lanes.kind, :before) ORDER BY kind DESC, seq DESC LIMIT :limit) AS job
 UNION ALL (
-    SELECT seq FROM queue_running job
+    SELECT seq, 'running' FROM queue_running job
     WHERE EXISTS (SELECT FROM lanes WHERE status = 'running') AND seq < :before
     AND (SELECT kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue) FROM queue_requests WHERE seq = job.seq)
     ORDER BY seq DESC LIMIT :limit)
 ORDER BY 1 DESC LIMIT :limit
-
--- name: oldest_ended_seqs
-WITH lanes AS (
-    SELECT status, queue, kind FROM queue_counts
-    WHERE status = ANY(:statuses) AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue)
-    GROUP BY status, queue, kind HAVING sum(count) > 0)
-SELECT job.* FROM lanes, LATERAL (
-    SELECT seq FROM queue_ended WHERE seq > 0 AND status = lanes.status AND queue = lanes.queue
-    AND kind <= lanes.kind AND (kind, seq) > (lanes.kind, :after) ORDER BY kind, seq LIMIT :limit) AS job
-WHERE job.seq < :before ORDER BY 1 LIMIT :limit
 
 -- name: longest_waiting_in_each_lane
 -- Of the first jobs of each lane, the one that fell due first. The lanes share `reach` between them.

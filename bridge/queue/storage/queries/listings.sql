@@ -19,7 +19,9 @@ SELECT seq, size, status FROM queue_jobs job WHERE seq = ANY(:seqs) AND status =
 AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue)
 AND (CAST(:tenant AS text) IS NULL OR tenant = :tenant) AND (CAST(:batch_id AS text) IS NULL OR batch_id = :batch_id)
 AND (CAST(:parent_id AS text) IS NULL OR parent_id = :parent_id)
-AND (CAST(:key AS text) IS NULL OR CAST(policies AS json) -> 'concurrency' ->> 'key' = :key)
+AND (CAST(:error_type AS text) IS NULL OR error_type = :error_type)
+AND (CAST(:key AS text) IS NULL
+    OR slot IS NOT NULL AND coalesce(CAST(policies AS json) -> 'concurrency' ->> 'key', '') = :key)
 AND (CAST(:group AS text) IS NULL OR CAST(policies AS json) -> 'concurrency' ->> 'group' = :group)
 AND (CAST(:correlation_id AS text) IS NULL
     OR (SELECT true FROM queue_correlations WHERE seq = job.seq AND correlation_id = :correlation_id))
@@ -28,19 +30,6 @@ ORDER BY seq DESC
 -- name: job_counts
 SELECT status, sum(count) FROM queue_counts WHERE status = ANY(:statuses)
 AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue) GROUP BY status HAVING sum(count) > 0
-
--- name: pending_counts_by_key
-SELECT status, count(*) FROM queue_pending WHERE status = ANY(:statuses)
-AND slot IN (SELECT id FROM queue_slots WHERE "key" = coalesce(:key, "key") AND "group" = coalesce(:group, "group"))
-AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue) GROUP BY status
-
--- name: member_counts
--- It stops at the first table that has the job, where `queue_jobs` would look in all three.
-SELECT coalesce(
-    (SELECT status FROM queue_pending WHERE seq = job.seq),
-    (SELECT status FROM queue_ended WHERE seq = job.seq), 'running'), count(*)
-FROM queue_requests job
-WHERE batch_id = :batch_id AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue) GROUP BY 1
 
 -- name: newest_seqs
 SELECT seq FROM queue_requests WHERE seq < :before ORDER BY seq DESC LIMIT :limit
@@ -95,3 +84,13 @@ FROM (
 
 -- name: outcomes_ever
 SELECT kind, outcome, sum(count) FROM queue_outcomes WHERE minute = 0 GROUP BY kind, outcome
+
+-- name: insert_selections
+INSERT INTO queue_selections VALUES :rows
+
+-- name: selected_jobs
+SELECT seqs, EXISTS (SELECT 1 FROM queue_selections WHERE id = :id AND part = :part + 1)
+FROM queue_selections WHERE id = :id AND part = :part
+
+-- name: prune_selections
+DELETE FROM queue_selections WHERE id < :id

@@ -4,7 +4,7 @@
 SELECT seq, id AS job_id, kind, queue, tenant, status, reason, priority, turn, attempt, failures, max_attempts, timeout,
     worker, batch_id, slot, rate_key, policies, created_at, started_at, due_at, ended_at, callback_of,
     CASE WHEN status <> 'running' THEN expires_at END AS expires_at,
-    cancelled_at IS NOT NULL AS cancelling, parent_id, waits_for,
+    cancelled_at IS NOT NULL AS cancelling, cancelled_at, parent_id, waits_for,
     substr(args, 1, :length) AS args, substr(later_calls, 1, :length) AS calls,
     substr(result, 1, :length) AS result
 FROM queue_jobs WHERE seq = :seq
@@ -32,19 +32,6 @@ SELECT count(*) FROM (
     AND (blocked_priority, turn, seq) < ((SELECT blocked_priority FROM queue_pending WHERE seq = :seq), :turn, :seq)
     ORDER BY blocked_priority, turn, seq LIMIT :limit) AS ahead
 
--- name: ahead_in_rate
-SELECT count(*) FROM (
-    SELECT * FROM (
-        SELECT 1 FROM queue_pending WHERE status = 'ready' AND rate_key = :rate_key AND queue = :queue
-        AND kind = :kind AND suspect = false AND (priority, turn, seq) < (:priority, :turn, :seq)
-        ORDER BY priority, turn, seq LIMIT :limit) AS others
-    UNION ALL
-    SELECT * FROM (
-        SELECT 1 FROM queue_pending WHERE status = 'ready' AND rate_key = :rate_key AND queue = :queue
-        AND kind = :kind AND suspect = true AND (priority, turn, seq) < (:priority, :turn, :seq)
-        ORDER BY priority, turn, seq LIMIT :limit) AS suspects
-    LIMIT :limit) AS ahead
-
 -- name: running_by_worker
 SELECT worker, count(*) FROM queue_running WHERE seq > 0 AND worker IS NOT NULL GROUP BY worker
 
@@ -71,17 +58,13 @@ SELECT queue, kind FROM queue_counts GROUP BY queue, kind HAVING sum(count) > 0
 
 -- name: job_summaries
 -- SQLite reads a whole value to give its start, so large arguments get no preview.
-SELECT id AS job_id, kind, queue, status, attempt, created_at, size, substr(error, 1, :length) AS error,
+SELECT id AS job_id, kind, queue, tenant, status, attempt, created_at, ended_at, size, substr(error, 1, :length) AS error,
     error_type, reason, cancelled_at IS NOT NULL AS cancelling, progress,
     CASE WHEN size <= :largest THEN substr(args, 1, :length) END AS args
 FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq DESC
 
 -- name: batch_ids_like
 SELECT id FROM queue_batches WHERE id LIKE :pattern LIMIT 1
-
--- name: batches_mentioning
-SELECT id, (SELECT strpos(lower(metadata), lower(:text)) > 0 FROM queue_batch_details WHERE id = batch.id)
-FROM queue_batches batch WHERE id < :before ORDER BY id DESC LIMIT :limit
 
 -- name: ended_members_by_status
 SELECT status, count(*) FROM queue_ended
@@ -92,3 +75,32 @@ SELECT slot, job_id, kind, 'running' AS status FROM (
     SELECT seq, slot, id AS job_id, kind, row_number() OVER (PARTITION BY slot ORDER BY priority, seq) AS place
     FROM queue_requests WHERE seq = ANY(ARRAY(SELECT seq FROM queue_running WHERE seq > 0)) AND slot = ANY(:slots)
 ) AS holders WHERE place <= :most ORDER BY seq
+
+-- name: ahead_in_rate
+-- Jobs in other queues share the limit too, but come in no known order.
+SELECT count(*) FROM (
+    SELECT priority, turn, seq FROM queue_pending WHERE status = 'ready' AND rate_key = :rate_key AND queue = :queue
+    ORDER BY kind, suspect, priority, turn, seq LIMIT :limit) AS line
+WHERE (priority, turn, seq) < (:priority, :turn, :seq)
+
+-- name: batch_metadata
+SELECT id, metadata FROM queue_batch_details WHERE id < :before ORDER BY id DESC LIMIT :limit
+
+-- name: ready_by_tenant
+-- It counts in the index, and reads only the first job of each line.
+SELECT turn_of, sum(jobs), min((
+    SELECT run_at FROM queue_pending WHERE status = 'ready' AND queue = line.queue AND priority = line.priority
+    AND turn_of = line.turn_of AND kind = line.kind AND parked = line.parked ORDER BY turn LIMIT 1))
+FROM (
+    SELECT queue, priority, turn_of, kind, parked, count(*) AS jobs FROM queue_pending
+    WHERE status = 'ready' AND turn_of IS NOT NULL GROUP BY queue, priority, turn_of, kind, parked) AS line
+WHERE turn_of <> '' GROUP BY turn_of
+
+-- name: blocked_by_tenant
+SELECT turn_of, sum(jobs), min((
+    SELECT run_at FROM queue_pending WHERE status = 'blocked' AND slot = line.slot
+    AND blocked_priority = line.blocked_priority AND turn_of = line.turn_of ORDER BY turn LIMIT 1))
+FROM (
+    SELECT slot, blocked_priority, turn_of, count(*) AS jobs FROM queue_pending
+    WHERE status = 'blocked' AND turn_of IS NOT NULL GROUP BY slot, blocked_priority, turn_of) AS line
+WHERE turn_of <> '' GROUP BY turn_of

@@ -87,3 +87,6 @@ AND NOT EXISTS (SELECT 1 FROM queue_waits WHERE cause = child.id OFFSET 0)
 
 -- name: job_names
 SELECT id AS job_id, kind, status FROM queue_jobs WHERE seq = ANY(:seqs) ORDER BY seq
+
+-- name: parent_of_job
+SELECT parent_id FROM queue_requests WHERE seq = :seq

@@ -22,30 +22,20 @@ WITH lanes AS (
     SELECT status, queue, kind FROM queue_counts
     WHERE status = ANY(:statuses) AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue)
     GROUP BY status, queue, kind HAVING sum(count) > 0)
-SELECT job.seq FROM lanes CROSS JOIN queue_pending job WHERE job.seq IN (
+SELECT job.seq, lanes.status FROM lanes CROSS JOIN queue_pending job WHERE job.seq IN (
     SELECT seq FROM queue_pending WHERE seq > 0 AND status = lanes.status AND queue = lanes.queue
     AND kind = lanes.kind AND seq < :before ORDER BY seq DESC LIMIT :limit)
 UNION ALL
-SELECT job.seq FROM lanes CROSS JOIN queue_ended job WHERE job.seq IN (
+SELECT job.seq, lanes.status FROM lanes CROSS JOIN queue_ended job WHERE job.seq IN (
     SELECT seq FROM queue_ended WHERE seq > 0 AND status = lanes.status AND queue = lanes.queue
     AND kind = lanes.kind AND seq < :before ORDER BY seq DESC LIMIT :limit)
 UNION ALL
 SELECT * FROM (
-    SELECT seq FROM queue_running CROSS JOIN queue_requests USING (seq)
+    SELECT seq, 'running' FROM queue_running CROSS JOIN queue_requests USING (seq)
     WHERE EXISTS (SELECT 1 FROM lanes WHERE status = 'running') AND queue_running.seq < :before
     AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue)
     ORDER BY queue_running.seq DESC LIMIT :limit)
 ORDER BY 1 DESC LIMIT :limit
-
--- name: oldest_ended_seqs
-WITH lanes AS (
-    SELECT status, queue, kind FROM queue_counts
-    WHERE status = ANY(:statuses) AND kind = coalesce(:kind, kind) AND queue = coalesce(:queue, queue)
-    GROUP BY status, queue, kind HAVING sum(count) > 0)
-SELECT job.seq FROM lanes CROSS JOIN queue_ended job WHERE job.seq IN (
-    SELECT seq FROM queue_ended WHERE seq > :after AND seq > 0 AND status = lanes.status AND queue = lanes.queue
-    AND kind = lanes.kind AND seq < :before ORDER BY seq LIMIT :limit)
-ORDER BY 1 LIMIT :limit
 
 -- name: longest_waiting_in_each_lane
 -- Of the first jobs of each lane, the one that fell due first. The lanes share `reach` between them.
