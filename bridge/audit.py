@@ -49,7 +49,10 @@ def new_entry(
 
 
 def in_words(filters: dict[str, object]) -> str:
-    return ", ".join(f"{name} {value}" for name, value in filters.items() if value not in (None, (), []))
+    lists = {name: value if isinstance(value, list | tuple) else [value] for name, value in filters.items()}
+    return ", ".join(
+        f"{name} {each}" for name, values in lists.items() for each in values if each is not None
+    )
 
 
 def for_the_log(entry: dict[str, str | None]) -> dict[str, str]:

@@ -53,6 +53,11 @@ RUNBOOK = {
         "The target does not answer ({}).",
         "Start it, or correct BRIDGE_TARGET_URL.",
     ),
+    Code.HANGS: Advice(
+        "target hangs",
+        "The target takes requests, but sends back {}.",
+        "Read its logs, and restart it or raise BRIDGE_TARGET_TIMEOUT_SECONDS.",
+    ),
     Code.BROKER_DOWN: Advice("broker down", "Celery's broker takes no tasks ({}).", "Repair it."),
     Code.NO_TOKEN: Advice(
         "no token", "The bridge has no token for the target ({}).", "Check its credentials, and their issuer."
@@ -103,7 +108,7 @@ RUNBOOK = {
     Code.THROTTLED: Advice(
         "throttled",
         "The target asks for fewer requests ({}).",
-        "Raise its limit. The page or `sbridge resume` then ends the waits.",
+        "Raise its limit or let it recover. Then end the waits, as `sbridge resume` does.",
         True,
     ),
     Code.HELD_CAP: Advice(
@@ -154,7 +159,7 @@ class Cause:
         since = ""
         if self.since:
             lasted = format_duration(now - self.since.timestamp())
-            since = f"It began {lasted} ago, at {self.since:%Y-%m-%d %H:%M:%S} UTC."
+            since = f"The trouble began {lasted} ago, at {self.since:%Y-%m-%d %H:%M:%S} UTC."
         answer = self.answer and f"The target's latest answer was {self.answer}"
         return " ".join(filter(None, [f"{self.title}:", self.what, held, since, self.fix, answer]))
 
@@ -170,7 +175,11 @@ def diagnose(state: BridgeState, settings: BridgeSettings) -> list[Cause]:
 
 
 def cause_of(trouble: Trouble, settings: BridgeSettings) -> Cause:
-    code = Code.BROKER_DOWN if trouble.code == Code.NO_ANSWER and settings.celery_app else Code(trouble.code)
+    code = (
+        Code.BROKER_DOWN
+        if trouble.code in (Code.NO_ANSWER, Code.HANGS) and settings.celery_app
+        else Code(trouble.code)
+    )
     title, what, fix, slows = RUNBOOK[code]
     what, since = (
         what.format(settings.advice(trouble.detail)),
@@ -219,6 +228,8 @@ def _merged(troubles: Iterable[Trouble]) -> Iterable[Trouble]:
             messages = (
                 None if each.messages is None or other.messages is None else each.messages + other.messages
             )
-            each = replace(each, messages=messages, since=min(each.since or 0, other.since or 0) or None)
+            each = replace(
+                each, messages=messages, since=min(filter(None, [each.since, other.since]), default=None)
+            )
         merged[each.code, each.detail] = each
     return merged.values()

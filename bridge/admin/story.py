@@ -83,11 +83,11 @@ def timeline_of(story: list[Entry]) -> list[Entry]:
 
 def job_entry(job: Story) -> Entry:
     """A child stands where it was submitted among the steps, and takes the place of the wait for it."""
-    timed = [
-        (step.created_at, _step(step))
-        for step in job.steps
-        if step.type != "child" or step.status == "waiting"
+    # The wait of a job that has ended is kept only for a retry.
+    steps = [
+        s for s in job.steps if (job.status not in ENDED if s.status == "waiting" else s.type != "child")
     ]
+    timed = [(step.created_at, _step(step)) for step in steps]
     timed += [(child.created_at, job_entry(child)) for child in job.children]
     timed += [(action.at, _action(action)) for action in job.actions]
     below = [entry for _, entry in sorted(timed, key=lambda each: each[0])]
@@ -184,8 +184,14 @@ def _why_it_waits(tries: list[Entry], causes: list[Cause] | None) -> str | None:
     told = (
         [f"{len(failures)} {'try has' if len(failures) == 1 else 'tries have'} failed."] if failures else []
     )
-    own = [str(each) for each in causes or () if each.messages is None or each.detail in failures[-1:]]
-    if not own and causes is not None:
+    own = [
+        str(each)
+        for each in causes or ()
+        if not each.slows or each.messages is None or each.detail in failures[-1:]
+    ]
+    if any(each.what == Outcome.IN_FLIGHT for each in tries):
+        told.append("Its POST is under way.")
+    elif not own and causes is not None:
         own = [
             "It is tried again after a back-off."
             if failures

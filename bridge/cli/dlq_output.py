@@ -4,7 +4,7 @@ import base64
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from bridge.cli.output import print_fields, print_line, print_note, print_table
+from bridge.cli.output import cut, print_fields, print_line, print_note, print_table
 
 if TYPE_CHECKING:
     from bridge.admin.dead_letters.detail import BodyView, DeadLetter
@@ -55,7 +55,7 @@ def print_replayed(result: "Replayed") -> None:
     )
     if result.kept:
         print_line("")
-        rows = ([reason, count, _brief(result.examples[reason])] for reason, count in result.kept.items())
+        rows = ([reason, count, cut(result.examples[reason], 300)] for reason, count in result.kept.items())
         print_table(["kept because of", "count", "description"], rows)
 
 
@@ -121,4 +121,4 @@ def _hex_line(data: bytes) -> str:
 
 
 def _brief(text: str | None) -> str | None:
-    return text[:_DESCRIPTION_LENGTH] + "..." if text and len(text) > _DESCRIPTION_LENGTH else text or None
+    return cut(text, _DESCRIPTION_LENGTH) or None

@@ -134,7 +134,7 @@ def show(job_id: JobId, as_json: AsJson = False) -> None:
         output.print_line(text)
     if steps or children:
         output.print_line("")
-        print_steps(steps, children)
+        print_steps(steps, children, has_ended=job.ended_at is not None)
     for each in attempts:
         output.print_line("")
         output.print_line(f"Attempt {each.attempt} failed on {each.worker}: {_error(each)}")

@@ -55,13 +55,12 @@ def _bus_fields(found: "BridgeStatus") -> dict[str, object]:
 def _bridge_fields(found: "BridgeStatus") -> dict[str, object]:
     from bridge.admin.status import RATE_SECONDS, RECENT_SECONDS
 
-    gate, tick_at = found.gate, found.last_tick_at
-    if gate is None:
+    tick_at = found.last_tick_at
+    if found.replicas is None:
         return {"bridge": f"unknown ({found.unknown['bridge']})"}
     return {
         "live replicas": ", ".join(replica.name for replica in found.replicas or ()) or "none",
         "last tick": f"{format_duration(time.time() - tick_at.timestamp())} ago" if tick_at else "none",
-        "gate": f"{gate.state} ({gate.reason})" if gate.reason else gate.state,
         "rate": f"{found.rate_per_second:g} messages/s over the last {RATE_SECONDS} s",
         f"last {format_duration(RECENT_SECONDS)}": format_counts(found.recent_outcomes or {}),
     }

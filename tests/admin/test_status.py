@@ -86,10 +86,10 @@ def test_each_cause_is_named_with_its_extent(bridge):
 
     assert causes() == causes(Trouble("of a newer replica")) == ""
     assert "The target fails (HTTP 500)" in causes(gate=GateSummary(GateState.SHUT, "HTTP 500"))
-    assert "paused. It holds 7 message(s). It began 5 min ago" in causes(paused_at=now - 300)
+    assert "paused. It holds 7 message(s). The trouble began 5 min ago" in causes(paused_at=now - 300)
     assert "no live replica" in causes(replicas=0, last_seen_at=now - 7200)
     assert "no tick" in causes(tick_at=now - 600)
-    assert "holds 6 message(s). It began 9 s" in causes(
+    assert "holds 6 message(s). The trouble began 9 s" in causes(
         Trouble(Code.THROTTLED, "HTTP 429", 3, now - 9), replicas=2
     )
     assert "ceiling reached" in causes(Trouble(Code.CEILING)) and not causes(Trouble(Code.CEILING), backlog=0)

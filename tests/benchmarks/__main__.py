@@ -19,10 +19,12 @@ from tests.benchmarks import (
     turn_cases,
     views,
     waiting_cases,
+    whole_path,
 )
 from tests.benchmarks.stage import CannotMeasure, Stage
 
 GROUPS = {
+    "whole": whole_path.CASES,
     "bridge": bridge_cases.CASES,
     "events": event_cases.CASES,
     "queue": queue_cases.CASES,

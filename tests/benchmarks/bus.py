@@ -58,8 +58,8 @@ class Bus:
         self._peeker = await enter(self._client.get_queue_receiver(self._entity, **peeker_options))
         return self
 
-    def _new_message(self, body, correlation):
-        return ServiceBusMessage(body, correlation_id=correlation)
+    def _new_message(self, body, correlation, **fields):
+        return ServiceBusMessage(body, correlation_id=correlation, **fields)
 
     async def is_empty(self):
         return not await self._peeker.peek_messages(sequence_number=1)
@@ -69,12 +69,15 @@ class Bus:
 
     async def send(self, count, body=_BODY):
         """Gives their correlation ids."""
-        correlations = [uuid.uuid4().hex for _ in range(count)]
-        step = max(1, _SEND_BYTES // (len(body) + 256))
-        for start in range(0, count, step):
-            some = [self._new_message(body, each) for each in correlations[start : start + step]]
+        return await self.send_all([body] * count, len(body))
+
+    async def send_all(self, bodies, size, subject=None):
+        messages = [self._new_message(body, uuid.uuid4().hex, subject=subject) for body in bodies]
+        step = max(1, _SEND_BYTES // (size + 256))
+        for start in range(0, len(messages), step):
+            some = messages[start : start + step]
             await self._sender.send_messages(some if len(some) > 1 else some[0])
-        return correlations
+        return [each.correlation_id for each in messages]
 
     async def fill(self, count):
         await self.require_empty()
@@ -132,5 +135,5 @@ class SessionBus(Bus):
         take_expiry(self._peeker.session)  # that peek needs no lock
         return self
 
-    def _new_message(self, body, correlation):
-        return ServiceBusMessage(body, correlation_id=correlation, session_id=correlation)
+    def _new_message(self, body, correlation, **fields):
+        return ServiceBusMessage(body, correlation_id=correlation, session_id=correlation, **fields)

@@ -37,7 +37,7 @@ async def start_redis(stage):
     port = free_port()
     server = stage.spawn("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "")
     await stage.until(lambda: "Ready to accept" in server.stdout, "Redis")
-    return f"redis://127.0.0.1:{port}"
+    return server, f"redis://127.0.0.1:{port}"
 
 
 async def to_celery(stage):
@@ -46,7 +46,8 @@ async def to_celery(stage):
         yield report.skipped("Celery's broker needs redis-server, which is not installed")
         return
     bus, [database], count = await open_bus(stage), stage.databases("sqlite"), stage.size(5000)
-    celery_app.app.conf.broker_url = broker = await start_redis(stage)
+    _, broker = await start_redis(stage)
+    celery_app.app.conf.broker_url = broker
     redis = stage.props.enter_context(celery_app.app.connection_for_read()).default_channel.client
 
     async def forward(receiver, message):

@@ -20,6 +20,14 @@ def compared(measure, figure, other, other_figure, at_least=None):
     return Row(measure, f"{figure:,.0f}/s", f"{other}: {other_figure:,.0f}/s", f"{ratio:.2f}x", *target)
 
 
+def cost(measure, milliseconds, other, other_milliseconds, at_most=None):
+    ratio = milliseconds / other_milliseconds
+    target = (f"{at_most:g}x or less", ratio <= at_most) if at_most else ()
+    return Row(
+        measure, f"{milliseconds:.2f} ms", f"{other}: {other_milliseconds:.2f} ms", f"{ratio:.2f}x", *target
+    )
+
+
 def at_least(measure, rate, least):
     return Row(measure, f"{rate:,.0f}/s", target=f"{least:,}/s or more", holds=rate >= least)
 

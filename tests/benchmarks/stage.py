@@ -93,14 +93,17 @@ class Stage(ExitStack):
             require(time.monotonic() < deadline, f"gave up waiting for {what}")
             await asyncio.sleep(every)
 
-    async def medians(self, runs, repeats=3):
+    async def repeat(self, runs, repeats=3):
         """The runs take turns, so that a busy spell of the machine falls on all of them."""
         figures = {name: [] for name in runs}
         for _ in range(self.options.repeats or repeats):
             for name, run in runs.items():
-                figures[name].append(await run())
-                progress(f"  {name}: {figures[name][-1]:,.0f}")
-        return {name: statistics.median(each) for name, each in figures.items()}
+                figures[name].append(figure := await run())
+                progress(f"  {name}: {figure if isinstance(figure, tuple) else format(figure, ',.0f')}")
+        return figures
+
+    async def medians(self, runs, repeats=3):
+        return {name: statistics.median(each) for name, each in (await self.repeat(runs, repeats)).items()}
 
     @cached_property
     def _postgres(self):

@@ -71,6 +71,7 @@ def test_retry_goes_oldest_first_once_each_and_spares_cancelled_and_later_jobs(q
     later = queue.add(max_attempts=1)
     fail_all()
     assert act(queue, "retry", preview["next_cursor"], fail_all, kind="task") == {"failed": 7}
+    assert not act(queue, "retry", preview["next_cursor"], fail_all, kind="task")
     assert started == [*line, later, *line]
 
 

@@ -24,7 +24,9 @@ def test_the_cause_is_the_present_one_and_comes_with_its_cure(
     replica = start_replica(bridge)
     until(lambda: replica.route.intake.probing and not replica.route.intake.receiving)
     tab.open(web := start_page())
-    shows_soon(tab, web, "The target fails (HTTP 503)", "It holds 100 messages", "It began", "Read its logs")
+    shows_soon(
+        tab, web, "The target fails (HTTP 503)", "It holds 100 messages", "The trouble began", "Read its logs"
+    )
     for answer, words, cure in (
         (Answer(401), "refuses the bridge's token (HTTP 401)", "Correct BRIDGE_TARGET_TOKEN"),
         (Answer(200, b"<html>Sign in</html>"), "gateway's sign-in page", "Let the bridge through"),
@@ -32,6 +34,7 @@ def test_the_cause_is_the_present_one_and_comes_with_its_cure(
         target.script = lambda _, answer=answer: answer
         shows_soon(tab, web, words, cure)
         expect(tab.page.locator(".cause")).to_have_count(1)
+        assert words in str(web.read("message", search="m0", asked=words)).replace("\\", "")
 
     target.always(202)
     shows_soon(tab, web, "Nothing holds the bridge back", "100 accepted")
@@ -49,7 +52,7 @@ def test_a_throttled_tenant_shows_while_others_flow_until_its_waits_are_ended(
     bus.send(*numbered(range(10)))
     replica = start_replica(bridge)
     tab.open(web := start_page())
-    shows_soon(tab, web, "fewer requests (HTTP 429). It holds 3 messages. It began")
+    shows_soon(tab, web, "fewer requests (HTTP 429). It holds 3 messages. The trouble began")
     bus.send(*numbered(range(10, 20)))
     until(lambda: bus.counts().completed == 17 and not replica.route.intake.gate.failing)
     shows_soon(tab, web, "17 accepted", "(throttled)", "It holds 3 messages")

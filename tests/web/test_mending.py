@@ -58,7 +58,7 @@ def test_a_replay_says_what_holds_it_up(tab, web, bus, target):
     shows_soon(tab, web, "running", "asks for fewer requests (HTTP 429)")
     target.script = lambda _: Answer(401, after=answer)
     answer = threading.Event()
-    shows_soon(tab, web, "running", "does not answer (no answer yet)")
+    shows_soon(tab, web, "running", "has not answered the latest POSTs yet")
     answer.set()
     shows_soon(tab, web, "1 failed again", "refuses the bridge's token (HTTP 401)")
 

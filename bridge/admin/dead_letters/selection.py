@@ -69,7 +69,7 @@ class DeadLetterFilter:
     @cached_property
     def conditions(self) -> list[Condition]:
         """Raises BridgeError if one was mistyped."""
-        return list(map(parse_where, self.where))
+        return [condition for typed in self.where for condition in parse_where(typed)]
 
     @cached_property
     def _ids(self) -> set[str]:

@@ -16,12 +16,18 @@ from bridge.drain.settings import RequestSettings
 from bridge.errors import BridgeError
 
 _TYPED = re.compile(r"(?s)\s*\{?([^=!<>{}]+?)\}?\s*==?\s*(.*?)\s*")
+_BEFORE_ANOTHER = re.compile(r"""\s+(?:and\s+)?(?=[\w.\[\]]+\s*=)(?=[^"']*(?:(?:"[^"]*"|'[^']*')[^"']*)*$)""")
 _QUOTED = re.compile(r"(?s)([\"'])(.*)\1")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
-def parse_where(typed: str) -> Condition:
-    """Reads `FIELD=VALUE`. As in a rule, a value in quotes is text, and `*` stands for any text."""
+def parse_where(typed: str) -> list[Condition]:
+    """Reads one `FIELD=VALUE`, or several with spaces or `and` between them."""
+    return [_condition(each) for each in _BEFORE_ANOTHER.split(typed.strip())]
+
+
+def _condition(typed: str) -> Condition:
+    """As in a rule, a value in quotes is text, and `*` stands for any text."""
     if not (parts := _TYPED.fullmatch(typed)):
         raise BridgeError(f"{typed!r} is not a condition: write FIELD=VALUE, as in payload.customer=7")
     field, value = parts.groups()

@@ -12,7 +12,7 @@ from enum import StrEnum
 import structlog
 
 from bridge.drain.domain.timings import Timings
-from bridge.drain.domain.verdict import Outcome, Verdict
+from bridge.drain.domain.verdict import UNANSWERED, Outcome, Verdict
 
 log = structlog.get_logger()
 
@@ -23,7 +23,6 @@ _TOLERANCE_KEPT = 0.98  # at each proof
 # A shut gate lets new messages in until the run is this many times the tolerance.
 _PATIENCE = 12
 _PATIENCE_IF_THROTTLED = 4
-_UNANSWERED = Verdict(Outcome.FAILED, "no answer yet")
 
 
 class GateState(StrEnum):
@@ -85,15 +84,15 @@ class Gate:
     def reason(self) -> str:
         """Why it is not open."""
         if self.state is GateState.FAILING:
-            return (self._failure if self.failing else _UNANSWERED).reason
+            return (self._failure if self.failing else UNANSWERED).reason
         return self.shut_reason or ""
 
     @property
     def present_failure(self) -> Verdict | None:
         """How the target fails now, as far as this replica's own POSTs show."""
-        if self.slow_since(max(self._proof_at, self._failed_at)):
-            return _UNANSWERED
-        return self._failure if self.failing else None
+        failure = self._failure if self.failing else None
+        is_slow = self.slow_since(max(self._proof_at, self._failed_at))
+        return UNANSWERED if is_slow and not (failure and failure.timed_out) else failure
 
     def proven_since(self, moment: float) -> bool:
         return max(self._proof_at, self.opened_at) >= moment

@@ -51,18 +51,19 @@ class Budget:
 class Window:
     """How many messages may await their verdicts. It starts at 1, so that few of them meet an outage."""
 
-    def __init__(self, postable: int, most_ahead: int) -> None:
-        """`postable` is how many requests the POST slots can carry at once."""
-        self.size, self._postable, self._most_ahead = 1, postable, most_ahead
+    def __init__(self, slots: int) -> None:
+        self.size, self._slots = 1, slots
+        self._postable = slots  # how many requests the POST slots can carry at once
 
     @property
     def ahead(self) -> int:
         """How many are received before there is a slot, so that no slot waits for the bus or the ledger."""
         return max(0, self.size - self._postable)
 
-    def follow_verdict(self, *, quick: bool) -> None:
+    def follow_verdict(self, requests_per_post: int, *, quick: bool) -> None:
         """It moves one step at a time, and so never takes back credit that the broker was granted."""
-        goal = self._postable + (self._most_ahead if quick else 0)
+        self._postable = self._slots * requests_per_post
+        goal = self._postable + (self._slots if quick else 0)
         self.size = min(goal, self.size + 1) if self.size <= goal else self.size - 1
 
     def double(self) -> None:

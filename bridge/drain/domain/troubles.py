@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from bridge.drain.domain.verdict import Reply, Verdict
+from bridge.drain.domain.verdict import UNANSWERED, Reply, Verdict
 
 
 class Code(StrEnum):
@@ -14,6 +14,7 @@ class Code(StrEnum):
     NO_TICK = "no_tick"
     BUS_DOWN = "bus_down"
     NO_ANSWER = "no_answer"
+    HANGS = "hangs"
     BROKER_DOWN = "broker_down"
     NO_TOKEN = "no_token"
     UNAUTHORIZED = "unauthorized"
@@ -44,8 +45,10 @@ class Trouble:
 
 def code_of(failure: Verdict | Reply) -> Code:
     status = failure.status
+    if failure is UNANSWERED:
+        return Code.SLOW
     if status is None:
-        return Code.NO_TOKEN if failure.no_token else Code.NO_ANSWER
+        return Code.NO_TOKEN if failure.no_token else Code.HANGS if failure.timed_out else Code.NO_ANSWER
     if status < 400:  # a 2xx fails only if it is a page
         return Code.SIGN_IN_PAGE if status < 300 else Code.REDIRECT
     return _BY_STATUS.get(status, Code.TARGET_ERROR)

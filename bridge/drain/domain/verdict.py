@@ -118,6 +118,7 @@ class Verdict:
 
 
 IN_FLIGHT = Verdict(Outcome.IN_FLIGHT)
+UNANSWERED = Verdict(Outcome.FAILED, "no answer yet")  # stands for a POST that is slow
 IGNORED = Verdict(Outcome.IGNORED)
 WITHHELD = Verdict(Outcome.WITHHELD)
 CONFLICT = Verdict(

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import posixpath
-import re
 import time
 from collections.abc import Collection, Mapping
 from enum import Enum, auto
@@ -19,10 +18,9 @@ from bridge.drain.events.timings import EventTimings
 from bridge.drain.events.watches import Watch
 from bridge.drain.settings import BridgeSettings
 from bridge.drain.target.interface import Target
-from bridge.drain.target.status_path import status_path
+from bridge.drain.target.offers import offered_path
 from bridge.jobs.wire import ErrorCode
 
-_STATUSES_LINK = re.compile(r'<([^<>]*)>\s*;\s*rel="statuses"')
 _LONGEST_PAUSE = 60
 
 
@@ -59,10 +57,12 @@ class JobLookup:
             return GONE
         if not reply.succeeded:
             return NoEnding.MISSING if reply.status in (404, 410) else NoEnding.SILENT
-        links = ", ".join(value for name, value in reply.headers.items() if name.lower() == "link")
         # The bulk call is a POST, so under a rate limit it would take turns from the jobs.
-        if (link := _STATUSES_LINK.search(links)) and not self._target.rate_limit.is_set:
-            self.bulk_path = status_path(httpx.URL(self._settings.target_url), [link[1]])
+        if not self._target.rate_limit.is_set:
+            self.bulk_path = (
+                offered_path(httpx.URL(self._settings.target_url), reply.headers, "statuses")
+                or self.bulk_path
+            )
         answer = self._answer(job)
         # Many targets answer 202, and nothing more, until the job has ended.
         return NoEnding.UNDER_WAY if answer is NoEnding.SILENT and reply.status == 202 else answer

@@ -22,7 +22,7 @@ from bridge.drain.pipeline.metrics import Metrics
 from bridge.drain.pipeline.notifier import Notifier
 from bridge.drain.pipeline.spans import MessageSpans
 from bridge.drain.settings import BridgeSettings
-from bridge.drain.target.bulk import REQUESTS_PER_POST, BulkPoster
+from bridge.drain.target.bulk import REQUESTS_PER_POST, BulkPoster, Unanswered
 from bridge.drain.target.client import TargetClient
 from bridge.drain.target.interface import Target
 
@@ -55,7 +55,7 @@ class Submitter:
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._room_to_swell = asyncio.Semaphore(max(1, min(_MOST_SWOLLEN, settings.concurrency // 2)))
         self._bulk = None
-        if settings.bulk_url and isinstance(target, TargetClient):
+        if isinstance(target, TargetClient):
             self._bulk = BulkPoster(target, settings.bulk_url, self._slots, self._may_post_bulk)
         self.rate_limit = target.rate_limit
         self.rate_limit.listeners.add(notifier.fire)
@@ -69,11 +69,15 @@ class Submitter:
     def full(self) -> bool:
         return self._slots.locked()
 
+    @property
+    def requests_per_post(self) -> int:
+        return REQUESTS_PER_POST if self._bulk and self._bulk.is_on else 1
+
     def room_before_posts(self, undecided: int) -> int:
         """How many more messages may wait for a POST. Of the `undecided`, some have had theirs started."""
         most = _MOST_BEFORE_POSTS
         if self.rate_limit.is_set:  # the others wait on the bus, where that costs no delivery
-            most = min(most, self.rate_limit.free * (REQUESTS_PER_POST if self._bulk else 1))
+            most = min(most, self.rate_limit.free * self.requests_per_post)
         return most - max(0, undecided - len(self._under_way) - self._recording)
 
     async def decide(
@@ -113,7 +117,9 @@ class Submitter:
         quick_until = intake.clock() + intake.timings.quick_verdict
         verdict = await self.decide(message, waiting, probe=probe)
         if not intake.gate.is_shut:
-            intake.window.follow_verdict(quick=verdict.completes and intake.clock() < quick_until)
+            intake.window.follow_verdict(
+                self.requests_per_post, quick=verdict.completes and intake.clock() < quick_until
+            )
         return verdict
 
     def cut_short(self, seconds: float) -> None:
@@ -194,7 +200,7 @@ class Submitter:
                 await self._record(share, verdict)
 
         waiting = iter(parts)
-        at_once = 1 if in_order else max(self.concurrency, REQUESTS_PER_POST if self._bulk else 0)
+        at_once = 1 if in_order else max(self.concurrency, self.requests_per_post)
         try:
             if probe:  # only one passes a shut gate, and the others follow if that opens it
                 await post_each(islice(waiting, 1), probe)
@@ -207,13 +213,17 @@ class Submitter:
         return splitting.joint_verdict(request, verdicts, claim.past)
 
     async def _post(self, claim: CorrelationClaim, probe: bool) -> Verdict:
-        request, verdict = claim.request, WITHHELD
+        request, verdict, reply, maybe_made = claim.request, WITHHELD, None, False
         try:
-            reply = await self._send(claim, probe)
+            if isinstance(answer := await self._send_in_bulk(claim, probe), Reply):
+                reply = answer
+            else:
+                maybe_made = answer.may_have_job
+                reply = await self._send_alone(claim, probe)
             if reply:
                 verdict = judge(reply, claim.past, self._settings.hold_statuses, own_key=request.has_own_key)
         except asyncio.CancelledError:
-            verdict = _CUT_SHORT if claim.fence in self._under_way else WITHHELD
+            verdict = _CUT_SHORT if maybe_made or claim.fence in self._under_way else WITHHELD
             await self._record(claim, verdict, retry=False)  # the next try need not wait for the lease
             raise
         finally:
@@ -223,26 +233,30 @@ class Submitter:
             self.latest_failure = (reply, request.content)
         if reply and started is not None:
             self.metrics.post_seconds.observe(self._intake.clock() - started)
-        return verdict
+        return replace(verdict, unknown=True) if maybe_made and not verdict.from_target else verdict
 
-    async def _send(self, claim: CorrelationClaim, probe: bool) -> Reply | None:
-        """Checks the gate again, because it may have shut while the request waited."""
-
+    async def _send_in_bulk(self, claim: CorrelationClaim, probe: bool) -> Reply | Unanswered:
         def start() -> None:
             self._intake.gate.post_started(claim.fence)
-            if self._bulk:
-                self._notifier.fire()  # `room_before_posts` has grown
+            self._notifier.fire()  # `room_before_posts` has grown
 
         # A request that has failed before may be what breaks a whole bulk POST.
-        if self._bulk and not (probe or claim.past.tries):
-            if reply := await self._bulk.post(claim.request, start):
-                return reply
+        if probe or claim.past.tries or not (self._bulk and self._bulk.is_on):
+            return Unanswered()
+        if isinstance(answer := await self._bulk.post(claim.request, start), Unanswered):
             self._under_way.pop(claim.fence, None)
+        return answer
+
+    async def _send_alone(self, claim: CorrelationClaim, probe: bool) -> Reply | None:
+        """Checks the gate again, because it may have shut while the request waited."""
         async with self._slots, self.rate_limit.turn() as turn:
             if not self._intake.lets_post(probe=probe):
                 return None
-            start()
-            return await self._target.post(claim.request, turn)
+            self._intake.gate.post_started(claim.fence)
+            reply = await self._target.post(claim.request, turn)
+        if self._bulk:
+            self._bulk.learn_from(reply)
+        return reply
 
     def _may_post_bulk(self) -> bool:
         """Messages that waited for a turn outlast a pause or a stop, or they would lose a delivery."""

@@ -24,7 +24,7 @@ class RouteCondition:
     def __init__(self, route: Route) -> None:
         self.counts = EntityGauges(route.bus)
         self._route, self._clock = route, route.intake.clock
-        self._since: dict[str, float] = {}  # by the code of each present trouble
+        self._since: dict[str, float] = {}  # when each present trouble began
         self._ceiling_logged_at = -math.inf
         self._empty_at = self._clock()
         self._reported, self._totals = Minute(0), (0, 0, 0)
@@ -32,10 +32,13 @@ class RouteCondition:
     def troubles(self, *, at_ceiling: bool) -> tuple[Trouble, ...]:
         route, settings, gate = self._route, self._route.settings, self._route.intake.gate
         found = route.holds.troubles()
+        # An outage began once, however often the target's answer has changed since.
+        keys = {each.code: "target" for each in found if each.code not in (Code.THROTTLED, Code.SOME_FAIL)}
         if route.bus.error:
             found.append(Trouble(Code.BUS_DOWN, str(route.bus.error)))
         if gate.present_failure and not (gate.is_shut or gate.failing):
             found.append(Trouble(Code.SLOW, messages=len(gate.under_way)))
+            keys[Code.SLOW] = "target"
         if route.holds.throttled_at_cap:
             found.append(Trouble(Code.HELD_CAP))
         if route.intake.open and self._clock() < route.target.rate_limit.spent_at + 2 * PERIOD:
@@ -45,8 +48,9 @@ class RouteCondition:
                 Trouble(Code.CEILING, f"{settings.max_messages} messages every {settings.tick_seconds:g} s")
             )
             self._log_ceiling()
-        self._since = {each.code: self._since.get(each.code) or route.ledger.now() for each in found}
-        return tuple(replace(each, since=self._since[each.code]) for each in found)
+        names = [keys.get(each.code, each.code) for each in found]
+        self._since = {name: self._since.get(name) or route.ledger.now() for name in names}
+        return tuple(replace(each, since=self._since[name]) for each, name in zip(found, names, strict=True))
 
     def target_answer(self) -> str | None:
         failure = self._route.submitter.latest_failure

@@ -25,7 +25,6 @@ from bridge.drain.pipeline.settler import Settler
 from bridge.drain.pipeline.spans import MessageSpans
 from bridge.drain.pipeline.submitter import Submitter
 from bridge.drain.settings import UNNAMED, BridgeSettings, Routes
-from bridge.drain.target.bulk import REQUESTS_PER_POST
 from bridge.drain.target.celery import CeleryApp, CeleryTarget
 from bridge.drain.target.client import TargetClient
 from bridge.drain.target.interface import Target
@@ -51,7 +50,7 @@ class Route:
         self.settings, self.bus, self.ledger, self.target = settings, bus, ledger, target
         self.notifier = notifier = Notifier()
         clock, concurrency = asyncio.get_running_loop().time, settings.concurrency
-        window = Window(concurrency * (REQUESTS_PER_POST if settings.bulk_url else 1), most_ahead=concurrency)
+        window = Window(concurrency)
         self.intake = intake = Intake(window, bus.timings, clock, notifier.fire)
         self.budget = Budget(notifier.fire, clock)
         self.reader = RequestReader(settings.scope, settings)

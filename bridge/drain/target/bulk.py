@@ -1,9 +1,12 @@
-"""Many requests in one POST to `BRIDGE_TARGET_BULK_URL`, each with its own key, order and reply."""
+"""Many requests in one POST, each with its own key, order and reply.
+
+It is only ever a short cut. If a bulk POST fails as a whole, its requests are POSTed one by one, and those
+POSTs show whether the target is down.
+"""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import httpx
@@ -14,45 +17,72 @@ from bridge.drain.domain.body import with_fields
 from bridge.drain.domain.request import Request
 from bridge.drain.domain.verdict import Reply
 from bridge.drain.target.client import TargetClient
+from bridge.drain.target.offers import offered_path
 from bridge.drain.target.rate_limit import Turn
 
 log = structlog.get_logger()
 
 REQUESTS_PER_POST = 100
 _LARGEST_MEMBER = 64 * 1024  # so that a full POST stays well below the queue's 16 MiB
+_FIRST_REST, _LONGEST_REST = 1, 600  # seconds without bulk POSTs, which double with each failure in a row
 
 Headers = tuple[tuple[str, str], ...]
+
+
+class Unanswered(NamedTuple):
+    """The request must be POSTed on its own."""
+
+    may_have_job: bool = False
 
 
 class _Member(NamedTuple):
     request: Request
     on_start: Callable[[], object]
-    reply: asyncio.Future[Reply | None]
+    reply: asyncio.Future[Reply | Unanswered]
 
 
 class BulkPoster:
     """Waiting requests whose headers agree share a POST. None is delayed to fill one."""
 
     def __init__(
-        self, target: TargetClient, url: str, slots: asyncio.Semaphore, may_post: Callable[[], bool]
+        self, target: TargetClient, url: str | None, slots: asyncio.Semaphore, may_post: Callable[[], bool]
     ) -> None:
-        self._target, self._url, self._slots = target, httpx.URL(url), slots
-        self._may_post = may_post
+        """Without a `url` it waits for the target to offer one."""
+        self._target, self._url, self._slots = target, httpx.URL(url) if url else None, slots
+        self._may_post, self._clock = may_post, asyncio.get_running_loop().time
         self._waiting: dict[Headers, deque[_Member]] = {}
         self._posts: set[asyncio.Task[None]] = set()
+        self._rest, self._rests_until = 0, 0.0
 
-    async def post(self, request: Request, on_start: Callable[[], object]) -> Reply | None:
-        """Calls `on_start` when its POST starts. Returns None if the request must be POSTed on its own."""
+    @property
+    def is_on(self) -> bool:
+        return self._url is not None and (not self._rest or self._clock() > self._rests_until)
+
+    def learn_from(self, reply: Reply) -> None:
+        """A rate limit counts POSTs, so a bulk POST would take many requests past it."""
+        if (
+            self._url is None
+            and reply.succeeded
+            and "Link" in reply.headers
+            and not self._target.rate_limit.is_set
+        ):
+            own = self._target.url
+            if path := offered_path(own, reply.headers, "bulk"):
+                self._url = own.copy_with(path=path.partition("?")[0])  # a gateway's key may be in the query
+                log.info("bulk_offered")
+
+    async def post(self, request: Request, on_start: Callable[[], object]) -> Reply | Unanswered:
+        """Calls `on_start` when its POST starts."""
         # A message that has failed before may be what breaks a whole POST.
         if request.deliveries or request.is_signal or len(request.content) > _LARGEST_MEMBER:
-            return None
+            return Unanswered()
         headers = tuple(self._target.headers_for(request.header_fields).items())
         waiting = self._waiting.setdefault(headers, deque())
         if len(waiting) % REQUESTS_PER_POST == 0:
             post = asyncio.create_task(self._post_waiting(headers))
             self._posts.add(post)
             post.add_done_callback(self._posts.discard)
-        reply: asyncio.Future[Reply | None] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[Reply | Unanswered] = asyncio.get_running_loop().create_future()
         waiting.append(_Member(request, on_start, reply))
         return await reply
 
@@ -74,16 +104,27 @@ class BulkPoster:
 
     async def _post_all(
         self, members: list[_Member], headers: Headers, turn: Turn | None
-    ) -> list[Reply | None]:
-        if not (members and self._may_post()):
-            return [None] * len(members)
+    ) -> list[Reply | Unanswered]:
+        if not (len(members) > 1 and self._url and self.is_on and self._may_post()):
+            return [Unanswered()] * len(members)
         for member in members:
             member.on_start()
         content = b'{"jobs":[%b]}' % b",".join(_as_json(member.request) for member in members)
         whole = await self._target.call(
             "POST", self._url, content, dict(headers), longest_reply=16 * 1024 * 1024, turn=turn
         )
-        return _split(whole, len(members), self._target.redactor.redact)
+        if whole.status == 429 or (
+            whole.retry_after is not None and not whole.succeeded
+        ):  # it wants fewer POSTs
+            return [whole] * len(members)
+        if replies := _split(whole, len(members)):
+            self._rest = 0
+            return list(map(self._target.redactor.redact, replies))
+        if self.is_on:
+            self._rest = min(2 * self._rest or _FIRST_REST, _LONGEST_REST)
+            self._rests_until = self._clock() + self._rest
+            log.warning("bulk_refused", answer=whole.summary, one_at_a_time_for_seconds=self._rest)
+        return [Unanswered(whole.sent and not 300 <= (whole.status or 0) < 500)] * len(members)
 
 
 def _as_json(request: Request) -> bytes:
@@ -93,19 +134,12 @@ def _as_json(request: Request) -> bytes:
     return with_fields(request.content, {k: v for k, v in fields.items() if k not in request.own_fields})
 
 
-def _split(whole: Reply, count: int, redact: Callable[[Reply], Reply]) -> list[Reply | None]:
-    if whole.status is None or whole.status >= 500 or whole.status == 429 or whole.page:
-        return [whole] * count
-    if whole.status >= 300:  # this status is about the POST as a whole, and not about any one request
-        log.warning("bulk_refused", status=whole.status, next="sending one at a time")
-        return [None] * count
+def _split(whole: Reply, count: int) -> list[Reply] | None:
     try:
-        results = exact_json.loads(whole.content)["results"]
-        if len(results) == count:
-            return [redact(_as_if_alone(result)) for result in results]
+        results = exact_json.loads(whole.content)["results"] if whole.succeeded else ()
+        return list(map(_as_if_alone, results)) if len(results) == count else None
     except (ValueError, LookupError, TypeError, AttributeError):
-        pass
-    return [replace(whole, status=None, error="the bulk answer lacks a result for each job")] * count
+        return None
 
 
 def _as_if_alone(result: Any) -> Reply:

@@ -48,6 +48,7 @@ async def _act(store: Store, action: BulkAction, request: Request) -> BulkAction
         done += await store.write(
             bulk_actions.apply, plan, seqs[start : start + _JOBS_PER_TRANSACTION], audited
         )
+    await store.write(selections.use_up, *bulk_actions.place_of(cursor))
     return BulkActionReply(jobs=done, left_alone={}, next_cursor=next_cursor)
 
 

@@ -26,6 +26,7 @@ _FIELDS = {
     "X-Correlation-Id": "correlation_id",
 }
 TRACE_HEADERS = ("traceparent", "tracestate")
+_BULK_LINK = {"Link": '<jobs/bulk>; rel="bulk"'}  # relative, so that it holds below a gateway's prefix
 _RAW_FIELDS = {header.lower().encode(): field for header, field in _FIELDS.items()}
 
 
@@ -48,7 +49,7 @@ async def submit_job(request: Request) -> Response:
     [answer] = await _submit(request, [call])
     if isinstance(answer, ApiError):
         raise answer
-    return reply(submitted(answer), 202)
+    return reply(submitted(answer), 202, _BULK_LINK)
 
 
 @router.post(

@@ -16,6 +16,7 @@ from bridge.queue.storage.transaction import Transaction
 _LAPSED = '"the lease lapsed: its worker stopped reporting"'  # as JSON
 _WAITS_FOR_NOTHING = '"its worker reported that it waits, but the attempt has no wait that is not over"'
 _NO_RETRY = "retry: the job raised PermanentError or its worker asked for no retry, so it is not retried"
+_CHILD_FAILED = "retry: a child that it waited for did not succeed, so it is not retried"
 _TIME_PRECISION = 1e-5  # JSON carries times to the microsecond
 _LONGEST_POSTPONEMENT = 15  # seconds
 _USUAL_MAX_RETRY_DELAY = 3600
@@ -146,7 +147,7 @@ def _fail(tx: Transaction, job: JobRow, report: AttemptReport) -> None:
     _note_error(tx, job, str(report.text), interruption, report.error_type, report.traceback)
     job.failures += 1
     if report.event == "failed_for_good":
-        lifecycle.end(tx, job, Status.FAILED, _NO_RETRY)
+        lifecycle.end(tx, job, Status.FAILED, _CHILD_FAILED if report.failed_child else _NO_RETRY)
     elif job.failures >= job.max_attempts:
         lifecycle.end(tx, job, Status.FAILED, "max_attempts: every attempt failed")
     else:

@@ -76,9 +76,14 @@ def cursor_at(selection: int, part: int) -> str:
     return f"{selection}-0-{part}"
 
 
+def place_of(cursor: str) -> tuple[int, int]:
+    selection, _, part = map(int, cursor.split("-"))
+    return selection, part
+
+
 def jobs_at(sql: Sql, cursor: str) -> tuple[list[int], str | None]:
     """The jobs for one call, and the next call's cursor."""
-    selection, _, part = map(int, cursor.split("-"))
+    selection, part = place_of(cursor)
     if part >= 2**31 - 1 or not (found := selections.read(sql, selection, part)):
         raise ApiError(422, "cursor: it is unknown or over a day old; count the jobs again")
     return found[0], cursor_at(selection, part + 1) if found[1] else None

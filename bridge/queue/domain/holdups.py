@@ -24,7 +24,7 @@ _TEXTS = {
     "sleep": "It sleeps, and goes on {when}.",
     "wait": "It waits for {what}, and goes on {when} at the latest.",
     "endless_wait": "It waits for {what}, with no timeout.",
-    "concurrency": "It is blocked, because its concurrency key is at its limit of {limit:,}. {line}",
+    "concurrency": "It is blocked, because its concurrency key has reached its limit ({limit:,}). {line}",
     "rate_limit": "Its rate limit of {limit:,} in {per:g} s lets it start {when} at the earliest. {line}",
     "paused": "Its queue is paused. Resume it on the page, or with `sbridge jobs queue resume`.",
     "ready": "It is ready. {workers:,} live worker(s) can take it when its turn comes and one has room.",

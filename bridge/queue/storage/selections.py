@@ -21,6 +21,11 @@ def add(tx: Transaction, selection: int, part: int, seqs: Sequence[int]) -> None
     tx.sql.write("insert_selections", [SimpleNamespace(id=selection, part=part, seqs=text)])
 
 
+def use_up(tx: Transaction, selection: int, part: int) -> None:
+    """A call that is sent again then changes nothing."""
+    tx.sql.run("empty_selection", id=selection, part=part)
+
+
 def read(sql: Sql, selection: int, part: int) -> tuple[list[int], bool] | None:
     """The part's jobs, and whether another part follows."""
     for seqs, more in sql.rows("selected_jobs", id=selection, part=part):

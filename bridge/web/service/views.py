@@ -75,7 +75,7 @@ async def read_dead_letter(
 ) -> Response:
     found = await state.route(route).dead_letters.detail(number)
     own = [each for each in state.operations.views() if (each["route"], each["only"]) == (route, str(number))]
-    return reply(found | {"route": route, "operations": own})
+    return reply(found | {"route": route, "number": str(number), "operations": own})
 
 
 @router.get("/message")

@@ -16,6 +16,7 @@ export function deadLetter(data, query, views) {
     error && callout("failed", "The dead letters cannot be read.", error),
     latestOperations(data, views),
   ];
+  if (gone) forgetDrafts(route, data.number);
   if (!letter) {
     const text = gone ? "It is no longer in the dead-letter queue." : "Waiting for the bus…";
     return [heading("Dead letter"), around, panel(null, empty(text))];
@@ -53,6 +54,11 @@ function bodyOf({ text, binary, size, truncated }) {
 // An edit is kept in the tab until it is discarded, so that leaving the view loses nothing.
 const draftKey = ({ route, sequence_number, enqueued_at }) => `draft ${route} ${sequence_number} ${enqueued_at}`;
 const draftOf = (chosen) => sessionStorage.getItem(draftKey(chosen));
+
+function forgetDrafts(route, sequence_number) {
+  const start = draftKey({ route, sequence_number, enqueued_at: "" });
+  for (const key of Object.keys(sessionStorage)) if (key.startsWith(start)) sessionStorage.removeItem(key);
+}
 
 function editor({ text }, chosen, enabled) {
   const oninput = ({ target }) => sessionStorage.setItem(draftKey(chosen), target.value);

@@ -17,6 +17,7 @@ export function deadLetters(data, query, views) {
     data.problem && callout("failed", null, `${capital(data.problem)}.`),
     narrowed && h("div", { class: "links" },
       query.group ? h("span", {}, "One group") : query.reason && h("span", {}, "Reason ", code(query.reason)),
+      query.where && h("span", {}, "Where ", code(query.where)),
       link(address("dead-letters", { route: query.route }), "Show all dead letters")),
     latestOperations(data, views),
     data.routes.map((route) => ofRoute(route, query, data)),
@@ -34,8 +35,8 @@ function ofRoute(route, query, { now, operations }) {
   const unlisted = route.group_count - route.groups.length;
   return h("section", { class: "panel route", "data-key": `route ${route.name}`, "aria-label": routeName(route) },
     h("div", { class: "heading" },
-      h("h2", {}, routeName(route), " ", muted(total(route, reason || group || where))),
-      h("div", { class: "actions" }, !group && route.total > 0 && controls({ reason }, " all", `all of ${routeName(route)}`))),
+      h("h2", {}, routeName(route), " ", muted(total(route, reason || group, where))),
+      h("div", { class: "actions" }, !group && route.total > 0 && controls({ reason }, reason || where ? " these" : " all", `all of ${routeName(route)}`))),
     h("div", { class: "callouts" },
       route.error && callout("failed", "The dead letters cannot be read.", route.error),
       route.partitioned && callout("unknown", null, "The entity is partitioned, so this list may leave some out.")),
@@ -46,9 +47,9 @@ function ofRoute(route, query, { now, operations }) {
       freshness(route)));
 }
 
-function total({ total, complete, error }, narrowed) {
+function total({ total, complete, error, indexed }, narrowed, where) {
   if (total) return `${count(total, "dead letter")}${complete ? "" : " so far"}`;
-  return complete && !error && (narrowed ? "None of these is left." : "No dead letters.");
+  return complete && !error && (where && indexed ? `None of ${count(indexed, "dead letter")} matches.` : narrowed ? "None of these is left." : "No dead letters.");
 }
 
 // A viewer's reasons have no times, and its "Other" stands for several that it cannot choose.

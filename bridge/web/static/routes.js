@@ -68,7 +68,7 @@ function causes(route, now) {
 function cause({ code, what, fix, slows, messages, at_least, since, answer }, route, now) {
   const extent = [
     messages > 0 && `It holds ${at_least ? "at least " : ""}${count(messages, "message")}.`,
-    since && `It began ${ago(now - since)}, at ${briefDate(since, now)}.`,
+    since && `The trouble began ${ago(now - since)}, at ${briefDate(since, now)}.`,
   ];
   return h("div", { class: `callout cause ${toneOf({ slows })}`, "data-key": what },
     h("div", {},

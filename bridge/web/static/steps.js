@@ -22,10 +22,10 @@ const TITLES = {
   sleep: () => "Sleep",
 };
 
-export const steps = ({ steps, now }) =>
+export const steps = ({ steps, ended_at, now }) =>
   steps.length > 0 && panel("Steps", table(steps, (step) => step.position, [
     ["Step", (step) => TITLES[step.type](step)],
-    ["Status", (step) => badge(step.status.replace("_", " "))],
+    ["Status", (step) => badge(ended_at && step.status === "waiting" ? "unfinished" : step.status.replace("_", " "))],
     ["Result", (step) => step.result && code(step.result), "preview"],
     ["When", (step) => stamp(step.ended_at ?? step.created_at, now), "number"],
   ]));

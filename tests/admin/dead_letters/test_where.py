@@ -20,7 +20,8 @@ def test_the_commands_select_by_any_field_of_a_rule(cli, bus):
     assert listed(
         "--where", "type=*Placed", "--where", "property.region=eu", "--where", "property.price=1.5"
     ) == ["m1"]
-    assert listed("--where", "payload.customer=") == []
+    assert listed("--where", "payload.customer=7 and payload.n=2") == ["m2"]
+    assert listed("--where", "payload.customer=") == listed("--where", "text='a b=c'") == []
     assert listed("--reason", "timeout, LATE") == ["m4"]
     assert "FIELD=VALUE" in cli("dlq", "purge", "--yes", "--where", "payload.n!=1", fails=True).error
     cli("dlq", "purge", "--yes", "--where", "payload.customer=7")

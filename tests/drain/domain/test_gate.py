@@ -65,7 +65,7 @@ def test_only_a_post_that_started_after_the_shutting_reopens_it(gate, post, cloc
 
 
 def test_the_ledger_shuts_a_gate_but_neither_opens_it_nor_undoes_its_news(clock):
-    intake = Intake(Window(16, 16), Timings(), clock, lambda: None)
+    intake = Intake(Window(16), Timings(), clock, lambda: None)
     assert not intake.lets_post(probe=True)
     for state, shut in (("open", False), ("failing", False), ("shut", True), ("open", True)):
         intake.sync(SharedState(GateState(state), "HTTP 503"))

@@ -94,3 +94,6 @@ FROM queue_selections WHERE id = :id AND part = :part
 
 -- name: prune_selections
 DELETE FROM queue_selections WHERE id < :id
+
+-- name: empty_selection
+UPDATE queue_selections SET seqs = '[]' WHERE id = :id AND part = :part
