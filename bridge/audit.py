@@ -1,8 +1,6 @@
 """The audit trail's entries. The queue and the ledger each keep those of the actions on them."""
 
-import getpass
 import secrets
-import socket
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -64,11 +62,3 @@ def page_of(entries: list[dict[str, Any]], limit: int, *, more: bool = False) ->
     newest = sorted(entries, key=lambda each: each["at"], reverse=True)
     page = newest[:limit]
     return {"actions": page, "next_cursor": repr(page[-1]["at"]) if more or newest[limit:] else None}
-
-
-def system_user() -> str:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        user = "unnamed"
-    return f"{user}@{socket.gethostname()}"

@@ -14,9 +14,9 @@ from bridge.admin.target_queries import TargetJobStatus
 from bridge.audit import Action
 from bridge.drain.domain.request import SIGNAL_KIND
 from bridge.drain.domain.verdict import Outcome
+from bridge.jobs.status import ENDED, Status
 from bridge.jobs.steps import Step
 from bridge.jobs.stories import Story
-from bridge.jobs.wire import ENDED, Status
 
 _TRIES = (Outcome.FAILED, Outcome.WITHHELD, Outcome.IN_FLIGHT)
 _SENDING = {

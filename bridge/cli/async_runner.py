@@ -6,16 +6,17 @@ import signal
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-import structlog
-
 from bridge.cli.output import print_note
-from bridge.logs import LogSettings
 
 T = TypeVar("T")
 
 
 def run_quietly(work: Coroutine[Any, Any, T]) -> T:
     """Turns logging off unless a level is set, because a line for each message would bury the result."""
+    import structlog
+
+    from bridge.logs import LogSettings
+
     usual = structlog.get_config()["wrapper_class"]
     if not LogSettings.load().model_fields_set:
         structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))

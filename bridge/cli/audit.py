@@ -1,20 +1,22 @@
 """`sbridge audit`."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bridge.audit import Action
 from bridge.cli import output
 from bridge.cli.async_runner import run_quietly
-from bridge.cli.jobs import known_queue, operator_client
 from bridge.cli.output import AsJson
 from bridge.cli.route_options import RoutesFile, chosen_routes
 from bridge.errors import BridgeError
-from bridge.settings import read_environment
+
+if TYPE_CHECKING:
+    from bridge.audit import Action
 
 commands = typer.Typer()
 
@@ -26,7 +28,9 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """List what operators did to the routes, and to the queue at QUEUE_URL, newest first."""
-    from bridge.drain.settings.bus import names_a_namespace, with_up_settings
+    from bridge.cli.queue_client import known_queue
+    from bridge.settings import read_environment
+    from bridge.up_file import names_a_namespace, with_up_settings
 
     environment = with_up_settings(read_environment())
     has_routes = bool(routes_file or environment.get("BRIDGE_ROUTES_FILE") or names_a_namespace(environment))
@@ -53,12 +57,15 @@ def audit(
 
 def _of_routes(routes_file: RoutesFile, limit: int) -> list[Action]:
     from bridge.admin.audit_trail import latest_actions
+    from bridge.audit import Action
 
     settings = next(iter(chosen_routes(routes_file, None).values()))  # all routes share the ledger
     return [Action(**each) for each in run_quietly(latest_actions(settings, limit))]
 
 
 def _of_queue(limit: int) -> list[Action]:
+    from bridge.cli.queue_client import operator_client
+
     with operator_client() as client:
         return list(itertools.islice(client.audit(), limit))
 

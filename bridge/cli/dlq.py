@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from bridge.audit import system_user
 from bridge.cli import dlq_output, output
 from bridge.cli.async_runner import run_quietly, run_until_stopped
 from bridge.cli.output import AsJson, Yes
@@ -23,6 +22,7 @@ from bridge.cli.route_options import (
 )
 from bridge.cli.send import read_bytes
 from bridge.errors import BridgeError
+from bridge.system_user import system_user
 from bridge.time_formats import parse_duration
 
 if TYPE_CHECKING:

@@ -1,22 +1,23 @@
 """`sbridge jobs`."""
 
+from __future__ import annotations
+
 import itertools
 from collections import Counter
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from pydantic import ValidationError
 
 from bridge.cli import output
 from bridge.cli.output import AsJson, Yes
-from bridge.cli.steps_output import print_steps
 from bridge.errors import BridgeError, explain
-from bridge.jobs.client.clients import Client
-from bridge.jobs.client.connection import QueueConnection, QueueError
-from bridge.jobs.selection import BulkAction, BulkActionRequest, JobSelection
-from bridge.jobs.wire import ErrorCode, FailedAttempt, Job, QueueReply, Status, WorkerSummary
-from bridge.settings import read_environment
+from bridge.jobs.status import Status
+
+if TYPE_CHECKING:
+    from bridge.jobs.client.clients import Client
+    from bridge.jobs.selection import BulkAction, JobSelection
+    from bridge.jobs.wire import FailedAttempt, Job, QueueReply, WorkerSummary
 
 commands = typer.Typer()
 jobs = typer.Typer(help="Inspect and manage the jobs of the queue at QUEUE_URL.", no_args_is_help=True)
@@ -38,27 +39,18 @@ ByErrorType = Annotated[str | None, typer.Option(help="Only if its last attempt 
 Everything = Annotated[bool, typer.Option("--all", help="Act on jobs of every kind and queue.")]
 
 
-def operator_client() -> Client:
-    """With no retries, because an operator wants to know at once that the queue is down."""
-    return Client(None if read_environment().get("QUEUE_URL") else queue_of_up(), patience=0)
+def _client() -> Client:
+    from bridge.cli.queue_client import operator_client
 
-
-def known_queue() -> QueueConnection | None:
-    """None unless QUEUE_URL or a running `sbridge up` names one, since the bridge can be used without."""
-    url = read_environment().get("QUEUE_URL") or queue_of_up()
-    return QueueConnection.load(QUEUE_URL=url) if url else None
-
-
-def queue_of_up() -> str | None:
-    """The address of the queue that `sbridge up` runs in this folder, whose port may not be the usual one."""
-    from bridge.drain.settings.bus import with_up_settings
-
-    target: str | None = with_up_settings({}).get("BRIDGE_TARGET_URL")
-    return target and target.removesuffix("/v1/jobs")
+    return operator_client()
 
 
 def _selection(status: str | None, batch: str | None, **filters: str | None) -> JobSelection:
     """An empty value is refused, since it is most likely a shell variable that was not set."""
+    from pydantic import ValidationError
+
+    from bridge.jobs.selection import JobSelection
+
     given = {"status": status and str(status), "batch_id": batch and batch.strip(), **filters}
     try:
         return JobSelection.model_validate(given)
@@ -79,7 +71,7 @@ def list_jobs(
     as_json: AsJson = False,
 ) -> None:
     """List jobs, newest first."""
-    with operator_client() as client:
+    with _client() as client:
         matching = client.jobs(
             **_selection(
                 status, batch, kind=kind, queue=queue, tenant=tenant, key=key, error_type=error_type
@@ -117,7 +109,9 @@ def _progress(job: Job) -> str | None:
 @jobs.command()
 def show(job_id: JobId, as_json: AsJson = False) -> None:
     """Show one job, with its arguments, progress, result, steps, children and failed attempts."""
-    with operator_client() as client:
+    from bridge.cli.steps_output import print_steps
+
+    with _client() as client:
         job = client.get(job_id.strip())
         attempts = _failed_attempts(client, job)
         steps, children = list(client.steps(job.job_id)), client.children(job.job_id)
@@ -143,6 +137,9 @@ def show(job_id: JobId, as_json: AsJson = False) -> None:
 
 
 def _failed_attempts(client: Client, job: Job) -> list[FailedAttempt]:
+    from bridge.jobs.client.connection import QueueError
+    from bridge.jobs.wire import ErrorCode
+
     try:
         return client.attempts(job.job_id) if job.attempt else []
     except QueueError as error:
@@ -170,9 +167,9 @@ def _add_action(action: BulkAction, description: str) -> None:
         selection = _selection(
             status, batch, kind=kind, queue=queue, tenant=tenant, key=key, error_type=error_type
         )
-        if (job_id is not None) == (everything or selection != JobSelection()):
+        if (job_id is not None) == (everything or bool(selection.model_dump(exclude_defaults=True))):
             raise BridgeError("give either a job's id, or filters such as --kind, or --all")
-        with operator_client() as client:
+        with _client() as client:
             if job_id is None:
                 _act_on_many(client, action, selection, yes=yes, as_json=as_json)
                 return
@@ -193,6 +190,8 @@ _add_action("cancel", "Cancel one job, or every pending or running job that matc
 def _act_on_many(
     client: Client, action: BulkAction, selection: JobSelection, *, yes: bool, as_json: bool
 ) -> None:
+    from bridge.jobs.selection import BulkActionRequest
+
     filters = selection.model_dump(mode="json", exclude_none=True)
     preview = client.act_on_jobs(action, BulkActionRequest(**filters, all=True, dry_run=True))
     if preview.left_alone:
@@ -225,7 +224,7 @@ def _counts(counts: dict[Status, int]) -> str:
 @jobs.command()
 def stats(as_json: AsJson = False) -> None:
     """Count each queue's jobs by status."""
-    with operator_client() as client:
+    with _client() as client:
         counted = client.stats()
     if as_json:
         output.print_json(counted)
@@ -240,7 +239,7 @@ def stats(as_json: AsJson = False) -> None:
 @jobs.command()
 def workers(as_json: AsJson = False) -> None:
     """List the workers that called in the last minute or hold a lease, and what each takes."""
-    with operator_client() as client:
+    with _client() as client:
         found = client.workers()
     if as_json:
         output.print_json({"workers": found})
@@ -265,7 +264,7 @@ def _worker_row(worker: WorkerSummary) -> list[object]:
 @queues.command()
 def pause(name: QueueName, as_json: AsJson = False) -> None:
     """Stop starting this queue's jobs. New jobs can still be submitted to it."""
-    with operator_client() as client:
+    with _client() as client:
         _print_result(client.pause_queue(name), f"Queue {name} is paused.", as_json)
         if not any(client.stats().queues.get(name, {}).values()):
             output.print_note(
@@ -276,7 +275,7 @@ def pause(name: QueueName, as_json: AsJson = False) -> None:
 @queues.command()
 def resume(name: QueueName, as_json: AsJson = False) -> None:
     """Start this queue's jobs again."""
-    with operator_client() as client:
+    with _client() as client:
         _print_result(client.resume_queue(name), f"Queue {name} is resumed.", as_json)
 
 
@@ -284,7 +283,7 @@ def resume(name: QueueName, as_json: AsJson = False) -> None:
 def clear(name: QueueName, yes: Yes = False, as_json: AsJson = False) -> None:
     """Cancel this queue's pending jobs."""
     output.confirm(f"Cancel every pending job in queue {name}?", yes=yes)
-    with operator_client() as client:
+    with _client() as client:
         reply = client.clear_queue(name)
     _print_result(reply, f"Cancelled {reply.cancelled} pending job(s) in queue {name}.", as_json)
 

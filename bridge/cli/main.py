@@ -2,7 +2,6 @@
 
 import io
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -26,8 +25,6 @@ from bridge.cli import (
     work,
 )
 from bridge.errors import BridgeError
-from bridge.logs import configure_logs
-from bridge.settings import export_env_file
 
 # They use uvloop, POSIX signals or file locks.
 _POSIX_COMMANDS = ("up", "demo", "run", "drain", "queue", "work", "web", "bus")
@@ -61,6 +58,8 @@ for module in (
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         typer.echo(f"sbridge {version('servicebus-bridge')}")
         raise typer.Exit
 
@@ -84,13 +83,21 @@ def _check_platform(arguments: list[str]) -> None:
         raise BridgeError(f"`sbridge {arguments[0]}` needs Linux or macOS; on Windows, use WSL or Docker")
 
 
+def _prepare() -> None:
+    from bridge.logs import configure_logs
+    from bridge.settings import export_env_file
+
+    export_env_file()
+    configure_logs()
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' text may have characters that the locale lacks
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         _check_platform(sys.argv[1:])
-        export_env_file()
-        configure_logs()
+        if sys.argv[1:] not in ([], ["--help"], ["--version"]):
+            _prepare()
         app(prog_name="sbridge")
     except BridgeError as error:
         text = "".join(character if character.isprintable() else " " for character in str(error))

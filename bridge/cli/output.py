@@ -5,14 +5,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from pydantic_core import to_jsonable_python
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
-from rich.table import Column, Table
-from rich.text import Text
 
 from bridge.errors import BridgeError
 
@@ -29,7 +24,7 @@ def printable(text: str) -> str:
 
 def print_json(result: object) -> None:
     """Models, dataclasses and datetimes are converted to JSON too."""
-    print(json.dumps(result, indent=2, default=to_jsonable_python))
+    print(_as_json(result, indent=2))
 
 
 def print_line(text: str) -> None:
@@ -70,6 +65,9 @@ def confirm(question: str, *, yes: bool) -> None:
 @contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Shows a bar while stderr is a terminal. Gives a function that advances it by a count."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
     with Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -84,6 +82,10 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
 
 
 def _print_rows(rows: Iterable[Sequence[object]], headers: Sequence[str], *, show_header: bool) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
     columns = (Column(Text(header), overflow="fold") for header in headers)
     table = Table(*columns, box=None, pad_edge=False, show_header=show_header)
     for row in rows:
@@ -102,6 +104,12 @@ def _cell(value: object) -> str:
         case datetime():
             return value.isoformat(" ", "seconds")
         case dict() | list():
-            return json.dumps(value, ensure_ascii=False, default=to_jsonable_python)
+            return _as_json(value, ensure_ascii=False)
         case _:
             return str(value)
+
+
+def _as_json(value: object, **options: Any) -> str:
+    from pydantic_core import to_jsonable_python
+
+    return json.dumps(value, default=to_jsonable_python, **options)

@@ -4,8 +4,6 @@ from typing import Annotated
 
 import typer
 
-from bridge.variables import warn_of_unknown_variables
-
 commands = typer.Typer()
 
 
@@ -27,6 +25,7 @@ def queue(
     from bridge.queue.server import run
     from bridge.queue.settings import QueueSettings
     from bridge.tracing.export import exporting
+    from bridge.variables import warn_of_unknown_variables
     from bridge.web.queue.routes import router as page
 
     warn_of_unknown_variables()

@@ -19,7 +19,6 @@ from bridge.cli.route_options import (
     route_prefix,
 )
 from bridge.errors import BridgeError
-from bridge.variables import warn_of_unknown_variables
 
 if TYPE_CHECKING:
     from bridge.drain.runtime.once import TickResult
@@ -56,6 +55,7 @@ def drain(routes_file: RoutesFile = None, route: RouteName = None, as_json: AsJs
 
     from bridge.drain.settings import load_destinations
     from bridge.tracing.export import exporting
+    from bridge.variables import warn_of_unknown_variables
 
     warn_of_unknown_variables(routes_file)
     routes = chosen_routes(routes_file, route)

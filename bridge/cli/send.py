@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bridge.audit import system_user
 from bridge.cli.async_runner import run_quietly
 from bridge.cli.output import AsJson, Yes, confirm, print_json, print_line, print_note, progress
 from bridge.cli.route_options import RouteName, RoutesFile, chosen_routes, only_route
 from bridge.errors import BridgeError
+from bridge.system_user import system_user
 
 if TYPE_CHECKING:
     from bridge.admin.send import Outgoing

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from bridge.audit import system_user
 from bridge.cli.output import AsJson, format_counts, print_fields, print_line, print_note
 from bridge.cli.route_options import RouteName, RoutesFile, chosen_routes, on_each_route, report
 from bridge.errors import BridgeError
+from bridge.system_user import system_user
 from bridge.time_formats import format_duration
 
 if TYPE_CHECKING:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bridge.cli.async_runner import run_quietly
-from bridge.cli.jobs import known_queue
 from bridge.cli.output import AsJson, print_line, print_note
 from bridge.cli.route_options import RouteName, RoutesFile, chosen_routes, on_each_route, report, route_prefix
 from bridge.errors import BridgeError
@@ -26,6 +25,7 @@ def trace(
 ) -> None:
     """Show everything under an id: each message, its tries, its jobs, and what those led to."""
     from bridge.admin import trace as tracing
+    from bridge.cli.queue_client import known_queue
 
     routes = chosen_routes(routes_file, route)
     queue = run_quietly(tracing.search_queue(known_queue(), wanted))

@@ -3,7 +3,6 @@
 import shlex
 import signal
 import sys
-import time
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -75,21 +74,22 @@ def up(
     from bridge.jobs.client.connection import QueueConnection
     from bridge.up.launch import launch
     from bridge.up.processes import EXAMPLE_JOBS
-    from bridge.up.reloading import Reloader
 
     queue_port = port if port is not None else QueueConnection.load().url.port or 0
     with launch(queue_port, jobs, bus_port, page_port) as system:
         if reload:
+            from bridge.up.reloading import Reloader
+
             reloader = Reloader(
                 system.processes, jobs or EXAMPLE_JOBS, print_note, system.routes_file, system.prepare_routes
             )
             return reloader.run(on_first_start=lambda: _print_addresses(system, jobs))
-        system.prepare_routes()
+        if system.local_bus:
+            system.prepare_routes()
         system.processes.start()
         _print_addresses(system, jobs)
         while True:
-            system.processes.raise_if_any_exited()
-            time.sleep(0.5)
+            system.processes.watch(seconds=0.5)
 
 
 def _print_addresses(system: "LocalSystem", jobs: str | None) -> None:

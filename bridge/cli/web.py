@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from bridge.cli.route_options import RoutesFile
-from bridge.variables import warn_of_unknown_variables
 
 commands = typer.Typer()
 
@@ -22,6 +21,7 @@ def web(
 ) -> None:
     """Serve the page: routes, dead letters and messages, and with QUEUE_URL the queue too."""
     from bridge.drain.settings.routes import load_routes, route_environment
+    from bridge.variables import warn_of_unknown_variables
     from bridge.web.service.server import listen_for_page, run
     from bridge.web.service.settings import WebSettings, queue_connection
     from bridge.web.service.state import RoutesSource

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from bridge.jobs.calls import Kind, SubmitOptions, call
+from bridge.jobs.calls import Kind, call
 from bridge.jobs.client import queue_override
 from bridge.jobs.client.relay import row_for
+from bridge.jobs.job_function import SubmitOptions
 
 __all__ = ["submit", "submit_async"]
 

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from bridge.jobs.policies import Model
-from bridge.jobs.wire import Id, Name, Status
+from bridge.jobs.status import Status
+from bridge.jobs.wire import Id, Name
 
 StatusFilter = Status | Literal["pending"]
 BulkAction = Literal["retry", "cancel"]

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from bridge.jobs.policies import Count, Model, Seconds, WithoutNul
-from bridge.jobs.wire import Id, Name, RequestBody, Status
+from bridge.jobs.status import Status
+from bridge.jobs.wire import Id, Name, RequestBody
 
 MAX_STEPS = 1000  # of one job, with its waits
 MAX_RESULT_BYTES = 2**20  # of a step's result, a child's result or a signal's data

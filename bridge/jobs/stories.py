@@ -5,8 +5,8 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from bridge.audit import Action
+from bridge.jobs.status import Status
 from bridge.jobs.steps import Step
-from bridge.jobs.wire import Status
 
 
 class Story(BaseModel):

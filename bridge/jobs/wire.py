@@ -20,6 +20,7 @@ from bridge.jobs.policies import (
     Seconds,
     WithoutNul,
 )
+from bridge.jobs.status import Status
 
 MAX_REQUEST_BYTES = 16 * 2**20
 MAX_CONTAINERS = 1_500_000  # a request has fewer arrays and objects, since each can take 200 bytes of memory
@@ -30,21 +31,6 @@ MAX_TRACEBACK = 32_768  # characters; the middle of a longer one is cut
 MAX_NOTE = 500  # characters; the end of a longer progress note is cut
 MAX_FAILED_ATTEMPTS = 100  # that are kept for one job; the oldest go first
 MAX_TRACE_LINKS = 128  # of one job; later ones are left out
-
-
-class Status(StrEnum):
-    SCHEDULED = "scheduled"
-    BLOCKED = "blocked"
-    READY = "ready"
-    RUNNING = "running"
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    DISCARDED = "discarded"
-    CANCELLED = "cancelled"
-
-
-PENDING = frozenset({Status.SCHEDULED, Status.BLOCKED, Status.READY})
-ENDED = frozenset({Status.SUCCEEDED, Status.FAILED, Status.DISCARDED, Status.CANCELLED})
 
 
 class ErrorCode(StrEnum):

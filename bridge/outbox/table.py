@@ -8,9 +8,10 @@ from sqlalchemy import BigInteger, Column, Connection, Index, Integer, MetaData,
 from sqlalchemy.dialects.mysql import LONGTEXT
 
 from bridge.errors import BridgeError
-from bridge.jobs.calls import Kind, SubmitOptions, call
+from bridge.jobs.calls import Kind, call
 from bridge.jobs.client import queue_override
 from bridge.jobs.client.relay import LONGEST_ERROR, TABLE, row_for
+from bridge.jobs.job_function import SubmitOptions
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session

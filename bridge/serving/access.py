@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator
 
-from bridge.audit import system_user
 from bridge.serving import viewer
 from bridge.serving.callers import Caller, Role
 from bridge.serving.errors import HttpError, Unauthorized
 from bridge.serving.oidc_settings import OidcSettings
+from bridge.system_user import system_user
 
 if TYPE_CHECKING:
     from bridge.serving.oidc import Oidc

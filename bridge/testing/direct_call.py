@@ -10,13 +10,14 @@ from functools import partial
 from typing import Any, NoReturn, Unpack, cast
 
 from bridge.errors import BridgeError
-from bridge.jobs.calls import SubmitOptions
 from bridge.jobs.client.clients import Client
 from bridge.jobs.encoding import encode
+from bridge.jobs.job_function import SubmitOptions
 from bridge.jobs.messages import PublishedMessage
 from bridge.jobs.running.attempt import WorkerAccess
 from bridge.jobs.running.running_job import RunningAttempt, running
-from bridge.jobs.wire import Job, JobRequest, Progress, Status, Submitted
+from bridge.jobs.status import Status
+from bridge.jobs.wire import Job, JobRequest, Progress, Submitted
 from bridge.jobs.work import Ask
 from bridge.worker.execution.job_to_run import JobToRun
 

@@ -9,11 +9,12 @@ from typing import Any
 
 from bridge.errors import BridgeError
 from bridge.jobs.arguments.type_hints import written_function
-from bridge.jobs.calls import MARK, kind_of
+from bridge.jobs.calls import kind_of
 from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.declaring.job_decorator import JobDeclaration, declared_jobs
 from bridge.jobs.declaring.loading import define
 from bridge.jobs.declaring.module_import import import_from, locate
+from bridge.jobs.job_function import MARK
 
 JobSource = ModuleType | str | Callable[..., Any]
 Namespace = dict[str, Any]

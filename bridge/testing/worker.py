@@ -19,7 +19,8 @@ from bridge.jobs.declaring.hooks import Hooks
 from bridge.jobs.policies import MAX_SECONDS
 from bridge.jobs.running.attempt import WorkerAccess
 from bridge.jobs.running.running_job import RunningJob
-from bridge.jobs.wire import Job, Progress, Status
+from bridge.jobs.status import Status
+from bridge.jobs.wire import Job, Progress
 from bridge.jobs.work import Finished
 from bridge.testing.client_override import CONNECTION
 from bridge.testing.service import InProcessService

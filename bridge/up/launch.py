@@ -7,15 +7,18 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from bridge.drain.settings import UP_FILE, bus_digest, load_destinations, load_routes
 from bridge.errors import BridgeError
-from bridge.queue.settings import QueueSettings
+from bridge.queue.access_settings import QueueAccessSettings
 from bridge.settings import CommaSeparated, Settings, read_environment
 from bridge.up.processes import ChildProcesses, every_part, free_port, is_free
-from bridge.up.routes_bus import RoutesBus
+from bridge.up_file import UP_FILE, bus_digest
+
+if TYPE_CHECKING:
+    from bridge.up.routes_bus import RoutesBus
 
 _USUAL_BUS_PORT = 5672  # used whenever it is free, so that the connection string stays the same
 _USUAL_PAGE_PORT = 8800  # not 8081, which is where a second queue is usually put
@@ -36,13 +39,15 @@ class LocalSystem:
     processes: ChildProcesses
     page_url: str
     page_token_setting: str | None  # the variable whose tokens the page takes, if it asks for one
-    local_bus: RoutesBus | None
+    local_bus: "RoutesBus | None"
     own_target: bool  # false if BRIDGE_TARGET_URL names something other than our queue
     routes_file: str | None
     settings: dict[str, str] = field(repr=False)
 
     def prepare_routes(self) -> None:
         """Fails on a bad setting before the bridge starts, and gives the local bus the routes' entities."""
+        from bridge.drain.settings import load_destinations, load_routes
+
         routes = load_routes(None, mask_args=False, **self.settings)
         destinations = load_destinations(None, **self.settings)
         if self.local_bus:
@@ -54,7 +59,7 @@ def launch(
     port: int, jobs: str | None, bus_port: int | None, page_port: int | None = None
 ) -> Iterator[LocalSystem]:
     """The caller starts the processes. They are stopped on the way out."""
-    queue, chosen = QueueSettings.load(), _UserSettings.load()
+    queue, chosen = QueueAccessSettings.load(), _UserSettings.load()
     if not is_free(port):  # or the bridge would POST to whatever is there
         raise BridgeError(f"port {port} is not free for the queue; choose another with --port")
     port = port or free_port()
@@ -96,7 +101,7 @@ def launch(
         yield LocalSystem(processes, page_url, sign_in, local_bus, own_target, chosen.routes_file, settings)
 
 
-def _internal_tokens(queue: QueueSettings, *, for_bridge: bool) -> dict[str, str]:
+def _internal_tokens(queue: QueueAccessSettings, *, for_bridge: bool) -> dict[str, str]:
     """The queue requires tokens, so the worker and the bridge get a random one for this run."""
     token = secrets.token_urlsafe()
     settings = {"QUEUE_WORKER_TOKENS": ",".join([*queue.worker_tokens, token]), "QUEUE_TOKEN": token}
@@ -109,7 +114,7 @@ def _internal_tokens(queue: QueueSettings, *, for_bridge: bool) -> dict[str, str
     return settings
 
 
-def _page_tokens(queue: QueueSettings, chosen: _UserSettings) -> tuple[dict[str, str], dict[str, str]]:
+def _page_tokens(queue: QueueAccessSettings, chosen: _UserSettings) -> tuple[dict[str, str], dict[str, str]]:
     """Settings for the queue and for the page. Only a page that asks for a token gets to be an admin."""
     guards = chosen.page_tokens or queue.admin_tokens
     if not (queue.has_tokens and (guards or queue.issuer)):
@@ -129,7 +134,9 @@ def _page_listener(chosen: int | None, queue_port: int) -> socket.socket:
     raise BridgeError(f"port {chosen} is not free for the page; choose another with --page-port")
 
 
-def _start_bus(running: ExitStack, chosen: int | None, queue_port: int) -> RoutesBus:
+def _start_bus(running: ExitStack, chosen: int | None, queue_port: int) -> "RoutesBus":
+    from bridge.up.routes_bus import RoutesBus
+
     for port in [_USUAL_BUS_PORT, 0] if chosen is None else [chosen]:
         with suppress(BridgeError):
             if port != queue_port:

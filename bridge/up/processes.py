@@ -1,12 +1,13 @@
 """The queue, a worker, the bridge and the page, or only some of them, as child processes of one command."""
 
 import contextlib
+import select
 import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Self
 
@@ -56,8 +57,7 @@ class ChildProcesses:
         self.url, self._arguments = url, arguments
         self._environment = {**environment, "QUEUE_URL": url}
         self._folder, self._logs = folder, logs
-        self._own_settings: dict[str, Mapping[str, str]] = {}
-        self._own_files: dict[str, list[int]] = {}
+        self._page: tuple[socket.socket, Mapping[str, str]] | None = None
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
@@ -69,9 +69,8 @@ class ChildProcesses:
         self._stop(["queue"], deadline)
 
     def add_page(self, listener: socket.socket, settings: Mapping[str, str]) -> None:
-        """`sbridge web` is handed the listener, so no other program can take its port during a restart."""
-        self._arguments = {**self._arguments, "web": [f"--listener={listener.fileno()}"]}
-        self._own_settings["web"], self._own_files["web"] = settings, [listener.fileno()]
+        """`sbridge web` is started, and handed the listener, when `watch` sees its first visitor."""
+        self._page = listener, settings
 
     def start(self) -> None:
         """Starts those that are not started yet."""
@@ -81,13 +80,13 @@ class ChildProcesses:
             if name == "queue":
                 self.start_queue()
             else:
-                self._start(name)
+                self._start(name, self._arguments[name])
 
     def stop(self, *names: str) -> None:
         self._stop(names, time.monotonic() + _STOP_SECONDS)
 
     def start_queue(self) -> None:
-        self._start("queue")
+        self._start("queue", self._arguments["queue"])
         deadline = time.monotonic() + _START_SECONDS
         with httpx.Client(trust_env=False) as http:
             while time.monotonic() < deadline:
@@ -101,20 +100,30 @@ class ChildProcesses:
     def kill_queue(self) -> None:
         self._stop(["queue"], deadline=0)
 
+    def watch(self, seconds: float = 0) -> None:
+        """Raises if a process has exited. Then waits that long, or for the page's first visitor."""
+        self.raise_if_any_exited()
+        unserved = [self._page[0]] if self._page and "web" not in self._children else []
+        if select.select(unserved, [], [], seconds)[0] and self._page:
+            listener, settings = self._page
+            self._start("web", [f"--listener={listener.fileno()}"], settings, [listener.fileno()])
+
     def raise_if_any_exited(self) -> None:
         for name, child in self._children.items():
             if child.poll() is not None:
                 raise BridgeError(f"`sbridge {name}` exited with code {child.returncode}; its log says why")
 
-    def _start(self, name: str) -> None:
+    def _start(
+        self, name: str, options: list[str], settings: Mapping[str, str] = {}, files: Sequence[int] = ()
+    ) -> None:
         # A child inherits the blocked signal, so Ctrl-C reaches only this process, which stops them in order.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
             self._children[name] = subprocess.Popen(
-                [sys.executable, "-P", "-m", "bridge", name, *self._arguments[name]],
+                [sys.executable, "-P", "-m", "bridge", name, *options],
                 cwd=self._folder,
-                env={**self._environment, **self._own_settings.get(name, {})},
-                pass_fds=self._own_files.get(name, ()),
+                env={**self._environment, **settings},
+                pass_fds=files,
                 stdin=subprocess.DEVNULL,
                 stdout=self._logs,
                 stderr=self._logs,

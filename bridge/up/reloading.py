@@ -60,7 +60,7 @@ class Reloader:
                 if changed := {path for _, name in next(batches) if self._matters(path := Path(name))}:
                     self._attempt(functools.partial(self._reload, changed))
                 elif not self._failed:
-                    self._attempt(self._processes.raise_if_any_exited)
+                    self._attempt(self._processes.watch)
 
     def _matters(self, path: Path) -> bool:
         """Jobs that failed to load may need a file that they have never imported."""

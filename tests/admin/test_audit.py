@@ -1,6 +1,6 @@
 """What commands do is on record, beside what was done to the queue."""
 
-from bridge.audit import system_user
+from bridge.system_user import system_user
 from tests.admin.helpers import bury, numbered
 from tests.support.processes import free_port
 from tests.support.queue import RunningQueue

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from bridge import BridgeError
 from bridge.cli.main import app
-from bridge.drain.settings import UP_FILE
+from bridge.up_file import UP_FILE
 from tests.support.queue import Clock, RunningQueue, ids, ticket
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from bridge.admin.routes_check import try_message
-from bridge.drain.settings import UNNAMED, UP_FILE, load_routes
+from bridge.drain.settings import UNNAMED, load_routes
 from bridge.drain.settings.route_keys import VARIABLES, key_of
 from bridge.settings import SettingsError
+from bridge.up_file import UP_FILE
 
 SAS = "Endpoint=sb://shop.example/;SharedAccessKeyName=a;SharedAccessKey=hush"
 GUIDE = (Path(__file__).parents[2] / "docs/guides/add-routes.md").read_text()

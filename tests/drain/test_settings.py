@@ -4,9 +4,10 @@ from pathlib import Path
 import httpx
 import pytest
 
-from bridge.drain.settings import UP_FILE, BridgeSettings
+from bridge.drain.settings import BridgeSettings
 from bridge.outbound import proxy_for
 from bridge.settings import SettingsError
+from bridge.up_file import UP_FILE
 from bridge_tasks.settings import CelerySettings
 
 SAS = "Endpoint=sb://Shop.servicebus.windows.net/;SharedAccessKeyName=listen;SharedAccessKey=s3cret="

@@ -6,8 +6,8 @@ import httpx
 import pytest
 
 from bridge import BridgeError, Client, Status
-from bridge.drain.settings.bus import UP_FILE, with_up_settings
 from bridge.up.launch import launch
+from bridge.up_file import UP_FILE, with_up_settings
 from tests.support.processes import free_port
 from tests.support.waiting import PATIENCE, until
 

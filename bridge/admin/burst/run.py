@@ -16,13 +16,13 @@ from bridge.admin.diagnosis import diagnose
 from bridge.admin.ledger_access import existing_ledger
 from bridge.admin.progress import Advance
 from bridge.admin.send import send
-from bridge.audit import system_user
 from bridge.drain.bus.client import Bus, Forwarded
 from bridge.drain.bus.message_counts import MessageCounter
 from bridge.drain.bus.peeker import Peeker
 from bridge.drain.ledger.shared_state import Heartbeat
 from bridge.drain.settings import TickSettings
 from bridge.errors import BridgeError
+from bridge.system_user import system_user
 from bridge.time_formats import format_duration
 
 _GRACE_SECONDS = 60  # how much longer to wait than the ceiling explains

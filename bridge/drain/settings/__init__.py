@@ -1,6 +1,6 @@
 """The bridge's settings."""
 
-from bridge.drain.settings.bus import UP_FILE, BusSettings, bus_digest
+from bridge.drain.settings.bus import BusSettings
 from bridge.drain.settings.destinations import Destination
 from bridge.drain.settings.events import EventSettings
 from bridge.drain.settings.mapping import RequestSettings
@@ -17,7 +17,6 @@ from bridge.drain.settings.target import TargetSettings
 
 __all__ = [
     "UNNAMED",
-    "UP_FILE",
     "BridgeSettings",
     "BusSettings",
     "Destination",
@@ -27,7 +26,6 @@ __all__ = [
     "Routes",
     "TargetSettings",
     "TickSettings",
-    "bus_digest",
     "load_destinations",
     "load_routes",
     "route_environment",

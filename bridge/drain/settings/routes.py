@@ -9,7 +9,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from bridge.drain.settings.bus import names_a_namespace, with_up_settings
 from bridge.drain.settings.destinations import Destination, load_destination
 from bridge.drain.settings.route import BridgeSettings
 from bridge.drain.settings.route_checks import check_bulk_origin, check_has_entity, check_keys
@@ -17,6 +16,7 @@ from bridge.drain.settings.route_keys import file_keys, inherited, setting_of
 from bridge.drain.settings.routes_file import Table, fill_variables, read_tables
 from bridge.errors import explain
 from bridge.settings import OnlyGiven, SettingsError, read_environment
+from bridge.up_file import names_a_namespace, with_up_settings
 
 Routes = dict[str, BridgeSettings]
 

@@ -14,15 +14,17 @@ from bridge.audit import Action, AuditPage
 from bridge.jobs import wire
 from bridge.jobs.arguments.conversion import InvalidJob
 from bridge.jobs.arguments.writing import SparseArgs
-from bridge.jobs.calls import Kind, SubmitOptions, call, given_fields, kind_of, refuse_secrets
+from bridge.jobs.calls import Kind, call, given_fields, kind_of, refuse_secrets
 from bridge.jobs.client import queue_override
 from bridge.jobs.client.client_io import ClientIo
 from bridge.jobs.client.connection import QueueConnection, QueueError
 from bridge.jobs.encoding import encode
+from bridge.jobs.job_function import SubmitOptions
 from bridge.jobs.selection import BulkAction, BulkActionReply, BulkActionRequest
+from bridge.jobs.status import Status
 from bridge.jobs.steps import ChildJob, SignalReply, Step, StepPage
 from bridge.jobs.stories import Stories, Story
-from bridge.jobs.wire import Batch, BatchPage, ErrorCode, Job, JobPage, JobRequest, QueueReply, Status
+from bridge.jobs.wire import Batch, BatchPage, ErrorCode, Job, JobPage, JobRequest, QueueReply
 from bridge.tracing.spans import current_context
 
 T = TypeVar("T")

@@ -5,15 +5,16 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from bridge.jobs.arguments import type_hints
-from bridge.jobs.arguments.conversion import Arguments
-from bridge.jobs.arguments.writing import ArgsWriter
-from bridge.jobs.calls import MARK, JobFunction, JobOptions, call
 from bridge.jobs.declaring import decorator_stack
-from bridge.jobs.wire import JobRequest
+from bridge.jobs.job_function import MARK, JobFunction, JobOptions
+
+if TYPE_CHECKING:  # a module that only declares jobs does not load these
+    from bridge.jobs.arguments.writing import ArgsWriter
+    from bridge.jobs.wire import JobRequest
 
 P = ParamSpec("P")
 Result = TypeVar("Result")
@@ -37,11 +38,16 @@ class JobDeclaration:
     sites: list[decorator_stack.Site]
     frames: list[FrameType]
 
-    def call(self, /, *positional: Any, **keywords: Any) -> JobRequest:
+    def call(self, /, *positional: Any, **keywords: Any) -> "JobRequest":
+        from bridge.jobs.calls import call
+
         return call(self.options["kind"], self.writer.write(positional, keywords))
 
     @functools.cached_property
-    def writer(self) -> ArgsWriter:
+    def writer(self) -> "ArgsWriter":
+        from bridge.jobs.arguments.conversion import Arguments
+        from bridge.jobs.arguments.writing import ArgsWriter
+
         return ArgsWriter(Arguments(self.function, self.frames))
 
 

@@ -9,11 +9,11 @@ from types import FunctionType
 from pydantic import ValidationError
 
 from bridge.errors import BridgeError, explain
-from bridge.jobs.calls import MARK
 from bridge.jobs.declaring import decorator_stack, group_limits
 from bridge.jobs.declaring.definition import JobDefinition
 from bridge.jobs.declaring.job_decorator import JobDeclaration, declared_jobs
 from bridge.jobs.declaring.module_import import import_from, locate
+from bridge.jobs.job_function import MARK
 
 
 def load_jobs(source: str) -> dict[str, JobDefinition]:

@@ -13,9 +13,9 @@ from pydantic_core import to_jsonable_python
 
 from bridge.jobs.arguments.conversion import InvalidJob
 from bridge.jobs.arguments.writing import SparseArgs, with_sorted_sets
-from bridge.jobs.calls import SubmitOptions
 from bridge.jobs.client.connection import QueueError
 from bridge.jobs.encoding import encode
+from bridge.jobs.job_function import SubmitOptions
 from bridge.jobs.messages import PublishedMessage
 from bridge.jobs.running import attempt
 from bridge.jobs.running.attempt import AttemptSource, Io, WorkerAccess, inside_step

@@ -13,9 +13,10 @@ from typing import Any, ParamSpec, TypeVar, Unpack, overload
 from bridge.errors import BridgeError
 from bridge.exact_json import Number
 from bridge.jobs.arguments.results import ResultType
-from bridge.jobs.calls import Kind, SubmitOptions, call, message_of
+from bridge.jobs.calls import Kind, call, message_of
 from bridge.jobs.client.client_io import run_blocking
 from bridge.jobs.client.clients import Client
+from bridge.jobs.job_function import SubmitOptions
 from bridge.jobs.running.attempt import AttemptSource, Awaiting, Blocking, WorkerAccess
 from bridge.jobs.running.child_jobs import ChildJobs
 from bridge.jobs.running.exceptions import number_of

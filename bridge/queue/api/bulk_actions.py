@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request
 
 from bridge.audit import in_words
 from bridge.jobs.selection import BulkAction, BulkActionReply, BulkActionRequest, JobSelection
-from bridge.jobs.wire import Status
+from bridge.jobs.status import Status
 from bridge.queue.api.access import operator_of
 from bridge.queue.api.bodies import Service, read_json, takes
 from bridge.queue.domain import bulk_actions, validation

@@ -2,7 +2,8 @@
 
 import math
 
-from bridge.jobs.wire import MAX_JOBS, Status
+from bridge.jobs.status import Status
+from bridge.jobs.wire import MAX_JOBS
 from bridge.queue.domain import attempts, batches, lifecycle, rates, recurring, waits
 from bridge.queue.storage import retention
 from bridge.queue.storage.sql import Sql

@@ -7,7 +7,8 @@ from contextlib import suppress
 import structlog
 
 from bridge.db.database import DatabaseUnavailable
-from bridge.jobs.wire import MAX_JOBS, MAX_REQUEST_BYTES, Status
+from bridge.jobs.status import Status
+from bridge.jobs.wire import MAX_JOBS, MAX_REQUEST_BYTES
 from bridge.queue.checking.checker import Checker
 from bridge.queue.domain import declared_limits
 from bridge.queue.storage import filters

@@ -4,7 +4,8 @@ import random
 from collections.abc import Sequence
 
 from bridge.jobs.messages import MESSAGES_QUEUE
-from bridge.jobs.wire import MAX_FAILED_ATTEMPTS, Status
+from bridge.jobs.status import Status
+from bridge.jobs.wire import MAX_FAILED_ATTEMPTS
 from bridge.queue.domain import interruptions, lifecycle, rates
 from bridge.queue.domain.claims import Claimed
 from bridge.queue.domain.interruptions import Interruption

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from operator import itemgetter
 
 from bridge.jobs.selection import BulkAction, BulkActionRequest, JobSelection
-from bridge.jobs.wire import PENDING, Status
+from bridge.jobs.status import PENDING, Status
 from bridge.queue.domain import lifecycle, operations, validation
 from bridge.queue.errors import ApiError
 from bridge.queue.storage import filters, selections

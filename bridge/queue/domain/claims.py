@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from bridge.jobs.wire import MAX_JOBS, MAX_REQUEST_BYTES, Status
+from bridge.jobs.status import Status
+from bridge.jobs.wire import MAX_JOBS, MAX_REQUEST_BYTES
 from bridge.jobs.work import WorkRequest
 from bridge.queue.domain import lifecycle, started_orders
 from bridge.queue.domain.consequences import prepare_for_claims

@@ -7,7 +7,8 @@ says which one is current.
 from collections.abc import Mapping
 
 from bridge.jobs.declaring.definition import JobDefinition, Keys
-from bridge.jobs.wire import JobRequest, Status
+from bridge.jobs.status import Status
+from bridge.jobs.wire import JobRequest
 from bridge.queue.domain import lifecycle, submit, validation
 from bridge.queue.domain.validation import LIMITS, Definitions, PreparedCall
 from bridge.queue.errors import ApiError

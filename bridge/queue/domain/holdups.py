@@ -5,7 +5,7 @@ Each holdup has a `cause` and a `text`, which holds none of the users' data. Som
 
 from bridge import exact_json
 from bridge.jobs.messages import MESSAGES_QUEUE, destination_of
-from bridge.jobs.wire import PENDING, Status
+from bridge.jobs.status import PENDING, Status
 from bridge.queue.domain.lifecycle import CANNOT_INTERRUPT
 from bridge.queue.domain.waits import NEVER
 from bridge.queue.storage import page_queries as queries

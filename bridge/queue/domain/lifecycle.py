@@ -1,6 +1,7 @@
 """How a job moves from status to status, and what follows from each move."""
 
-from bridge.jobs.wire import ENDED, PENDING, Outcome, Status
+from bridge.jobs.status import ENDED, PENDING, Status
+from bridge.jobs.wire import Outcome
 from bridge.queue.domain import rates, slots, started_orders
 from bridge.queue.domain.policies import concurrency
 from bridge.queue.storage.records import JobRow, Success

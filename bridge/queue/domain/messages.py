@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from bridge.jobs.messages import MESSAGES_QUEUE, PublishRequest, destination_of, kind_for
 from bridge.jobs.policies import Concurrency
-from bridge.jobs.wire import PENDING, JobRequest
+from bridge.jobs.status import PENDING
+from bridge.jobs.wire import JobRequest
 from bridge.queue.domain import validation
 from bridge.queue.domain.validation import Definitions, PreparedCall
 from bridge.queue.storage import page_queries

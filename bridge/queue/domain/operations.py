@@ -1,7 +1,8 @@
 """What an operator does to jobs and queues."""
 
 from bridge.audit import Operator
-from bridge.jobs.wire import ENDED, MAX_JOBS, PENDING, ErrorCode, Status
+from bridge.jobs.status import ENDED, PENDING, Status
+from bridge.jobs.wire import MAX_JOBS, ErrorCode
 from bridge.queue.domain import lifecycle
 from bridge.queue.errors import ApiError
 from bridge.queue.storage import retention

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from bridge.jobs.policies import RateLimit
-from bridge.jobs.wire import MAX_JOBS, Status
+from bridge.jobs.status import Status
+from bridge.jobs.wire import MAX_JOBS
 from bridge.queue.domain.policies import rate_limit
 from bridge.queue.storage.records import JobRow, Rate, parse_policies
 from bridge.queue.storage.transaction import Transaction

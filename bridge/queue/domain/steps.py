@@ -9,8 +9,9 @@ from typing import NamedTuple
 from msgspec import Raw
 
 from bridge import exact_json
+from bridge.jobs.status import ENDED, Status
 from bridge.jobs.steps import MAX_RESULT_BYTES, MAX_STEPS, TOO_MANY_STEPS, StepRequest
-from bridge.jobs.wire import ENDED, ErrorCode, Status
+from bridge.jobs.wire import ErrorCode
 from bridge.queue.domain import payloads, signals
 from bridge.queue.errors import ApiError
 from bridge.queue.storage import reading, step_reading

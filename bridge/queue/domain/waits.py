@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from bridge import exact_json
-from bridge.jobs.wire import ENDED, MAX_JOBS, Status
+from bridge.jobs.status import ENDED, Status
+from bridge.jobs.wire import MAX_JOBS
 from bridge.queue.domain import lifecycle, signals
 from bridge.queue.storage.reading import time_of
 from bridge.queue.storage.records import JobRow, StepRow, Wait, seq_of

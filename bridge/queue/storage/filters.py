@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from bridge.jobs.wire import PENDING, Status
+from bridge.jobs.status import PENDING, Status
 from bridge.queue.storage.sql import Row, Sql
 
 AFTER_EVERY_JOB = 2**62

@@ -10,7 +10,8 @@ from msgspec import Raw
 
 from bridge import exact_json
 from bridge.jobs.messages import MESSAGES_QUEUE
-from bridge.jobs.wire import MAX_FAILED_ATTEMPTS, MAX_REQUEST_BYTES, ErrorCode, Status
+from bridge.jobs.status import Status
+from bridge.jobs.wire import MAX_FAILED_ATTEMPTS, MAX_REQUEST_BYTES, ErrorCode
 from bridge.queue.errors import ApiError
 from bridge.queue.storage.filters import JobFilter, find_jobs
 from bridge.queue.storage.records import BatchRow, parse_policies, seq_of

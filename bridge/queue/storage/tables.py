@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import starmap
 from typing import Generic, TypeVar
 
-from bridge.jobs.wire import ENDED, PENDING, Status
+from bridge.jobs.status import ENDED, PENDING, Status
 from bridge.queue.storage.records import (
     BatchRow,
     Declaration,

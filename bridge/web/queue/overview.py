@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from bridge.jobs.wire import PENDING
+from bridge.jobs.status import PENDING
 from bridge.queue.storage import page_queries, reading
 from bridge.queue.storage.reading import View
 from bridge.queue.storage.sql import Sql
