@@ -38,8 +38,9 @@ class Trace(OnARoute):
     timeline: list[Entry] = field(default_factory=list)  # and in order
 
 
-async def trace(settings: BridgeSettings, wanted: str, queue: InTheQueue) -> Trace:
+async def trace(settings: BridgeSettings, wanted: str, queue: InTheQueue | None = None) -> Trace:
     """Returns everything that has `wanted` as its correlation id, dedupe id, message id or job id."""
+    queue = queue or InTheQueue()
     found = await read_records(settings, wanted, queue)
     ids = ids_on_the_bus(settings, found)
     waiting, dead = await asyncio.gather(*(search_bus(settings, ids, dead=dead) for dead in (False, True)))

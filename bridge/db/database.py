@@ -1,6 +1,7 @@
 """A database as asyncio code uses it: writer threads with group commit, and a few readers."""
 
 import asyncio
+import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -146,7 +147,7 @@ def _transact(engine: Engine, work: Callable[[Connection], T]) -> T:
         committing = False
         try:
             with engine.begin() as connection:
-                result = work(connection)
+                result = _with_driver_errors_wrapped(work, connection)
                 committing = True
             return result
         except LostRace:
@@ -161,3 +162,11 @@ def _transact(engine: Engine, work: Callable[[Connection], T]) -> T:
             if is_outage(error):
                 raise DatabaseUnavailable(f"the database is unavailable: {cause_of(error)}") from None
             raise
+
+
+def _with_driver_errors_wrapped(work: Callable[[Connection], T], connection: Connection) -> T:
+    """Work may call sqlite3 itself."""
+    try:
+        return work(connection)
+    except sqlite3.Error as error:
+        raise DBAPIError.instance(None, None, error, sqlite3.Error) from None

@@ -27,6 +27,7 @@ from bridge.jobs.client.connection import QueueConnection
 from bridge.jobs.wire import ErrorCode
 from bridge.logs import LogSettings
 from bridge.outbox.rows import RelaySettings
+from bridge.queue.access_settings import QueueAccessSettings
 from bridge.queue.api.app import App
 from bridge.queue.settings import QueueSettings
 from bridge.serving.oidc_settings import OidcSettings
@@ -44,7 +45,7 @@ _SETTINGS = {
     "The target": [TargetSettings, HeaderSettings],
     "Status events": [EventSettings],
     "The ledger": [LedgerSettings],
-    "The queue": [QueueSettings, QueueConnection, RelaySettings],
+    "The queue": [QueueSettings, QueueAccessSettings, QueueConnection, RelaySettings],
     "Signing in": [OidcSettings],
     "The page, metrics and logs": [WebSettings, BridgeSettings, LogSettings],
 }

@@ -64,7 +64,7 @@ def test_a_job_is_submitted_read_cancelled_retried_and_deleted(client):
     found = client.get(job_id)
     assert (found.args, found.run_at, found.priority) == ({"day": "2030-01-02"}, when, 5)
     assert client.cancel(job_id).status == "cancelled"
-    assert client.retry(job_id).status == "ready"
+    assert client.retry(job_id).run_at == when
     with pytest.raises(QueueError, match="409"):
         client.delete(job_id)
     client.cancel(job_id)

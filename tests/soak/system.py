@@ -101,8 +101,7 @@ class System:
 
     def start_processes(self, *, fast=False):
         """A bridge switches between single and bulk POSTs at each start. If `fast`, one keeps to bulk."""
-        target = self.launcher.settings["BRIDGE_TARGET_URL"]
-        singly, in_bulk = {}, {"BRIDGE_TARGET_BULK_URL": f"{target}/bulk"}
+        singly, in_bulk = {"BRIDGE_TARGET_RATE_LIMIT": 100_000}, {}
         variants = [[in_bulk], [in_bulk, singly]] if fast else [[in_bulk, singly], [singly, in_bulk]]
         jobs_at_once = 100 if fast else 32
         for number, port in enumerate(self.ports, 1):

@@ -34,6 +34,11 @@ class Call:
         return json.loads(self.content)
 
 
+def accept_bulks(call):
+    """A script for a target that takes bulk POSTs too."""
+    return Answer(200, {"results": [{"code": 202}] * len(call.body["jobs"])}) if "bulk" in call.path else None
+
+
 class Target:
     """`script` maps a Call to an Answer, or to None for a 202. Each Idempotency-Key makes one job."""
 

@@ -3,7 +3,7 @@
 from azure.servicebus import ServiceBusMessage
 
 from tests.support.bridge import message
-from tests.support.target import Answer
+from tests.support.target import accept_bulks
 
 
 def context(n):
@@ -15,10 +15,10 @@ def traced(*numbers):
 
 
 def test_each_job_carries_its_own_context_unless_its_body_has_one(bridge, bus, target):
-    target.script = lambda call: Answer(200, {"results": [{"code": 202} for _ in call.body["jobs"]]})
+    target.script = accept_bulks
     own = ServiceBusMessage('{"n": 4, "traceparent": "own"}', application_properties=context(4))
-    bus.send(*traced(1, 2), message(3), own)
-    assert bridge.drain(BRIDGE_TARGET_BULK_URL=f"{target.url}/bulk")["completed"] == 4
-    jobs = [job for call in target.calls for job in call.body["jobs"]]
+    bus.send(*map(message, range(10, 30)), *traced(1, 2), message(3), own)  # the first ones go singly
+    assert bridge.drain(BRIDGE_TARGET_BULK_URL=f"{target.url}/bulk")["completed"] == 24
+    jobs = [job for call in target.calls for job in call.body.get("jobs", ())]
     sent = {job["n"]: {name: job[name] for name in job if name.startswith("trace")} for job in jobs}
-    assert sent == {1: context(1), 2: context(2), 3: {}, 4: {"traceparent": "own"}}
+    assert sent.items() >= {1: context(1), 2: context(2), 3: {}, 4: {"traceparent": "own"}}.items()

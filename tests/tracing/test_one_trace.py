@@ -103,13 +103,13 @@ def test_each_message_of_a_bulk_stays_in_its_own_trace(system):
         return ServiceBusMessage(text, message_id=trace_id, application_properties=properties)
 
     system.bus.send(
+        *(ServiceBusMessage(body) for _ in range(10)),  # the first ones go singly
         message(body, unsampled, "Diagnostic-Id", flags="00"),
         message(body, first),
         message(body, second, "Diagnostic-Id"),
         message(SECRET, malformed),
     )
-    # With this target, a single POST would fail.
-    urls = {"BRIDGE_TARGET_URL": f"{system.url}/none", "BRIDGE_TARGET_BULK_URL": f"{system.url}/v1/jobs/bulk"}
+    urls = {"BRIDGE_TARGET_URL": f"{system.url}/v1/jobs"}
     bridge = system.sbridge.start("run", **urls, OTEL_BSP_SCHEDULE_DELAY=600_000, OTEL_SERVICE_NAME="mine")
     until(lambda: not system.bus.active())
     assert bridge.terminate() == 0

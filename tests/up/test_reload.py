@@ -81,7 +81,7 @@ def test_up_reloads_jobs_and_routes_and_loses_nothing(sbridge):
         until(lambda: len(list(client.jobs(kind="held", status="succeeded"))) == 2)
     shown = httpx.get(f"http://127.0.0.1:{page_port}/page/routes", timeout=PATIENCE, trust_env=False).json()
     assert [route["name"] for route in shown["routes"]] == ["first", "second"]
-    assert up.stderr.count("web_listening") == 2  # it was not restarted for the jobs
+    assert up.stderr.count("web_listening") == 1
     assert (up.stderr.count("Reloading"), up.stderr.count("worker_stopping")) == (3, 1)
     interrupt(up)
 

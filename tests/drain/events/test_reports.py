@@ -25,7 +25,7 @@ def test_status_and_trace_show_events_and_the_lag(bridge, bus, jobs, listener, d
 
     assert re.search(r"outbox lag.* 1 unpublished\n *open jobs.* 2", run(status, "status"))
     assert json.loads(run(status, "status", "--json"))["events"]["recently_published"] == {"accepted": 1}
-    assert re.search(r"2 +accepted .*not yet", run(trace, "job-2"))
+    assert re.search(r"event +accepted .*not published yet", run(trace, "job-2"))
     [told] = json.loads(run(trace, "1", "--json"))["events"]
     assert told["event_id"] == listener.events(1)[0]["event_id"]
     assert told["published_at"] >= told["queued_at"]

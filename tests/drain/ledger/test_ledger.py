@@ -169,7 +169,8 @@ async def test_the_ledgers_time_follows_only_a_step_of_the_clock_that_lasts(tmp_
 async def test_retry_after_binds_its_request_until_it_ends_or_an_operator_resumes(ledger, clock):
     claims, throttled = Claims(ledger), Verdict(Outcome.FAILED, status=429, retry_after=30)
     await end(claims, throttled)
-    assert await claims.claim(request()) == Verdict(Outcome.WITHHELD, retry_after=pytest.approx(30, abs=1))
+    held = await claims.claim(request())
+    assert (held.outcome, held.retry_after) == (Outcome.WITHHELD, pytest.approx(30, abs=1))
     clock.now += 31
     await end(claims, throttled)
     await shared_state.set_paused(ledger, False)

@@ -2,7 +2,7 @@ import pytest
 
 from bridge.drain.domain.gate import GateState
 from tests.support.bridge import message
-from tests.support.target import Answer
+from tests.support.target import accept_bulks
 from tests.support.waiting import until
 
 
@@ -10,7 +10,7 @@ from tests.support.waiting import until
 def test_no_second_has_more_posts_and_a_stop_costs_no_delivery(bridge, bus, target, bulk):
     if bulk:
         bridge.settings["BRIDGE_TARGET_BULK_URL"] = f"{target.url}/bulk"
-        target.script = lambda call: Answer(200, {"results": [{"code": 202}] * len(call.body["jobs"])})
+        target.script = accept_bulks
     bus.send(*map(message, range(60)))
     replica = bridge.start(BRIDGE_TARGET_RATE_LIMIT=2, BRIDGE_TARGET_TIMEOUT_SECONDS=0.9)
     until(lambda: len(target.calls) >= 3)

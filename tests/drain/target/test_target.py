@@ -1,4 +1,3 @@
-import asyncio
 import contextlib
 import gzip
 import json
@@ -10,7 +9,6 @@ import pytest
 
 from bridge.drain.domain.request import Request
 from bridge.drain.settings import TargetSettings
-from bridge.drain.target.bulk import BulkPoster
 from bridge.drain.target.client import TargetClient
 from bridge.settings import SettingsError
 from tests.support.processes import free_port
@@ -56,8 +54,6 @@ async def test_a_failure_that_repeats_our_secrets_has_them_blanked(target):
         assert (await client.post(request())).content == b"2 ***, ***, ***, ***, ***"
         target.always(200, {"results": [{"code": 422, "detail": "the-token"}]})
         assert b"the-token" in (await client.post(request())).content
-        bulk = BulkPoster(client, target.url, asyncio.Semaphore(), lambda: True)
-        assert (await bulk.post(request(), lambda: None)).content == b'{"detail":"***"}'
 
 
 async def test_a_redirect_is_not_followed(target):
@@ -130,47 +126,6 @@ async def test_a_missing_token_file_stops_the_start():
         TargetClient(TargetSettings.load(BRIDGE_TARGET_TOKEN_FILE="nowhere"))
 
 
-async def post_in_bulk(target, requests, **settings):
-    async with opened(target, **settings) as client:
-        poster = BulkPoster(client, f"{target.url}/bulk", asyncio.Semaphore(2), lambda: True)
-        return await asyncio.gather(*(poster.post(each, lambda: None) for each in requests))
-
-
-async def test_each_member_of_a_bulk_has_its_own_key_order_and_reply(target):
-    results = [{"code": 202, "job_id": "a"}, {"code": 422, "detail": "no", "error_code": "too_large"}]
-    target.always(200, {"results": results})
-    own = request(2, content=b'{"idempotency_key": "mine"}', own_fields=frozenset({"idempotency_key"}))
-    replies = await post_in_bulk(target, [request(1), own, request(3, deliveries=1)])
-    assert target.calls[-1].body["jobs"] == [
-        {"n": 1, "idempotency_key": "key-1", "job_order": "1000-1", "correlation_id": "order 1/é"},
-        {"idempotency_key": "mine", "job_order": "1000-2", "correlation_id": "order 2/é"},
-    ]
-    assert [reply and (reply.status, reply.content) for reply in replies] == [
-        (202, b'{"job_id":"a"}'),
-        (422, b'{"detail":"no","code":"too_large"}'),
-        None,
-    ]
-
-
-async def test_a_bulk_holds_a_hundred_at_most(target):
-    target.always(503)
-    replies = await post_in_bulk(target, map(request, range(250)))
-    assert sorted(len(call.body["jobs"]) for call in target.calls) == [50, 100, 100]
-    assert {reply.status for reply in replies} == {503}
-
-
-async def test_a_refused_bulk_is_no_verdict_on_its_members(target):
-    target.always(422)
-    assert await post_in_bulk(target, [request(1), request(2)]) == [None, None]
-
-
-@pytest.mark.parametrize("content", [b"ok", b"[]", b'{"results": [{"code": 202}]}', b'{"results": [1, 2]}'])
-async def test_a_bulk_answer_without_a_result_for_each_accepts_none(target, content):
-    target.always(200, content)
-    replies = await post_in_bulk(target, [request(1), request(2)])
-    assert [(reply.status, reply.sent) for reply in replies] == [(None, True)] * 2
-
-
 @pytest.mark.parametrize(
     ("encoding", "content", "answer"),
     [
@@ -217,10 +172,3 @@ async def test_headers_are_filled_and_an_empty_one_is_left_out(target):
         assert client.headers_for({}) == {"user-agent": "mine {1}"}
     sent = target.calls[0].headers
     assert [sent.getall(name, None) for name in headers] == [["t-{subject}"], None, ["mine {1}"]]
-
-
-async def test_requests_share_a_bulk_post_only_if_their_headers_agree(target):
-    requests = [request(n, header_fields={"subject": "ab"[n % 2]}) for n in range(4)]
-    await post_in_bulk(target, requests, BRIDGE_TARGET_HEADERS={"X-Tenant": "{subject}"})
-    posts = {call.headers["X-Tenant"]: [job["n"] for job in call.body["jobs"]] for call in target.calls}
-    assert posts == {"a": [0, 2], "b": [1, 3]}

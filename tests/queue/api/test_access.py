@@ -15,6 +15,7 @@ FOR_SUBMITTERS = {
     "POST /v1/jobs/statuses",
     "GET /v1/jobs/{job_id}",
     "GET /v1/jobs/{job_id}/steps",
+    "GET /v1/jobs/{job_id}/story",
     "POST /v1/signals",
     "POST /v1/batches",
     "GET /v1/batches/{batch_id}",

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import asdict
-from sqlalchemy import CursorResult, text
+from sqlalchemy import Connection, text
 from sqlalchemy.dialects.sqlite import dialect
 
 from bridge import exact_json
@@ -47,24 +47,30 @@ QUERIES = {name: _translated(query) for name, query in read_queries(Path(__file_
 
 
 class SqliteSql(Sql):
-    _now: float | None = None
+    """It calls sqlite3 itself, since SQLAlchemy would take longer than most of these queries."""
 
-    def run(self, name: str, /, **parameters: Any) -> CursorResult[Any]:
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._now: float | None = None
+        self._driver = cast(sqlite3.Connection, connection.connection.driver_connection)
+
+    def run(self, name: str, /, **parameters: Any) -> sqlite3.Cursor:
         for key, value in parameters.items():
             if isinstance(value, list):
                 parameters[key] = exact_json.dumps(value).decode()
         for statement in QUERIES[name].split(";"):
-            result = self._connection.exec_driver_sql(statement, parameters)
+            result = self._driver.execute(statement, parameters)
         return result
 
     def dicts(self, name: str, /, **parameters: Any) -> list[dict[str, Any]]:
-        names = tuple((result := self.run(name, **parameters)).keys())
-        return [dict(zip(names, row, strict=True)) for row in result.all()]
+        result = self.run(name, **parameters)
+        names = [column[0] for column in result.description]
+        return [dict(zip(names, row, strict=True)) for row in result]
 
     def write(self, name: str, records: Sequence[object]) -> None:
         if records:
             statement, values_of = _positional(name)
-            self._connection.exec_driver_sql(statement, list(map(values_of, records)))
+            self._driver.executemany(statement, map(values_of, records))
 
     def delete(self, name: str, keys: Sequence[int | str]) -> None:
         if keys:
@@ -80,9 +86,7 @@ class SqliteSql(Sql):
 
     def succeed_jobs(self, successes: Sequence[Success], now: float | None) -> Sequence[Row]:
         at = now or self.now()
-        self._connection.exec_driver_sql(
-            QUERIES["succeed_jobs"], [asdict(each) | {"now": at} for each in successes]
-        )
+        self._driver.executemany(QUERIES["succeed_jobs"], [asdict(each) | {"now": at} for each in successes])
         return self.rows(
             "count_succeeded", seqs=self.column("leave_running", seqs=[each.seq for each in successes])
         )
