@@ -46,6 +46,12 @@ def number_of(message: Message) -> int:
     return message.sequence_number or 0
 
 
+def deliveries_of(message: Message) -> int:
+    """Before this one. The SDK's own property lists every field of the header first."""
+    header = message.raw_amqp_message.header
+    return 0 if header is None else header.delivery_count or 0
+
+
 def enqueued_ms_of(message: Message) -> int:
     enqueued = message.enqueued_time_utc
     return round(enqueued.timestamp() * 1000) if enqueued else 0
@@ -89,7 +95,7 @@ def as_plain_values(message: Message) -> plain.Message:
         content_encoding=plain.as_id(own.content_encoding),
         enqueued_ms=enqueued_ms_of(message),
         sequence_number=number_of(message),
-        deliveries=message.delivery_count or 0,
+        deliveries=deliveries_of(message),
     )
 
 

@@ -21,9 +21,12 @@ class Settlement:
     description: str = field(default="", repr=False)
 
 
+_COMPLETE = Settlement(Action.COMPLETE)
+
+
 def settlement_for(verdict: Verdict, delivery_count: int) -> Settlement:
     if verdict.completes:
-        return Settlement(Action.COMPLETE)
+        return _COMPLETE
     if verdict.dead_letters:
         return Settlement(Action.DEAD_LETTER, verdict.reason, verdict.description)
     # Failures that are not the message's fault cost it one delivery in all, however many there are.

@@ -1,5 +1,6 @@
 """A claim is the sole right to POST for a correlation. It is a lease, held until the verdict is recorded."""
 
+import itertools
 import math
 import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -42,10 +43,11 @@ class Claims:
     def __init__(self, ledger: Ledger, listener: Listener | None = None) -> None:
         self._ledger, self._listener = ledger, listener
         self._first_claim_at = math.inf
+        self._fences = itertools.count(secrets.randbits(63))
 
     async def claim(self, request: Request, *, peeked: bool = False) -> CorrelationClaim | Verdict:
         """Returns a claim, or a verdict if the ledger already decides the request without a POST."""
-        wanted = CorrelationClaim(request, secrets.token_hex(8), peeked)
+        wanted = CorrelationClaim(request, f"{next(self._fences):016x}", peeked)
         return await self._ledger.write_grouped(self._claim_all, wanted)
 
     async def record(self, claim: CorrelationClaim, verdict: Verdict) -> bool:

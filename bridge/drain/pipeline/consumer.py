@@ -9,7 +9,7 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 
 from bridge.drain.bus.client import Bus
 from bridge.drain.bus.in_flight import InFlight, Work
-from bridge.drain.bus.message import number_of, resting_size_of
+from bridge.drain.bus.message import deliveries_of, number_of, resting_size_of
 from bridge.drain.domain.intake import Intake
 from bridge.drain.domain.limits import Budget
 from bridge.drain.pipeline.notifier import Notifier
@@ -61,7 +61,7 @@ class Consumer:
     def _take(self, message: Message) -> Work:
         self._in_window += 1
         self.busy += 1
-        self._settler.holds.slots.arrived(number_of(message), redelivered=bool(message.delivery_count))
+        self._settler.holds.slots.arrived(number_of(message), redelivered=deliveries_of(message) > 0)
         self._budget.spend()
         return self._handle(message)
 

@@ -1,7 +1,7 @@
 """What a route counts, for Prometheus."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -15,7 +15,7 @@ class Metrics:
     def __init__(self, intake: Intake) -> None:
         self.registry = CollectorRegistry()
         counter, timer = partial(Counter, registry=self.registry), partial(Histogram, registry=self.registry)
-        self.outcomes = counter("bridge_outcomes", "Verdicts on messages", ["outcome", "reason"])
+        self.outcome = cache(counter("bridge_outcomes", "Verdicts on messages", ["outcome", "reason"]).labels)
         self.post_seconds = timer("bridge_post_seconds", "From a POST to its answer", buckets=_POST_BUCKETS)
         age = "From a message's enqueue time to its final verdict"
         self.message_age_seconds = timer("bridge_message_age_seconds", age, buckets=_AGE_BUCKETS)

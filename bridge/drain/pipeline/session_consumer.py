@@ -9,7 +9,7 @@ from azure.servicebus import ServiceBusReceivedMessage as Message
 from azure.servicebus.exceptions import OperationTimeoutError, SessionCannotBeLockedError
 
 from bridge.drain.bus.client import Bus, cancel_all
-from bridge.drain.bus.message import number_of, resting_size_of
+from bridge.drain.bus.message import deliveries_of, number_of, resting_size_of
 from bridge.drain.bus.session import Session
 from bridge.drain.bus.session_acceptor import SessionAcceptor
 from bridge.drain.domain.intake import Intake
@@ -159,7 +159,7 @@ class SessionConsumer:
             if not (allowed and (message := await session.receive(lambda: not self.backlog))):
                 return None
             self._memory.take(session, resting_size_of(message))
-        self._slots.arrived(number_of(message), redelivered=bool(message.delivery_count))
+        self._slots.arrived(number_of(message), redelivered=deliveries_of(message) > 0)
         self._budget.spend()
         return message
 

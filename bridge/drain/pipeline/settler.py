@@ -8,7 +8,7 @@ from typing import Protocol
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
-from bridge.drain.bus.message import number_of
+from bridge.drain.bus.message import deliveries_of, number_of
 from bridge.drain.bus.sdk_internals.locks import keep_only_lock
 from bridge.drain.domain.holds import Hold, Holds
 from bridge.drain.domain.intake import Intake
@@ -71,7 +71,7 @@ class Settler:
         self, message: Message, verdict: Verdict, owner: LockOwner, holding: Waiting
     ) -> Settlement:
         """Returns when the message has a final verdict or must be handed back."""
-        deliveries, excused = message.delivery_count or 0, False
+        deliveries, excused = deliveries_of(message), False
         while is_held(verdict, deliveries):
             keep_only_lock(message)
             with holding():

@@ -279,7 +279,7 @@ class Submitter:
 
     def _report(self, request: Request, verdict: Verdict, peeked: bool) -> None:
         self.outcomes[verdict.outcome] += 1
-        self.metrics.outcomes.labels(verdict.outcome, verdict.reason_label).inc()
+        self.metrics.outcome(verdict.outcome, verdict.reason_label).inc()
         if verdict.outcome is not Outcome.FAILED and not peeked:
             self.metrics.message_age_seconds.observe(max(0, time.time() - request.enqueued_ms / 1000))
         facts = {"message_id": request.message_id, "job_id": verdict.job_id, "reason": verdict.reason}

@@ -25,6 +25,7 @@ log = structlog.get_logger()
 
 # Two calls, each for half the slots: one half runs while the other is reported and refilled.
 _CALLS_AT_ONCE = 2
+_LEAST_SHARE = 16  # a call costs as much as this many quick jobs, so fewer slots are not split
 _GATHER_SECONDS = 0.05
 _JOB_DECODER = msgspec.json.Decoder(ClaimedJob)
 
@@ -38,7 +39,7 @@ class Supervisor:
         self._api, self._pool, self._unheard, self._timing = api, pool, unheard, timing
         self._notify, self._until = changes.notify, changes.until
         self._slots = pool.options.processes * pool.options.concurrency
-        self._share = min(math.ceil(self._slots / _CALLS_AT_ONCE), MAX_JOBS)
+        self._share = min(max(math.ceil(self._slots / _CALLS_AT_ONCE), _LEAST_SHARE), self._slots, MAX_JOBS)
         self._asked = 0  # slots kept, beyond those being reported, for the answers to claims
         self._claims = 0  # calls under way that may bring jobs
         self._asked_for_suspect = False
