@@ -52,7 +52,7 @@ def read_options():
     add("--scale", type=float, default=1, help="multiplies every size (default: 1)")
     add("--quick", action="store_true", help="one run at a tenth of the size: a check, not a measurement")
     add("--database", choices=["postgresql", "sqlite"], help="only this one (default: as each case says)")
-    add("--against", metavar="SBRIDGE", help="the `sbridge` program of an earlier version, for turns-against")
+    add("--against", metavar="SBRIDGE", help="the `sbridge` program of an earlier version, to compare with")
     add("--connection-string", help="a bus for the bridge's rates, in place of the local one")
     add(
         "--entity", default="benchmark", help="an empty queue there, used by nobody else (default: benchmark)"

@@ -5,11 +5,15 @@ import random
 import statistics
 import time
 from functools import partial
+from typing import NamedTuple
+
+import psutil
 
 from tests.benchmarks import node_peer, report, sql
 from tests.benchmarks.bus import open_bus, open_session_bus
 from tests.benchmarks.raw_http import Target
 from tests.benchmarks.stage import BRIEF_REPEATS, DATABASES, require
+from tests.support.processes import BIN
 
 TARGET_DELAY = 0.02
 # The last rule matches, and rebuilds each message. Targets are checked by the producer's correlation id.
@@ -28,8 +32,16 @@ args = { order = "{payload.args}", label = "order {payload.args.n}", tenant = "{
 """
 
 
-def start_bridge(stage, bus, url, ledger, *, tick=1000, posts=64, bulk=False, routes=None):
-    return stage.start(
+class Drain(NamedTuple):
+    rate: float
+    cpu_ms: float  # for each message
+
+
+def start_bridge(
+    stage, bus, url, ledger, *, tick=1000, posts=64, bulk=False, routes=None, program=BIN / "sbridge"
+):
+    return stage.spawn(
+        program,
         "run",
         **bus.settings,
         BRIDGE_DATABASE_URL=ledger,
@@ -42,25 +54,33 @@ def start_bridge(stage, bus, url, ledger, *, tick=1000, posts=64, bulk=False, ro
     )
 
 
-async def _drain_rate(stage, bus, count, start):
+async def _drain(stage, bus, count, start):
     """`start(url)` gives a new process. It is timed from its first POST until the bus is empty."""
     correlations = await bus.fill(count)
     async with Target(TARGET_DELAY).serving() as target:
         process = start(target.url)
+        await stage.until(lambda: target.posts, "the first POST", every=0.005)
+        times = psutil.Process(process.popen.pid).cpu_times
+        before, used = len(target.posts), sum(times()[:2])
         await stage.until(lambda: len(target.posts) >= count, "every POST", every=0.01)
         await stage.until(bus.is_empty, "every settlement", every=0.01)
         seconds = time.perf_counter() - min(target.arrivals.values())
+        used = sum(times()[:2]) - used
         await stage.stop(process)
     target.check(correlations)
-    return count / seconds
+    return Drain(count / seconds, 1000 * used / max(1, count - before))
 
 
 async def bridge_rate(stage, bus, ledger, count, **shape):
+    return (await _bridge_drain(stage, bus, ledger, count, **shape)).rate
+
+
+async def _bridge_drain(stage, bus, ledger, count, **shape):
     began = time.time()
-    rate = await _drain_rate(stage, bus, count, lambda url: start_bridge(stage, bus, url, ledger, **shape))
+    drain = await _drain(stage, bus, count, lambda url: start_bridge(stage, bus, url, ledger, **shape))
     recorded = f"SELECT count(*) FROM bridge_correlations WHERE state = 'accepted' AND updated_at > {began}"
     require(sql.rows(ledger, recorded) == [(count,)], "the ledger did not record each message")
-    return rate
+    return drain
 
 
 async def _serial_rate(stage, bus):
@@ -72,7 +92,7 @@ async def throughput(stage, *, messages, at_least, **shape):
     bus, [database] = await open_bus(stage), stage.databases("sqlite")
     runs = {
         "serial": partial(_serial_rate, stage, bus),
-        "bridge": lambda: bridge_rate(
+        "bridge": lambda: _bridge_drain(
             stage, bus, stage.new_database(database), stage.size(messages), **shape
         ),
     }
@@ -80,9 +100,10 @@ async def throughput(stage, *, messages, at_least, **shape):
         runs["ceiling"] = partial(bus.ceiling_rate, stage.size(messages))
     rates = await stage.medians(runs)
     measure = f"{shape['tick']:,} a tick, {shape['posts']} POSTs, ledger on {DATABASES[database]}"
-    yield report.compared(measure, rates["bridge"], "serial loop", rates["serial"], at_least)
+    yield report.compared(measure, rates["bridge"].rate, "serial loop", rates["serial"], at_least)
+    yield report.Row(f"{measure}: CPU for each", f"{rates['bridge'].cpu_ms:.2f} ms")
     if shape.get("bulk"):
-        yield report.compared(measure, rates["bridge"], "SDK alone", rates["ceiling"], 0.5)
+        yield report.compared(measure, rates["bridge"].rate, "SDK alone", rates["ceiling"], 0.5)
 
 
 async def against_node(stage):
@@ -93,12 +114,29 @@ async def against_node(stage):
     start_peer = partial(node_peer.start, stage, bus, handlers=64)
     rates = await stage.medians(
         {
-            "Node SDK": partial(_drain_rate, stage, bus, count, start_peer),
-            "bridge": lambda: bridge_rate(stage, bus, stage.new_database(database), count, posts=64),
+            "Node SDK": partial(_drain, stage, bus, count, start_peer),
+            "bridge": lambda: _bridge_drain(stage, bus, stage.new_database(database), count, posts=64),
         }
     )
     measure = f"1,000 a tick, 64 POSTs, ledger on {DATABASES[database]}"
-    yield report.compared(measure, rates["bridge"], "Node SDK, no ledger", rates["Node SDK"], 0.75)
+    theirs, ours = rates.values()
+    yield report.compared(measure, ours.rate, "Node SDK, no ledger", theirs.rate, 0.75)
+    yield report.cost(f"{measure}: CPU for each", ours.cpu_ms, "Node SDK, no ledger", theirs.cpu_ms)
+
+
+async def against_earlier(stage):
+    if not stage.options.against:
+        yield report.skipped("an earlier version needs --against")
+        return
+    bus, [database] = await open_bus(stage), stage.databases("sqlite")
+
+    def drain(program):
+        return _bridge_drain(stage, bus, stage.new_database(database), stage.size(10_000), program=program)
+
+    runs = {"this": partial(drain, BIN / "sbridge"), "earlier": partial(drain, stage.options.against)}
+    ours, earlier = (await stage.medians(runs)).values()
+    yield report.compared("64 single POSTs", ours.rate, "earlier", earlier.rate)
+    yield report.cost("64 single POSTs: CPU for each", ours.cpu_ms, "earlier", earlier.cpu_ms, 0.7)
 
 
 async def short_sessions(stage):
@@ -159,6 +197,7 @@ CASES = {
     "bridge-1000": partial(throughput, messages=5000, at_least=20, tick=1000, posts=64),
     "bridge-bulk": partial(throughput, messages=10_000, at_least=50, tick=1000, posts=64, bulk=True),
     "bridge-node": against_node,
+    "bridge-against": against_earlier,
     "bridge-sessions": short_sessions,
     "bridge-rules": with_rules,
     "bridge-lone": lone_message,

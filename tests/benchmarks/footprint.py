@@ -5,6 +5,8 @@ import statistics
 import time
 from collections import defaultdict
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
 import psutil
 
@@ -13,7 +15,8 @@ from tests.benchmarks.bridge_cases import start_bridge
 from tests.benchmarks.bus import job_body, open_bus
 from tests.benchmarks.raw_http import Target
 from tests.benchmarks.service import Service
-from tests.benchmarks.stage import DATABASES, require
+from tests.benchmarks.stage import BRIEF_REPEATS, DATABASES, require
+from tests.support.processes import BIN
 
 _LARGEST_BODY = 16 * 2**20
 _IDLE_ROUTES = 20
@@ -145,5 +148,23 @@ async def _cpu_at_rest(stage, processes):
     return {name: 100 * (now - before[name]) / (time.monotonic() - started) for name, now in used().items()}
 
 
+async def start_up(stage):
+    if not stage.options.against:
+        yield report.skipped("an earlier version needs --against")
+        return
+
+    async def milliseconds(*command):
+        began = time.perf_counter()
+        process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.DEVNULL)
+        require(await process.wait() == 0, f"{command[0]} failed")
+        return 1000 * (time.perf_counter() - began)
+
+    folders = {"this": BIN, "earlier": Path(stage.options.against).parent}
+    for program, *arguments in (("python", "-Pc", "from bridge import job"), ("sbridge", "--help")):
+        runs = {name: partial(milliseconds, folder / program, *arguments) for name, folder in folders.items()}
+        ours, earlier = (await stage.medians(runs, BRIEF_REPEATS)).values()
+        yield report.cost(arguments[-1], ours, "earlier", earlier, 0.6)
+
+
 MEMORY_CASES = {"memory-long": long_run, "memory-large": large_bodies}
-IDLE_CASES = {"idle-cpu": idle, "idle-routes": idle_routes}
+IDLE_CASES = {"idle-cpu": idle, "idle-routes": idle_routes, "start-up": start_up}

@@ -24,6 +24,13 @@ class CannotMeasure(Exception):
     """The work was not done exactly once, or could not start."""
 
 
+def _median(figures):
+    """Named tuples have one for each field."""
+    if isinstance(figures[0], tuple):
+        return type(figures[0])(*map(statistics.median, zip(*figures, strict=True)))
+    return statistics.median(figures)
+
+
 def require(condition, problem):
     if not condition:
         raise CannotMeasure(problem)
@@ -103,7 +110,7 @@ class Stage(ExitStack):
         return figures
 
     async def medians(self, runs, repeats=3):
-        return {name: statistics.median(each) for name, each in (await self.repeat(runs, repeats)).items()}
+        return {name: _median(each) for name, each in (await self.repeat(runs, repeats)).items()}
 
     @cached_property
     def _postgres(self):

@@ -1,7 +1,6 @@
 """From a message on the bus to a finished job: `sbridge up` beside an SDK loop that feeds Celery."""
 
 import shutil
-import statistics
 import sys
 import time
 from functools import partial
@@ -104,8 +103,9 @@ async def whole_path(stage, *, size=1024, messages=10_000, kind="plain", events=
         return
     run = partial(_run, stage, await open_bus(stage), stage.size(messages), size)
     starts = {"up": partial(_start_up, stage, kind, events), "peer": partial(_start_peer, stage)}
-    runs = await stage.repeat({name: partial(run, start) for name, start in starts.items()})
-    ours, theirs = (Run(*map(statistics.median, zip(*runs[name], strict=True))) for name in starts)
+    ours, theirs = (
+        await stage.medians({name: partial(run, start) for name, start in starts.items()})
+    ).values()
     measure = f"{kind} jobs, {size:,} bytes{', events' * events}"
     yield report.compared(measure, ours.rate, "SDK and Celery", theirs.rate, 2 if has_targets else None)
     yield report.cost(

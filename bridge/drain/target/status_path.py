@@ -1,9 +1,12 @@
 """Where a job's status is read. It is only ever a path, so that no credential leaves the target's origin."""
 
+import re
 from collections.abc import Iterable
 from urllib.parse import quote
 
 import httpx
+
+_PLAIN_PATH = re.compile(r"(/[A-Za-z0-9_-]+)+")
 
 
 def status_path(target: httpx.URL, given: Iterable[str | None], job_id: str | None = None) -> str | None:
@@ -19,6 +22,8 @@ def status_path(target: httpx.URL, given: Iterable[str | None], job_id: str | No
 
 
 def _on_origin(target: httpx.URL, reference: str) -> str | None:
+    if _PLAIN_PATH.fullmatch(reference):  # joining it would take as long as a tenth of the message's work
+        return reference
     try:
         url = target.join(reference)
     except (httpx.InvalidURL, ValueError):
