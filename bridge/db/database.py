@@ -3,8 +3,9 @@
 import asyncio
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine, event
@@ -146,8 +147,8 @@ def _transact(engine: Engine, work: Callable[[Connection], T]) -> T:
         tries += 1
         committing = False
         try:
-            with engine.begin() as connection:
-                result = _with_driver_errors_wrapped(work, connection)
+            with _sqlite_errors_wrapped(), engine.begin() as connection:
+                result = work(connection)
                 committing = True
             return result
         except LostRace:
@@ -164,9 +165,10 @@ def _transact(engine: Engine, work: Callable[[Connection], T]) -> T:
             raise
 
 
-def _with_driver_errors_wrapped(work: Callable[[Connection], T], connection: Connection) -> T:
-    """Work may call sqlite3 itself."""
+@contextmanager
+def _sqlite_errors_wrapped() -> Iterator[None]:
+    """The busiest statements call sqlite3 itself."""
     try:
-        return work(connection)
+        yield
     except sqlite3.Error as error:
         raise DBAPIError.instance(None, None, error, sqlite3.Error) from None
