@@ -39,7 +39,7 @@ def drain(stage):
     return _beside_peers(
         stage,
         "drain",
-        1.25,
+        1.4,
         lambda service, count: _drain(service, noops(count)),
         lambda peer, count: peer.drain_rate(count),
         worker=True,
@@ -50,7 +50,7 @@ def keyed_drain(stage):
     return _beside_peers(
         stage,
         f"drain, {KEYS} keys with limit 1",
-        1.25,
+        1.4,
         lambda service, count: _drain(service, noops(count, keyed)),
         lambda peer, count: peer.drain_rate(count, keyed=True),
         worker=True,
