@@ -48,7 +48,7 @@ class TargetSettings(HeaderSettings):
     celery_app: types.AppName | None = Field(None, alias="BRIDGE_TARGET_CELERY_APP")
     """A Celery app, as in `shop.celery:app`, whose tasks are sent instead of POSTs."""
     bulk_url: types.HttpUrl | None = Field(None, alias="BRIDGE_TARGET_BULK_URL", repr=False)
-    """Our queue's `/v1/jobs/bulk`, to send many requests in one POST."""
+    """The URL of the bulk call, which the bridge otherwise learns from our queue's answers."""
     token: SecretStr | None = Field(None, alias="BRIDGE_TARGET_TOKEN")
     """A fixed bearer token."""
     token_file: types.File | None = Field(None, alias="BRIDGE_TARGET_TOKEN_FILE")
