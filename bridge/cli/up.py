@@ -84,12 +84,12 @@ def up(
                 system.processes, jobs or EXAMPLE_JOBS, print_note, system.routes_file, system.prepare_routes
             )
             return reloader.run(on_first_start=lambda: _print_addresses(system, jobs))
-        if system.local_bus:
-            system.prepare_routes()
+        system.prepare_routes()
         system.processes.start()
         _print_addresses(system, jobs)
         while True:
-            system.processes.watch(seconds=0.5)
+            system.processes.raise_if_any_exited()
+            system.processes.await_a_visitor(seconds=0.5)
 
 
 def _print_addresses(system: "LocalSystem", jobs: str | None) -> None:

@@ -14,6 +14,7 @@ from pydantic import Field
 from bridge.errors import BridgeError
 from bridge.queue.access_settings import QueueAccessSettings
 from bridge.settings import CommaSeparated, Settings, read_environment
+from bridge.up import route_check
 from bridge.up.processes import ChildProcesses, every_part, free_port, is_free
 from bridge.up_file import UP_FILE, bus_digest
 
@@ -46,12 +47,10 @@ class LocalSystem:
 
     def prepare_routes(self) -> None:
         """Fails on a bad setting before the bridge starts, and gives the local bus the routes' entities."""
-        from bridge.drain.settings import load_destinations, load_routes
-
-        routes = load_routes(None, mask_args=False, **self.settings)
-        destinations = load_destinations(None, **self.settings)
         if self.local_bus:
-            self.local_bus.add_entities(routes, destinations)
+            self.local_bus.add_entities(*route_check.load(self.settings))
+        else:
+            route_check.check_apart(self.settings)
 
 
 @contextmanager

@@ -69,7 +69,7 @@ class ChildProcesses:
         self._stop(["queue"], deadline)
 
     def add_page(self, listener: socket.socket, settings: Mapping[str, str]) -> None:
-        """`sbridge web` is started, and handed the listener, when `watch` sees its first visitor."""
+        """`sbridge web` is started, and handed the listener, for its first visitor."""
         self._page = listener, settings
 
     def start(self) -> None:
@@ -100,9 +100,8 @@ class ChildProcesses:
     def kill_queue(self) -> None:
         self._stop(["queue"], deadline=0)
 
-    def watch(self, seconds: float = 0) -> None:
-        """Raises if a process has exited. Then waits that long, or for the page's first visitor."""
-        self.raise_if_any_exited()
+    def await_a_visitor(self, seconds: float) -> None:
+        """Waits that long, unless the page's first visitor comes, for whom it starts the page."""
         unserved = [self._page[0]] if self._page and "web" not in self._children else []
         if select.select(unserved, [], [], seconds)[0] and self._page:
             listener, settings = self._page

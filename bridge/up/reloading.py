@@ -57,10 +57,11 @@ class Reloader:
                 if not (announced or self._failed):
                     on_first_start()
                     announced = True
+                self._processes.await_a_visitor(seconds=0)
                 if changed := {path for _, name in next(batches) if self._matters(path := Path(name))}:
                     self._attempt(functools.partial(self._reload, changed))
                 elif not self._failed:
-                    self._attempt(self._processes.watch)
+                    self._attempt(self._processes.raise_if_any_exited)
 
     def _matters(self, path: Path) -> bool:
         """Jobs that failed to load may need a file that they have never imported."""

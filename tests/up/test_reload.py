@@ -70,6 +70,7 @@ def test_up_reloads_jobs_and_routes_and_loses_nothing(sbridge):
         write(folder, {"go": ""})
         until(lambda: "SyntaxError" in up.stderr)
         assert (client.get(held).result, client.get(held).attempt) == ("old", 1)
+        assert httpx.get(f"http://127.0.0.1:{page_port}/", timeout=PATIENCE, trust_env=False).is_success
         sbridge.run("send", '{"kind": "say"}')  # it waits on the bus, since the bridge is stopped
 
         write(folder, {"shop/words.py": "WORD = 'new'"})

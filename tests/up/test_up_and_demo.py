@@ -75,6 +75,14 @@ def test_up_does_not_start_beside_a_stranger_on_its_port(sbridge):
             pass
 
 
+def test_up_on_a_namespace_refuses_a_bad_route_before_it_starts_anything(sbridge, bus, tmp_path):
+    (routes := tmp_path / "bad.toml").write_text('[routes.a]\nqueu = "x"')
+    options = ("--port=0", "--page-port=0", f"--routes={routes}")
+    up = sbridge.run("up", *options, code=1, SERVICEBUS_CONNECTION_STRING=bus.connection_string)
+    [line] = up.stderr.splitlines()
+    assert "queu" in line and not up.stdout
+
+
 def test_a_second_up_finds_another_port_for_its_page():
     with launch(0, None, 0) as first, launch(0, None, 0) as second:
         assert first.page_url != second.page_url

@@ -241,7 +241,7 @@ class Submitter:
             self._notifier.fire()  # `room_before_posts` has grown
 
         # A request that has failed before may be what breaks a whole bulk POST.
-        if probe or claim.past.tries or not (self._bulk and self._bulk.is_on):
+        if probe or claim.past.tries or claim.request.deliveries or not (self._bulk and self._bulk.is_on):
             return Unanswered()
         if isinstance(answer := await self._bulk.post(claim.request, start), Unanswered):
             self._under_way.pop(claim.fence, None)

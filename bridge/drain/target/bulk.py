@@ -73,8 +73,7 @@ class BulkPoster:
 
     async def post(self, request: Request, on_start: Callable[[], object]) -> Reply | Unanswered:
         """Calls `on_start` when its POST starts."""
-        # A message that has failed before may be what breaks a whole POST.
-        if request.deliveries or request.is_signal or len(request.content) > _LARGEST_MEMBER:
+        if request.is_signal or len(request.content) > _LARGEST_MEMBER:
             return Unanswered()
         headers = tuple(self._target.headers_for(request.header_fields).items())
         waiting = self._waiting.setdefault(headers, deque())
@@ -110,21 +109,20 @@ class BulkPoster:
         for member in members:
             member.on_start()
         content = b'{"jobs":[%b]}' % b",".join(_as_json(member.request) for member in members)
+        began = self._clock()
         whole = await self._target.call(
             "POST", self._url, content, dict(headers), longest_reply=16 * 1024 * 1024, turn=turn
         )
-        if whole.status == 429 or (
-            whole.retry_after is not None and not whole.succeeded
-        ):  # it wants fewer POSTs
-            return [whole] * len(members)
         if replies := _split(whole, len(members)):
             self._rest = 0
             return list(map(self._target.redactor.redact, replies))
-        if self.is_on:
-            self._rest = min(2 * self._rest or _FIRST_REST, _LONGEST_REST)
+        if self.is_on:  # a path that hangs must not take up most of the time
+            took = int(self._clock() - began)
+            self._rest = min(2 * max(self._rest, took) or _FIRST_REST, _LONGEST_REST)
             self._rests_until = self._clock() + self._rest
             log.warning("bulk_refused", answer=whole.summary, one_at_a_time_for_seconds=self._rest)
-        return [Unanswered(whole.sent and not 300 <= (whole.status or 0) < 500)] * len(members)
+        was_refused = not whole.sent or 300 <= (whole.status or 0) < 500
+        return [Unanswered(may_have_job=not was_refused)] * len(members)
 
 
 def _as_json(request: Request) -> bytes:

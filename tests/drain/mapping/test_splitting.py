@@ -292,12 +292,11 @@ def test_trace_shows_a_jobs_steps_children_and_wait(bridge, bus, queue_as_target
     queue.ask(job, "signal", "paid/7", signals=["paid/7"])
     queue.suspend(job)
     found = asyncio.run(trace(bridge.load(rules=[BILL]), "m1"))
-    assert [(each.stage, each.what, each.detail) for each in found.timeline[2:]] == [
-        ("step", "succeeded", "step reserve"),
-        ("step", "waiting", "signal paid/7"),
-        ("child", "ready", "charge"),
-        ("job", "scheduled", "it waits for the signal paid/7"),
-    ]
+    [job] = [each for each in found.story[0].below if each.stage == "job"]
+    assert (job.what, [(each.stage, each.name, each.what) for each in job.below if each.stage != "note"]) == (
+        "scheduled",
+        [("step", "reserve", "succeeded"), ("job", "charge", "ready"), ("signal", "paid/7", "waiting")],
+    )
     assert "secret" not in str(found)
 
 

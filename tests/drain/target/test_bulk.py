@@ -31,7 +31,7 @@ async def test_each_member_of_a_bulk_has_its_own_key_order_and_reply(target):
     results = [{"code": 202, "job_id": "a"}, {"code": 422, "detail": "no", "error_code": "too_large"}]
     target.always(200, {"results": results})
     own = request(2, content=b'{"idempotency_key": "mine"}', own_fields=frozenset({"idempotency_key"}))
-    replies = await post_in_bulk(target, [request(1), own, request(3, deliveries=1)])
+    replies = await post_in_bulk(target, [request(1), own, request(3, is_signal=True)])
     assert target.calls[-1].body["jobs"] == [
         {"n": 1, "idempotency_key": "key-1", "job_order": "1000-1", "correlation_id": "order 1/é"},
         {"idempotency_key": "mine", "job_order": "1000-2", "correlation_id": "order 2/é"},
@@ -79,11 +79,6 @@ async def test_a_bulk_without_a_result_for_each_is_no_verdict_on_its_members(tar
     assert await post_in_bulk(target, [request(1), request(2)]) == [Unanswered(may_have_job)] * 2
 
 
-async def test_a_target_that_wants_fewer_posts_does_not_get_more(target):
-    target.always(429)
-    assert [reply.status for reply in await post_in_bulk(target, [request(1), request(2)])] == [429, 429]
-
-
 async def test_a_members_refusal_has_our_secrets_blanked(target):
     target.always(200, {"results": [{"code": 422, "detail": "the-token"}] * 2})
     replies = await post_in_bulk(target, [request(1), request(2)], BRIDGE_TARGET_TOKEN="the-token")
@@ -96,7 +91,7 @@ def drained(bridge, bus, target, link, on_bulk=accept_bulks, **settings):
     bus.send(*map(message, range(200)))
     replica = bridge.start(SERVICEBUS_DRAIN_MAX_MESSAGES=1000, **settings)
     until(lambda: not bus.counts().active)
-    assert not (bus.counts().dead_letters or replica.route.intake.gate.is_shut)
+    assert not (bus.counts().dead_lettered or replica.route.intake.gate.is_shut)
     return [call.path for call in target.calls]
 
 
@@ -121,9 +116,9 @@ def test_each_message_has_its_own_post_otherwise(bridge, bus, target, link, sett
         assert (drained(bridge, bus, target, link, **settings), other.calls) == (["/v1/jobs"] * 200, [])
 
 
-@pytest.mark.parametrize("status", [401, 403, 404, 405, 413, 502])
+@pytest.mark.parametrize("status", [401, 403, 404, 405, 413, 429, 502, 503])
 def test_a_gateway_that_refuses_the_bulk_path_is_no_outage(bridge, bus, target, status):
-    paths = drained(bridge, bus, target, OFFER, lambda call: Answer(status))
+    paths = drained(bridge, bus, target, OFFER, lambda call: Answer(status, headers={"Retry-After": "2"}))
     assert paths.count("/v1/jobs") == len(target.jobs) == 200
     assert 0 < paths.count("/v1/jobs/bulk") < 50
 
