@@ -32,6 +32,7 @@ from bridge.tracing.trace_context import TraceContext
 _MOST_THREADS = 1000  # the bridge limits the sends, and a thread is added only when none is idle
 _KEEP_ALIVE_SECONDS = 2  # a connection that has been idle for longer may have died unnoticed
 _LONGEST_CAUSE = 1000
+_VISIBILITY_TIMEOUTS = {"redis": 3600, "sqs": 1800}  # kombu's defaults, in seconds
 
 
 class Refusal(Exception):
@@ -69,8 +70,20 @@ class TaskSender:
             raise Refusal(f"kind: the Celery app has no task {job.kind!r}{hint}")
         if call.action != "find":
             _check_arguments(task, job.args)
+            self._check_delay(job.delay)
         if call.action == "send":
             self._send(task, job, call)
+
+    def _check_delay(self, delay: float) -> None:
+        """Some brokers hand a task to a second worker if the first holds it past their visibility timeout."""
+        if delay and (
+            usual := _VISIBILITY_TIMEOUTS.get(self._app.connection_for_write().transport.driver_type)
+        ):
+            timeout = self._app.conf.broker_transport_options.get("visibility_timeout") or usual
+            if delay >= timeout:
+                raise Refusal(
+                    f"delay: the task would run twice; raise the app's visibility_timeout of {timeout} s"
+                )
 
     def _send(self, task: Task, job: JobRequest, call: Call) -> None:
         options = {

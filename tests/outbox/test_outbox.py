@@ -243,9 +243,10 @@ def test_a_url_that_cannot_work_stops_the_start(given, cause):
     assert "hush" not in str(raised.value)
 
 
-def test_a_row_whose_key_has_another_job_goes_and_rows_keep_their_order(engine, queue, relay_once):
+def test_a_row_whose_key_has_another_job_stays_and_rows_keep_their_order(engine, queue, relay_once):
     commit(engine, *(call("bill", {"order": n}, idempotency_key=str(n % 50)) for n in range(51)))
     with capture_logs() as logs:
         relay_once()
     assert [each["args"]["order"] for each in queue.jobs()] == list(range(50))
-    assert [each["event"] for each in logs].count("row_dropped") == 1 and left_in(engine) == []
+    assert [each["event"] for each in logs].count("row_refused") == len(left_in(engine)) == 1
+    assert relay_once(now=2**40) == 0

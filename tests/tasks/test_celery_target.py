@@ -111,6 +111,12 @@ def test_what_could_never_run_is_dead_lettered_and_can_be_replayed(shop, bridge,
     assert (asyncio.run(replay(mended, places(bus))).accepted, shop.waiting()) == (5, 6)
 
 
+def test_a_delay_that_would_run_a_task_twice_is_refused(shop, bridge, bus):
+    bus.send(*({"kind": "echo", "args": {"value": 1}, "delay": delay} for delay in (3599, 3600)))
+    assert bridge.drain()["submitted"] == shop.waiting() == 1
+    assert "visibility_timeout of 3600 s" in bus.dead()[0].dead_letter_error_description
+
+
 def test_without_rules_the_body_is_the_request(shop, bridge, bus):
     request = {"kind": "echo", "args": {"value": 1}}
     bus.send(request, request | {"priority": 1})

@@ -32,6 +32,7 @@ _REST_SECONDS = 0.2
 _GATHER_SECONDS = 0.05  # so a trickle of rows stays within the queue's limit on calls
 _RETRY_SECONDS = 1
 _REFUSED_SECONDS = 60  # until the next try, since a deploy of the queue may declare its kind
+_NEVER = 2**62
 _made = count()  # it orders the rows of one tick of the clock
 
 
@@ -94,19 +95,22 @@ def relay_some(rows: Rows, client: Client, now: int) -> int:
         if isinstance(result, wire.AcceptedJob):
             accepted.append(row_id)
         elif result.error_code == wire.ErrorCode.IDEMPOTENCY_KEY_REUSED:
-            # Its key has a job. If the row stayed, it would make a second once the queue had forgotten that.
-            log.error("row_dropped", row=row_id, cause=result.detail)
-            accepted.append(row_id)
+            # Its key has a job. A later try would make a second, once the queue had forgotten that.
+            _settle(rows, [], {row_id: result.detail}, _NEVER)
         elif result.code != 429:  # then the queue had no time to check it
             refused[row_id] = result.detail
+    _settle(rows, accepted, refused, now + _REFUSED_SECONDS)
+    return len(due)
+
+
+def _settle(rows: Rows, accepted: Sequence[str], refused: Mapping[str, str], retry_at: int) -> None:
     causes = {
         row_id: cause.encode("ascii", "backslashreplace").decode()[:LONGEST_ERROR]
         for row_id, cause in refused.items()
     }
-    rows.settle(accepted, causes, now + _REFUSED_SECONDS)
+    rows.settle(accepted, causes, retry_at)
     for row_id, cause in causes.items():
         log.error("row_refused", row=row_id, cause=cause)
-    return len(due)
 
 
 def keep_relaying(rows: Rows, client: Client, stop: threading.Event) -> None:
