@@ -213,17 +213,18 @@ class Submitter:
         return splitting.joint_verdict(request, verdicts, claim.past)
 
     async def _post(self, claim: CorrelationClaim, probe: bool) -> Verdict:
-        request, verdict, reply, maybe_made = claim.request, WITHHELD, None, False
+        request, past, verdict, reply = claim.request, claim.past, WITHHELD, None
         try:
             if isinstance(answer := await self._send_in_bulk(claim, probe), Reply):
                 reply = answer
             else:
-                maybe_made = answer.may_have_job
+                if answer.may_have_job:  # the bulk POST counts as an earlier one whose answer was lost
+                    past, verdict = replace(past, unknown=True), replace(WITHHELD, unknown=True)
                 reply = await self._send_alone(claim, probe)
             if reply:
-                verdict = judge(reply, claim.past, self._settings.hold_statuses, own_key=request.has_own_key)
+                verdict = judge(reply, past, self._settings.hold_statuses, own_key=request.has_own_key)
         except asyncio.CancelledError:
-            verdict = _CUT_SHORT if maybe_made or claim.fence in self._under_way else WITHHELD
+            verdict = _CUT_SHORT if verdict.unknown or claim.fence in self._under_way else WITHHELD
             await self._record(claim, verdict, retry=False)  # the next try need not wait for the lease
             raise
         finally:
@@ -233,7 +234,7 @@ class Submitter:
             self.latest_failure = (reply, request.content)
         if reply and started is not None:
             self.metrics.post_seconds.observe(self._intake.clock() - started)
-        return replace(verdict, unknown=True) if maybe_made and not verdict.from_target else verdict
+        return verdict
 
     async def _send_in_bulk(self, claim: CorrelationClaim, probe: bool) -> Reply | Unanswered:
         def start() -> None:

@@ -123,6 +123,21 @@ def test_a_gateway_that_refuses_the_bulk_path_is_no_outage(bridge, bus, target, 
     assert 0 < paths.count("/v1/jobs/bulk") < 50
 
 
+def test_a_key_in_use_after_a_lost_bulk_answer_is_no_rejection(bridge, bus, target):
+    in_use = set()
+
+    def script(call):
+        if "bulk" in call.path:
+            in_use.update(job["n"] for job in call.body["jobs"])
+            return Answer(hang_up=True)
+        return Answer(409) if call.body["n"] in in_use else None
+
+    target.script = script
+    bus.send(*map(message, range(20)))
+    counts = bridge.drain(BRIDGE_TARGET_BULK_URL=f"{target.url}/bulk")
+    assert in_use & set(target.posted()) and "dead_lettered" not in counts
+
+
 def test_our_queue_offers_it(bridge, bus, tmp_path):
     with RunningQueue(f"sqlite:///{tmp_path}/queue.db") as queue, capture_logs() as logs:
         bus.send(*(ServiceBusMessage(json.dumps({"kind": "a", "args": {"n": n}})) for n in range(50)))
