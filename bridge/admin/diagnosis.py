@@ -181,10 +181,8 @@ def cause_of(trouble: Trouble, settings: BridgeSettings) -> Cause:
         else Code(trouble.code)
     )
     title, what, fix, slows = RUNBOOK[code]
-    what, since = (
-        what.format(settings.advice(trouble.detail)),
-        utc_datetime(trouble.since) if trouble.since else None,
-    )
+    what = what.format(settings.advice(trouble.detail))
+    since = utc_datetime(trouble.since) if trouble.since else None
     return Cause(
         code, title, what, settings.advice(fix), slows, trouble.detail, trouble.messages, since=since
     )

@@ -27,11 +27,8 @@ def web(
     from bridge.web.service.state import RoutesSource
 
     warn_of_unknown_variables(routes_file)
-    settings, queue, file = (
-        WebSettings.load(),
-        queue_connection(),
-        route_environment(routes_file).get("BRIDGE_ROUTES_FILE"),
-    )
+    settings, queue = WebSettings.load(), queue_connection()
+    file = route_environment(routes_file).get("BRIDGE_ROUTES_FILE")
     routes = RoutesSource(partial(load_routes, routes_file), Path(file).expanduser() if file else None)
     with (
         listen_for_page(settings, host, port) if listener is None else socket.socket(fileno=listener) as ours

@@ -134,7 +134,7 @@ def with_fields(content: bytes, fields: Mapping[str, str]) -> bytes:
     if not fields:
         return content
     rest = content.rstrip()[:-1].rstrip()
-    return rest + (b"" if rest.endswith(b"{") else b",") + exact_json.dumps(fields)[1:]
+    return rest + (b"" if rest.endswith(b"{") else b",") + json.dumps(fields).encode()[1:]
 
 
 def _without(job: dict[str, Any], path: str) -> dict[str, Any]:

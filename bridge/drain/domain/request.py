@@ -29,7 +29,7 @@ class Part:
         return key_of(exact_json.dumps(self.job).decode())
 
 
-@dataclass(slots=True)  # not frozen, which would make each take ten times as long to build
+@dataclass(slots=True)  # not frozen, since that is slow to build with so many fields
 class Request:
     id: str  # the key of its ledger row: a digest of the scope and the exact dedupe id
     correlation: str  # what its job and events carry; made safe by `shown`
@@ -112,6 +112,4 @@ def ledger_id(scope: str, correlation: str) -> str:
 
 def shown(text: str) -> str:
     """Cuts and escapes an id for a database, a header or a log. Compare ids before calling this."""
-    if text.isascii() and "\0" not in text:
-        return text[:_LONGEST_ID]
     return text[:_LONGEST_ID].encode(errors="backslashreplace").decode().replace("\0", "\\x00")[:_LONGEST_ID]

@@ -58,11 +58,9 @@ class JobLookup:
         if not reply.succeeded:
             return NoEnding.MISSING if reply.status in (404, 410) else NoEnding.SILENT
         # The bulk call is a POST, so under a rate limit it would take turns from the jobs.
-        if not self._target.rate_limit.is_set:
-            self.bulk_path = (
-                offered_path(httpx.URL(self._settings.target_url), reply.headers, "statuses")
-                or self.bulk_path
-            )
+        if "Link" in reply.headers and not self._target.rate_limit.is_set:
+            offered = offered_path(httpx.URL(self._settings.target_url), reply.headers, "statuses")
+            self.bulk_path = offered or self.bulk_path
         answer = self._answer(job)
         # Many targets answer 202, and nothing more, until the job has ended.
         return NoEnding.UNDER_WAY if answer is NoEnding.SILENT and reply.status == 202 else answer

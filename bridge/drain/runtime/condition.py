@@ -68,11 +68,8 @@ class RouteCondition:
         )
         accepted, failed, dead = (now - before for now, before in zip(totals, self._totals, strict=True))
         level = Minute(int(route.ledger.now() // 60), 0, 0, 0, *self._backlog())
-        is_new, self._reported, self._totals = (
-            (level, totals) != (self._reported, self._totals),
-            level,
-            totals,
-        )
+        is_new = (level, totals) != (self._reported, self._totals)
+        self._reported, self._totals = level, totals
         return level._replace(accepted=accepted, failed=failed, dead_lettered=dead) if is_new else None
 
     def _backlog(self) -> tuple[int | None, bool]:

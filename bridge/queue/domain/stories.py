@@ -32,9 +32,8 @@ def stories_under(sql: Sql, text: str, clock: Clock | None) -> View:
     named = [each["job_id"] for each in sql.dicts("job_names", seqs=found.seqs)] if found.jobs else []
     if not named and (job_id := page_queries.job_named(sql, text.lower())):
         named = [job_id]
-    teller, roots = _Teller(sql, current_time(sql, clock), for_submitter=False), dict[str, None]()
-    for job_id in named:
-        roots[_eldest(sql, job_id)] = None
+    teller = _Teller(sql, current_time(sql, clock), for_submitter=False)
+    roots = dict.fromkeys(_eldest(sql, job_id) for job_id in named)
     return {"stories": list(map(teller.tell, roots)), "cut": bool(found.next_cursor)}
 
 

@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 # Two calls, each for half the slots: one half runs while the other is reported and refilled.
 _CALLS_AT_ONCE = 2
-_LEAST_SHARE = 16  # a call costs as much as this many quick jobs, so fewer slots are not split
+_LEAST_SHARE = 16  # a call costs as much as about ten quick jobs, so fewer slots are not split
 _GATHER_SECONDS = 0.05
 _JOB_DECODER = msgspec.json.Decoder(ClaimedJob)
 
