@@ -69,7 +69,7 @@ def submit_without_settling(bridge, bus, **options):
 
 @pytest.fixture(autouse=True)
 def _short_rests_and_long_patience(bridge):
-    bridge.event_timings = EventTimings(interval=0.1, catch_up=PATIENCE, shutdown=PATIENCE + 1)
+    bridge.event_timings = EventTimings(interval=0.1, idle_scan=0.1, catch_up=PATIENCE, shutdown=PATIENCE + 1)
 
 
 @pytest.fixture
