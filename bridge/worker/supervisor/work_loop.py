@@ -27,6 +27,7 @@ log = structlog.get_logger()
 _CALLS_AT_ONCE = 2
 _LEAST_SHARE = 16  # a call costs as much as about ten quick jobs, so fewer slots are not split
 _GATHER_SECONDS = 0.05
+_QUICK_SECONDS = 0.004
 _JOB_DECODER = msgspec.json.Decoder(ClaimedJob)
 
 
@@ -111,6 +112,7 @@ class Supervisor:
         while True:
             await self._until(lambda: self._unheard.waiting)
             await self._until(self._worth_a_call, _GATHER_SECONDS)
+            await self._until(self._expects_no_report, _QUICK_SECONDS)
             if not (taken := self._unheard.take(self._share)):
                 continue
             extra = min(self._free(), self._share - len(taken))
@@ -122,6 +124,11 @@ class Supervisor:
         """While another call is under way, reports are gathered, or small calls would follow each other."""
         waiting = len(self._unheard.waiting)
         return waiting >= self._share or waiting == len(self._unheard)
+
+    def _expects_no_report(self) -> bool:
+        """Jobs that have just started may be quick. Without waiting for them, slots once split stay split."""
+        just_now = time.monotonic() - _QUICK_SECONDS
+        return len(self._unheard.waiting) >= self._share or all(a.claimed_at < just_now for a in self._pool)
 
     async def _keep_renewing(self) -> None:
         while True:
