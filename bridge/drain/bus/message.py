@@ -53,8 +53,8 @@ def deliveries_of(message: Message) -> int:
 
 
 def enqueued_ms_of(message: Message) -> int:
-    enqueued = message.enqueued_time_utc
-    return round(enqueued.timestamp() * 1000) if enqueued else 0
+    """The SDK's own property makes a datetime of it first."""
+    return int((message.raw_amqp_message.annotations or {}).get(b"x-opt-enqueued-time") or 0)
 
 
 def partition_of(message: Message) -> int:
@@ -114,7 +114,8 @@ def size_of(message: ServiceBusMessage) -> int:
 
 def unpacked_size_of(message: ServiceBusMessage) -> int:
     """The most memory that its body can need."""
-    return bodies.MAX_BYTES if swells(message) else resting_size_of(message)
+    start = _unpacked_start(message)
+    return bodies.MAX_BYTES if start > _LARGE_BODY else max(size_of(message), start)
 
 
 def swells(message: ServiceBusMessage) -> bool:

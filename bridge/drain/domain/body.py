@@ -6,7 +6,7 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from decimal import DecimalException
 from typing import Any, NamedTuple
 
@@ -129,12 +129,12 @@ def field_at(value: Any, path: str) -> Any:
     return field_at(value.get(first), rest) if dot and path not in value else value.get(path, ABSENT)
 
 
-def with_fields(content: bytes, fields: Mapping[str, str]) -> bytes:
-    """Adds fields to a JSON object without touching the rest of its text."""
-    if not fields:
+def with_fields(content: bytes, fields: bytes) -> bytes:
+    """Adds the fields of one JSON object to another, without touching the rest of its text."""
+    if fields == b"{}":
         return content
     rest = content.rstrip()[:-1].rstrip()
-    return rest + (b"" if rest.endswith(b"{") else b",") + json.dumps(fields).encode()[1:]
+    return rest + (b"" if rest.endswith(b"{") else b",") + fields[1:]
 
 
 def _without(job: dict[str, Any], path: str) -> dict[str, Any]:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 
 _RETRY_SHARE = 1 / 4  # of the budget and of the POST slots
+# No more is asked of the broker than is left, so a small refill would make a ceiling of each round trip.
+_LEAST_REFILL = 200
 
 
 class Budget:
@@ -16,7 +18,7 @@ class Budget:
 
     def grant(self, messages: int, *, lasts: float = 0, refill: bool = False) -> None:
         """What an earlier tick left over is not added, so the ceiling holds after a quiet period too."""
-        self.left = self._size = messages
+        self.left = self._size = max(messages, _LEAST_REFILL) if refill else messages
         self._granted_at, self._lasts = self._clock(), lasts
         self._refill_until = self._granted_at + lasts * refill
         # A fraction is carried over, so that a budget under 4 allows a retry now and then.

@@ -1,5 +1,6 @@
 """Turns a message into a Request, by a route's envelope, rules and header templates."""
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -144,7 +145,7 @@ class Mapper:
             fingerprint=fingerprint,
             properties_digest=self._properties_digest(envelope),
             key=key,
-            content=bodies.with_fields(content, added),
+            content=bodies.with_fields(content, json.dumps(added).encode()) if added else content,
             own_fields=own_fields_of(job | added if added else job),
             header_fields=_header_fields(self.header_placeholders, envelope),
             kind=shown(kind) if isinstance(kind := job.get("kind"), str) else None,

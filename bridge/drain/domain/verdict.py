@@ -30,7 +30,11 @@ class Outcome(StrEnum):
     IN_FLIGHT = "in_flight"  # not POSTed, because its correlation is claimed
 
 
-@dataclass(frozen=True, slots=True)
+_COMPLETING = frozenset({Outcome.ACCEPTED, Outcome.DUPLICATE, Outcome.IGNORED})
+_DEAD_LETTERING = frozenset({Outcome.REJECTED, Outcome.CONFLICT, Outcome.MALFORMED, Outcome.UNMATCHED})
+
+
+@dataclass(slots=True)  # every message builds one, and a frozen one would take five times as long
 class Reply:
     """The target's answer. If there was none, `status` is None and `error` says why."""
 
@@ -68,7 +72,7 @@ class EarlierPosts:
     other_body: bool = False  # the first of them had another body, and this POST has its key
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Verdict:
     outcome: Outcome
     reason: str = ""  # safe to log and to store
@@ -86,11 +90,11 @@ class Verdict:
 
     @property
     def completes(self) -> bool:
-        return self.outcome in (Outcome.ACCEPTED, Outcome.DUPLICATE, Outcome.IGNORED)
+        return self.outcome in _COMPLETING
 
     @property
     def dead_letters(self) -> bool:
-        return self.outcome in (Outcome.REJECTED, Outcome.CONFLICT, Outcome.MALFORMED, Outcome.UNMATCHED)
+        return self.outcome in _DEAD_LETTERING
 
     @property
     def reason_label(self) -> str:

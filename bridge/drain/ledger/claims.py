@@ -25,7 +25,7 @@ from bridge.drain.ledger.schema import correlations, history
 from bridge.drain.ledger.store import Ledger
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CorrelationClaim:
     request: Request
     fence: str

@@ -129,7 +129,9 @@ def _as_json(request: Request) -> bytes:
     trace = {} if "traceparent" in request.own_fields else request.trace_headers
     fields = {"idempotency_key": request.key, "job_order": request.order, **trace}
     fields["correlation_id"] = request.correlation
-    return with_fields(request.content, {k: v for k, v in fields.items() if k not in request.own_fields})
+    for name in request.own_fields:
+        fields.pop(name, None)
+    return with_fields(request.content, exact_json.dumps(fields))
 
 
 def _split(whole: Reply, count: int) -> list[Reply] | None:
