@@ -25,6 +25,7 @@ from bridge.cli import (
     work,
 )
 from bridge.errors import BridgeError
+from bridge.lean_imports import skip_unused_parts
 
 # They use uvloop, POSIX signals or file locks.
 _POSIX_COMMANDS = ("up", "demo", "run", "drain", "queue", "work", "web", "bus")
@@ -84,6 +85,7 @@ def _check_platform(arguments: list[str]) -> None:
 
 
 def _prepare() -> None:
+    skip_unused_parts()
     from bridge.logs import configure_logs
     from bridge.settings import export_env_file
 

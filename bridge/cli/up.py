@@ -1,7 +1,7 @@
 """`sbridge demo` and `sbridge up`."""
 
+import os
 import shlex
-import signal
 import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bridge.cli.output import AsJson, print_json, print_line, print_note, print_table, progress
-from bridge.cli.route_options import (
-    RoutesFile,
-)
+from bridge.cli.route_options import RoutesFile
 from bridge.cli.run import use_routes_file
+from bridge.cli.signals import exit_on_signals, ignore_signals
+from bridge.cli.work import work
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
@@ -85,11 +85,15 @@ def up(
             )
             return reloader.run(on_first_start=lambda: _print_addresses(system, jobs))
         system.prepare_routes()
-        system.processes.start()
+        system.processes.start(but="work")
         _print_addresses(system, jobs)
-        while True:
-            system.processes.raise_if_any_exited()
-            system.processes.await_a_visitor(seconds=0.5)
+        # This process is the worker's supervisor too, which saves a process of the same size.
+        os.environ.update(system.processes.environment)
+        with system.processes.watching():
+            try:
+                return work(jobs or EXAMPLE_JOBS)
+            finally:
+                ignore_signals()
 
 
 def _print_addresses(system: "LocalSystem", jobs: str | None) -> None:
@@ -109,17 +113,3 @@ def _print_addresses(system: "LocalSystem", jobs: str | None) -> None:
             """Try: sbridge send '{"kind": "greet", "args": {"name": "world"}}' && sbridge jobs list"""
         )
     sys.stdout.flush()
-
-
-def exit_on_signals(code: int) -> None:
-    """Exits through SystemExit, so that the child processes are stopped. Later signals are ignored."""
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-    def leave(*_: object) -> None:
-        for number in numbers:
-            signal.signal(number, signal.SIG_IGN)
-        sys.exit(code)
-
-    for number in numbers:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(number, leave)

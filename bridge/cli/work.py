@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from bridge.cli.output import print_note
-from bridge.cli.up import exit_on_signals
+from bridge.cli.signals import exit_on_signals
 
 commands = typer.Typer()
 

@@ -1,13 +1,15 @@
 """The queue, a worker, the bridge and the page, or only some of them, as child processes of one command."""
 
 import contextlib
+import os
 import select
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Self
 
@@ -55,7 +57,7 @@ class ChildProcesses:
         logs: IO[bytes] | None = None,
     ) -> None:
         self.url, self._arguments = url, arguments
-        self._environment = {**environment, "QUEUE_URL": url}
+        self.environment = {**environment, "QUEUE_URL": url}
         self._folder, self._logs = folder, logs
         self._page: tuple[socket.socket, Mapping[str, str]] | None = None
         self._children: dict[str, subprocess.Popen[bytes]] = {}
@@ -72,10 +74,10 @@ class ChildProcesses:
         """`sbridge web` is started, and handed the listener, for its first visitor."""
         self._page = listener, settings
 
-    def start(self) -> None:
+    def start(self, *, but: str | None = None) -> None:
         """Starts those that are not started yet."""
         for name in self._arguments:
-            if name in self._children:
+            if name in self._children or name == but:
                 continue
             if name == "queue":
                 self.start_queue()
@@ -100,6 +102,27 @@ class ChildProcesses:
     def kill_queue(self) -> None:
         self._stop(["queue"], deadline=0)
 
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """If a process exits, this one gets SIGTERM, and leaving the block raises if that one failed."""
+        left = threading.Event()
+
+        def watch() -> None:
+            while not left.is_set() and all(child.poll() is None for child in self._children.values()):
+                self.await_a_visitor(seconds=0.2)
+            if not left.is_set():
+                os.kill(os.getpid(), signal.SIGTERM)
+
+        # The page gets SIGTERM when the thread that started it ends, which is when it should stop anyway.
+        (watcher := threading.Thread(target=watch, name="watcher")).start()
+        try:
+            yield
+        finally:
+            left.set()
+            watcher.join()
+            if any(child.returncode for child in self._children.values()):
+                self.raise_if_any_exited()
+
     def await_a_visitor(self, seconds: float) -> None:
         """Waits that long, unless the page's first visitor comes, for whom it starts the page."""
         unserved = [self._page[0]] if self._page and "web" not in self._children else []
@@ -121,7 +144,7 @@ class ChildProcesses:
             self._children[name] = subprocess.Popen(
                 [sys.executable, "-P", "-m", "bridge", name, *options],
                 cwd=self._folder,
-                env={**self._environment, **settings},
+                env={**self.environment, **settings},
                 pass_fds=files,
                 stdin=subprocess.DEVNULL,
                 stdout=self._logs,

@@ -1,6 +1,9 @@
 import json
+import os
 import re
+import signal
 import socket
+from pathlib import Path
 
 import httpx
 import pytest
@@ -66,6 +69,44 @@ def test_up_makes_the_entities_of_a_routes_file_which_other_commands_find(sbridg
     with Client(url) as client:
         until(lambda: len(list(client.jobs())) == 2, "a job from each subscription")
     assert up.terminate() == 0
+
+
+SLOW = """
+import pathlib, time
+from bridge import job
+
+@job
+def wait_for_a_file():
+    pathlib.Path("began").touch()
+    while not pathlib.Path("go").exists():
+        time.sleep(0.01)
+    pathlib.Path("ended").touch()
+"""
+
+
+@pytest.mark.parametrize("cause", ["hang-up", "dead bridge"])
+def test_up_lets_a_running_job_finish_and_leaves_no_process(sbridge, cause):
+    (sbridge.folder / "tasks.py").write_text(SLOW)
+    url = f"http://127.0.0.1:{free_port()}"
+    up = sbridge.start("up", "--jobs", "tasks.py", QUEUE_URL=url)
+    until(lambda: "worker_ready" in up.stderr)
+    with Client(url) as client:
+        client.submit("wait_for_a_file")
+    until((sbridge.folder / "began").exists)
+    children = {pid: Path(f"/proc/{pid}/cmdline") for pid in up.children()}
+
+    if cause == "hang-up":
+        up.popen.send_signal(signal.SIGHUP)
+    else:
+        [bridge] = [pid for pid, command in children.items() if command.read_text().endswith("\0run\0")]
+        os.kill(bridge, signal.SIGKILL)
+    until(lambda: "worker_stopping" in up.stderr)
+    (sbridge.folder / "go").touch()
+
+    assert up.popen.wait(PATIENCE) == (cause == "dead bridge")
+    assert ("`sbridge run` exited with code -9" in up.stderr) == (cause == "dead bridge")
+    assert (sbridge.folder / "ended").exists() and "reports_lost" not in up.stderr
+    assert not any(map(Path.exists, children.values())) and not (sbridge.folder / UP_FILE).exists()
 
 
 def test_up_does_not_start_beside_a_stranger_on_its_port(sbridge):

@@ -124,7 +124,3 @@ def _run_jobs(definitions: dict[str, JobDefinition], threads: int, supervisor: s
     sender.send(child_protocol.Ready(kinds))
     hooks.context.run(_ChildProcess(supervisor, sender, runner).serve)
     hooks.shut_down()
-
-
-if __name__ == "__main__":
-    main()

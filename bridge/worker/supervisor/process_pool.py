@@ -55,7 +55,7 @@ class Pool:
         self._start_error: str | None = None  # until a process has started again
         self._fell_back = False
         self._start_limit = math.inf  # seconds; the first processes may take as long as they need
-        self._launcher = Launcher("bridge.worker.child.main", options.jobs, str(options.concurrency))
+        self._launcher = Launcher("bridge.worker.child", options.jobs, str(options.concurrency))
         self._closing = False
 
     def __len__(self) -> int:

@@ -30,6 +30,14 @@ def test_a_distant_bus_does_not_leave_slots_idle(new_world):
     assert longest_wait(world.messages[50:]) < 1.25 * 600 * 0.04 / CONCURRENCY
 
 
+def test_catch_up_is_not_held_to_one_budget_for_each_round_trip(new_world):
+    world = new_world(bus_delay=0.1, SERVICEBUS_DRAIN_CONCURRENCY=200)
+    world.answer_seconds = lambda reply: 0.01
+    world.send("good", 1500)
+    world.run(10)
+    assert longest_wait(world.messages) < 1500 / 50 * 0.2 * 0.75
+
+
 def test_for_a_slow_target_only_what_can_start_is_received(new_world):
     world = new_world()
     world.warm_up()
