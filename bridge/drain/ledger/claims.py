@@ -240,17 +240,19 @@ def _state_after(claim: CorrelationClaim, verdict: Verdict) -> CorrelationState:
 _OTHER_ROWS_COLUMNS = "place integer, id text, job_order text, other_id text, third_id text"
 # Finds rows under another id: by the default ids, by the message's order, and where it was a duplicate.
 # SQLite keeps the order of a CROSS JOIN, so each given row costs a few look-ups in an index.
+# PostgreSQL is shown no constant and no index by scope. Where its statistics lack this scope, it would
+# expect few rows, and read them all.
+_SAME_ORDER = "(other.job_order, other.scope || '') = (wanted.job_order, own_scope) AND other.id <> wanted.id"
 _OTHER_ROWS = f"""
-    WITH wanted AS MATERIALIZED (SELECT * FROM {{given}})
+    WITH wanted AS MATERIALIZED (
+        SELECT *, CAST(:scope AS text) AS own_scope, 'duplicate' AS sought FROM {{given}})
     SELECT place, other.id, false FROM wanted CROSS JOIN {correlations.name} AS other
     WHERE other.id IN (other_id, third_id)
     UNION ALL
-    SELECT place, other.id, false FROM wanted CROSS JOIN {correlations.name} AS other
-    WHERE scope = :scope AND other.job_order = wanted.job_order AND other.id <> wanted.id
+    SELECT place, other.id, false FROM wanted CROSS JOIN {correlations.name} AS other WHERE {_SAME_ORDER}
     UNION ALL
     SELECT place, other.id, true FROM wanted CROSS JOIN {history.name} AS other
-    WHERE scope = :scope AND other.job_order = wanted.job_order AND other.id <> wanted.id
-        AND outcome = 'duplicate'"""
+    WHERE {_SAME_ORDER} AND outcome = sought"""
 
 _CLAIM_COLUMNS = (
     "id text, correlation text, fingerprint text, fence text, message_id text, job_order text, "

@@ -56,7 +56,7 @@ correlations = Table(
     Column("kind", Text),  # of its job
     *_indexes_for_trace("bridge_correlations"),
     Index("bridge_correlations_by_time", "scope", "updated_at"),
-    Index("bridge_correlations_by_order", "scope", "job_order"),
+    Index("bridge_correlations_by_order", "job_order"),
     _partial_index("bridge_correlations_by_job", "job_id", where="job_id IS NOT NULL"),
     _partial_index("bridge_correlations_by_message", "message_id", where="message_id IS NOT NULL"),
 )
@@ -88,7 +88,7 @@ history = Table(
     Index("bridge_history_by_id", "id"),
     Index("bridge_history_by_message", "message_id"),
     Index("bridge_history_by_time", "scope", "at"),
-    Index("bridge_history_by_order", "scope", "job_order"),
+    Index("bridge_history_by_order", "job_order"),
 )
 
 gates = Table(

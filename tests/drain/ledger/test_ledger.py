@@ -208,3 +208,28 @@ async def test_a_ledger_from_a_newer_version_is_refused(ledger, database_url):
     )
     with closing(Ledger(database_url, "scope")) as older, pytest.raises(BridgeError, match="newer version"):
         await shared_state.read_shared_states(older, ["scope"])
+
+
+@pytest.mark.parametrize("statistics", ["none", "of another scope"])
+async def test_postgresql_reads_no_more_for_a_claim_in_a_large_scope(postgres, statistics):
+    fill = """
+        INSERT INTO bridge_correlations (
+            id, scope, correlation, fingerprint, state, fence, job_order, lease_until, updated_at,
+            tries, denials)
+        SELECT md5(:scope || n), :scope, n, '', 'accepted', '', n, 0, n, 1, 0
+        FROM generate_series(1, 3000) n"""
+    rows_read = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
+
+    def claim_many(connection):
+        if statistics != "none":
+            connection.execute(text(fill), {"scope": "another"})
+            connection.execute(text("ANALYZE"))
+        connection.execute(text(fill), {"scope": "scope"})
+        before = connection.scalar(text(rows_read))
+        Claims(ledger)._claim_all(
+            connection, [CorrelationClaim(request(f"c{n}"), "f", False) for n in range(50)]
+        )
+        return connection.scalar(text(rows_read)) - before
+
+    with closing(Ledger(postgres.new_database(), "scope")) as ledger:
+        assert await ledger.write(claim_many) < 100

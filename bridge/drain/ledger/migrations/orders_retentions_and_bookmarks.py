@@ -11,7 +11,7 @@ down_revision = "3"
 
 def upgrade() -> None:
     for table in ("bridge_correlations", "bridge_history"):
-        op.create_index(f"{table}_by_order", table, ["scope", "job_order"])
+        op.create_index(f"{table}_by_order", table, ["job_order"])
     op.add_column("bridge_watches", sa.Column("unseen_since", sa.Double, nullable=False, server_default="0"))
     op.create_table(
         "bridge_bookmarks",
