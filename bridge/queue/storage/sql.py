@@ -23,8 +23,15 @@ def read_queries(folder: Path) -> dict[str, str]:
 
     The shared ones are spelt as for PostgreSQL, whose plans depend on the wording. `VALUES :rows` stands for
     a list of records, each with every column of the table.
+
+    Unless a file has its own, each table `queue_NAME` has `insert_NAME`, and `delete_NAME` by `seq` or `id`.
     """
     queries = {}
+    for table in metadata.tables.values():
+        name = table.name.removeprefix("queue_")
+        queries[f"insert_{name}"] = f"INSERT INTO {table.name} VALUES :rows"
+        if key := next((each for each in ("seq", "id") if each in table.columns), None):
+            queries[f"delete_{name}"] = f"DELETE FROM {table.name} WHERE {key} = ANY(:keys)"
     for file in (*Path(__file__).with_name("queries").glob("*.sql"), *folder.glob("*.sql")):
         for part in file.read_text().split("-- name: ")[1:]:
             name, _, statement = part.partition("\n")

@@ -9,9 +9,6 @@ ON CONFLICT (id) DO UPDATE SET count = stored.count + excluded.count
 INSERT INTO queue_audited_jobs VALUES :rows
 ON CONFLICT DO NOTHING
 
--- name: delete_audited_jobs
-DELETE FROM queue_audited_jobs WHERE seq = ANY(:keys)
-
 -- name: latest_actions
 SELECT * FROM queue_audit WHERE at < :before ORDER BY at DESC LIMIT :limit
 

@@ -30,34 +30,10 @@ WHERE seq = ANY(:seqs) AND coalesce(declaration, '') <> :declaration
 -- name: coalescing_jobs
 SELECT seq FROM queue_pending WHERE coalesce_key = ANY(:keys)
 
--- name: insert_requests
-INSERT INTO queue_requests VALUES :rows
-
 -- name: replace_requests
 INSERT INTO queue_requests VALUES :rows
 ON CONFLICT (seq) DO UPDATE SET args = excluded.args, job_order = excluded.job_order,
     policies = excluded.policies, slot = excluded.slot, rate_key = excluded.rate_key, declaration = excluded.declaration
-
--- name: insert_calls
-INSERT INTO queue_calls VALUES :rows
-
--- name: insert_pending
-INSERT INTO queue_pending VALUES :rows
-
--- name: insert_running
-INSERT INTO queue_running VALUES :rows
-
--- name: insert_ended
-INSERT INTO queue_ended VALUES :rows
-
--- name: delete_pending
-DELETE FROM queue_pending WHERE seq = ANY(:keys)
-
--- name: delete_running
-DELETE FROM queue_running WHERE seq = ANY(:keys)
-
--- name: delete_ended
-DELETE FROM queue_ended WHERE seq = ANY(:keys)
 
 -- name: set_parked
 UPDATE queue_pending SET parked = :parked WHERE seq = ANY(ARRAY(
@@ -67,9 +43,6 @@ RETURNING queue, kind, suspect, priority, turn, seq
 -- name: lock_lanes
 SELECT queue, kind, suspect, shard, band, priority, turn, seq FROM queue_lanes
 WHERE queue = ANY(:queues) FOR UPDATE SKIP LOCKED
-
--- name: insert_errors
-INSERT INTO queue_errors VALUES :rows
 
 -- name: latest_interruptions
 SELECT interruption FROM queue_errors WHERE seq = :seq AND interruption IS NOT NULL
@@ -91,9 +64,6 @@ ON CONFLICT (seq) DO UPDATE SET attempt = excluded.attempt, progress = excluded.
 INSERT INTO queue_trace_links AS stored VALUES :rows
 ON CONFLICT (seq) DO UPDATE SET traceparents = substr(stored.traceparents || excluded.traceparents, 1, 128 * 56)
 WHERE length(stored.traceparents) < 128 * 56 AND strpos(stored.traceparents, excluded.traceparents) = 0
-
--- name: insert_callbacks
-INSERT INTO queue_callbacks VALUES :rows
 
 -- name: insert_correlations
 INSERT INTO queue_correlations VALUES :rows

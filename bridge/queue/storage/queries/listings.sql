@@ -85,9 +85,6 @@ FROM (
 -- name: outcomes_ever
 SELECT kind, outcome, sum(count) FROM queue_outcomes WHERE minute = 0 GROUP BY kind, outcome
 
--- name: insert_selections
-INSERT INTO queue_selections VALUES :rows
-
 -- name: selected_jobs
 SELECT seqs, EXISTS (SELECT 1 FROM queue_selections WHERE id = :id AND part = :part + 1)
 FROM queue_selections WHERE id = :id AND part = :part

@@ -8,9 +8,6 @@ INSERT INTO queue_slots VALUES :rows
 ON CONFLICT (id) DO UPDATE SET "limit" = excluded."limit", held = excluded.held, blocked = excluded.blocked,
     scheduled = excluded.scheduled, contended = excluded.contended
 
--- name: delete_slots
-DELETE FROM queue_slots WHERE id = ANY(:keys)
-
 -- name: load_rates
 SELECT id, "group", "key", "limit", per, starts, offer_at, expires_at FROM queue_rates WHERE id = ANY(:ids)
 
@@ -75,9 +72,6 @@ SELECT id, cron, timezone, next_at FROM queue_recurring WHERE id = ANY(:ids)
 -- name: save_recurring
 INSERT INTO queue_recurring VALUES :rows
 ON CONFLICT (id) DO UPDATE SET cron = excluded.cron, timezone = excluded.timezone, next_at = excluded.next_at
-
--- name: delete_recurring
-DELETE FROM queue_recurring WHERE id = ANY(:keys)
 
 -- name: save_workers
 INSERT INTO queue_workers AS stored VALUES :rows

@@ -16,30 +16,6 @@ ORDER BY ended_at LIMIT :limit FOR UPDATE SKIP LOCKED
 -- name: delete_jobs
 DELETE FROM queue_ended WHERE seq = ANY(:seqs) RETURNING status, queue, kind
 
--- name: delete_requests
-DELETE FROM queue_requests WHERE seq = ANY(:keys)
-
--- name: delete_calls
-DELETE FROM queue_calls WHERE seq = ANY(:keys)
-
--- name: delete_errors
-DELETE FROM queue_errors WHERE seq = ANY(:keys)
-
--- name: delete_correlations
-DELETE FROM queue_correlations WHERE seq = ANY(:keys)
-
--- name: delete_progress
-DELETE FROM queue_progress WHERE seq = ANY(:keys)
-
--- name: delete_trace_links
-DELETE FROM queue_trace_links WHERE seq = ANY(:keys)
-
--- name: delete_callbacks
-DELETE FROM queue_callbacks WHERE seq = ANY(:keys)
-
--- name: delete_batch_details
-DELETE FROM queue_batch_details WHERE id = ANY(:keys)
-
 -- name: prune_batches
 DELETE FROM queue_batches WHERE id = ANY(ARRAY(
     SELECT id FROM queue_batches WHERE ended_at < :time
@@ -53,9 +29,6 @@ FROM queue_receipts WHERE expires_at < :time LIMIT :limit FOR UPDATE SKIP LOCKED
 
 -- name: extend_receipts
 UPDATE queue_receipts SET expires_at = :until WHERE id = ANY(:ids)
-
--- name: delete_receipts
-DELETE FROM queue_receipts WHERE id = ANY(:keys)
 
 -- name: prune_started_orders
 DELETE FROM queue_started_orders WHERE id = ANY(ARRAY(

@@ -46,9 +46,6 @@ WHERE job_id = :job_id AND id IN (
 -- name: delete_steps
 DELETE FROM queue_steps WHERE job_id = ANY(ARRAY(SELECT id FROM queue_requests WHERE seq = ANY(:keys)))
 
--- name: insert_signals
-INSERT INTO queue_signals VALUES :rows
-
 -- name: next_signal
 SELECT seq, created_at, name, data FROM queue_signals WHERE seq = (
     SELECT min((
@@ -61,12 +58,6 @@ SELECT seq, created_at, name, data FROM queue_signals WHERE seq = (
 DELETE FROM queue_signals WHERE seq = ANY(ARRAY(
     SELECT seq FROM queue_signals WHERE created_at < :time LIMIT :limit FOR UPDATE SKIP LOCKED))
 RETURNING seq
-
--- name: insert_waits
-INSERT INTO queue_waits VALUES :rows
-
--- name: delete_waits
-DELETE FROM queue_waits WHERE seq = ANY(:keys)
 
 -- name: insert_wakes
 INSERT INTO queue_wakes (cause, since) SELECT * FROM (
