@@ -53,7 +53,7 @@ def prepare(request: BatchRequest, definitions: Definitions, now: float, trace: 
         rounded = digest(str(request.open), payloads.canonical(request.metadata).decode(), *events, *jobs)
         args = [job.args for job in (*request.jobs, *events.values())]
         exact = payloads.exact_digest([request.metadata, *args])
-        key = RequestKey(digest("batch", request.idempotency_key), rounded, exact)
+        key = RequestKey((digest("batch", request.idempotency_key),), rounded, exact)
     return NewBatch(batch_id, request.open, members, callbacks, metadata, key)
 
 
@@ -71,7 +71,7 @@ def _prepare_job(
 def create(tx: Transaction, new: NewBatch) -> str:
     """Creates the batch with all its jobs, or raises. Returns the batch's id."""
     tx.lock(submit.names_to_lock(new.members))
-    tx.receipts.load([new.key.receipt_id])
+    tx.receipts.load(new.key.receipt_ids)
     if receipt := idempotency.recall(tx, new.key):
         return receipt.subject
     idempotency.remember(tx, new.key, new.id, None, None)

@@ -5,7 +5,8 @@ A receipt counts until retention deletes it, which a clock that is briefly ahead
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from bridge.jobs.wire import ErrorCode
 from bridge.queue.errors import ApiError
@@ -16,23 +17,18 @@ from bridge.queue.storage.transaction import Transaction
 _KEPT_SECONDS = 30 * 86_400
 
 
-class RequestKey(NamedTuple):
+class RequestKey(Struct, frozen=True, gc=False):
     """A request's idempotency key, with the fingerprints that a repeat must match."""
 
-    receipt_id: str | None = None  # None if the request has no key
+    receipt_ids: tuple[str, ...] = ()  # of its alias and of its key, if it has them
     rounded: str = ""  # of the whole request, with its numbers rounded to floats
     exact: str = ""  # of its arguments, with every digit
     parent: int | None = None  # the `seq` of the job that submits it
     unguessable: bool = False  # so a refusal may name its job, whose id lets a submit token read it
-    alias_id: str | None = None
-
-    @property
-    def receipt_ids(self) -> list[str]:
-        return [each for each in (self.alias_id, self.receipt_id) if each]
 
 
 def recall(tx: Transaction, key: RequestKey) -> Receipt | None:
-    receipt = next(filter(None, map(tx.receipts.get, key.receipt_ids)), None) if key.receipt_id else None
+    receipt = next(filter(None, map(tx.receipts.get, key.receipt_ids)), None) if key.receipt_ids else None
     if receipt is None:
         return None
     if receipt.fingerprint != key.rounded or receipt.exact_fingerprint not in (None, key.exact):
@@ -43,12 +39,12 @@ def recall(tx: Transaction, key: RequestKey) -> Receipt | None:
 
 
 def remember(tx: Transaction, key: RequestKey, subject: str, outcome: str | None, status: str | None) -> None:
-    for receipt_id in key.receipt_ids if key.receipt_id else ():
+    for receipt_id in key.receipt_ids:
         until = tx.now + _KEPT_SECONDS
         answer = (receipt_id, key.rounded, subject, until, outcome, status, key.exact)
         tx.receipts.save(Receipt(*answer, key.parent, key.parent))
 
 
 def all_used(sql: Sql, keys: Iterable[RequestKey]) -> bool:
-    ids = {key.receipt_id for key in keys}
+    ids = {key.receipt_ids[-1] if key.receipt_ids else None for key in keys}
     return bool(ids) and None not in ids and sql.value("count_receipts", ids=list(ids)) == len(ids)

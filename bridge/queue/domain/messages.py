@@ -6,15 +6,12 @@ from bridge.jobs.messages import MESSAGES_QUEUE, PublishRequest, destination_of,
 from bridge.jobs.policies import Concurrency
 from bridge.jobs.status import PENDING
 from bridge.jobs.wire import JobRequest
-from bridge.queue.domain import validation
-from bridge.queue.domain.validation import Definitions, PreparedCall
+from bridge.queue.domain import payloads, validation
+from bridge.queue.domain.validation import DEEPEST_ARGS, PreparedCall
 from bridge.queue.storage import page_queries
 from bridge.queue.storage.reading import View
 from bridge.queue.storage.sql import Sql
 from bridge.queue.storage.transaction import Clock, current_time
-from bridge.tracing.trace_context import NO_TRACE
-
-_UNDECLARED = Definitions({}, any_kind=True)
 
 
 def prepare(parent_id: str, sent: PublishRequest) -> PreparedCall:
@@ -30,7 +27,9 @@ def prepare(parent_id: str, sent: PublishRequest) -> PreparedCall:
         traceparent=sent.traceparent,
         tracestate=sent.tracestate,
     )
-    return validation.prepare_on_any_queue(request, _UNDECLARED, NO_TRACE)
+    call = validation.assemble(request, payloads.encode(request.args, "args", DEEPEST_ARGS))
+    call.key = validation.request_key(request, sent.idempotency_key)
+    return call
 
 
 def waiting_among(jobs: Iterable[View]) -> list[View]:

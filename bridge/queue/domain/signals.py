@@ -29,16 +29,15 @@ def prepare(sent: SignalRequest) -> PreparedSignal:
         raise ApiError(413, f"data: larger than {MAX_RESULT_BYTES // 2**20} MiB")
     key = RequestKey()
     if sent.idempotency_key:
-        key = RequestKey(
-            digest("signal", sent.idempotency_key), digest(sent.name), payloads.exact_digest(sent.data)
-        )
+        receipt_id = digest("signal", sent.idempotency_key)
+        key = RequestKey((receipt_id,), digest(sent.name), payloads.exact_digest(sent.data))
     return PreparedSignal(sent.name, data, key)
 
 
 def send(tx: Transaction, signals: Sequence[PreparedSignal]) -> list[bool | ApiError]:
     """Returns, for each signal, whether it was a repeat."""
     tx.lock_signals(each.name for each in signals)
-    tx.receipts.load(each.key.receipt_id for each in signals)
+    tx.receipts.load(key for each in signals for key in each.key.receipt_ids)
     answers: list[bool | ApiError] = []
     rows = []
     for seq, signal in zip(tx.sql.new_seqs(len(signals)), signals, strict=True):

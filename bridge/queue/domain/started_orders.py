@@ -20,6 +20,5 @@ def is_superseded(tx: Transaction, key: str | None, job_order: str | None) -> bo
     return started is not None and sortable(job_order) < started.job_order
 
 
-def note_start(tx: Transaction, key: str | None, job_order: str | None) -> None:
-    if key and job_order:
-        tx.started_orders.save(StartedOrder(key, sortable(job_order), tx.now + _KEPT_SECONDS))
+def note_start(tx: Transaction, key: str, job_order: str) -> None:
+    tx.started_orders.save(StartedOrder(key, sortable(job_order), tx.now + _KEPT_SECONDS))

@@ -51,7 +51,7 @@ class _Intake:
     def __init__(self, tx: Transaction, calls: Sequence[PreparedCall]) -> None:
         self._tx = tx
         tx.lock(names_to_lock(calls))
-        keys = [key for call in calls if call.key.receipt_id for key in call.key.receipt_ids]
+        keys = [key for call in calls for key in call.key.receipt_ids]
         tx.receipts.load(keys)
         tx.batches.load({call.request.batch_id for call in calls})
         self._holders = _lock_holders(tx, [call.coalesce_key for call in calls if call.coalesce_key])

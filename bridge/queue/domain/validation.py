@@ -32,20 +32,19 @@ M = TypeVar("M", bound=BaseModel)
 Grouped = TypeVar("Grouped", Concurrency, RateLimit)
 
 LIMITS = ("concurrency", "rate_limit")
+DEEPEST_ARGS = MAX_DEPTH - 1
 
 _NO_KEY = RequestKey()
 _BRIDGES_KEY = re.compile(r"[0-9a-f]{32}")
 _NOT_FINGERPRINTED = {
-    *(
-        "args",
-        "idempotency_key",
-        "alias_key",
-        "parent_id",
-        "job_order",
-        "correlation_id",
-        "traceparent",
-        "tracestate",
-    )
+    "args",
+    "idempotency_key",
+    "alias_key",
+    "parent_id",
+    "job_order",
+    "correlation_id",
+    "traceparent",
+    "tracestate",
 }
 
 
@@ -111,11 +110,7 @@ def prepare(sent: JobRequest, definitions: Definitions, trace: TraceContext = NO
     """`trace` is that of the HTTP request, which the job's own overrides."""
     if sent.queue == MESSAGES_QUEUE:
         raise ApiError(422, f"queue: {MESSAGES_QUEUE} is only for the messages that jobs publish")
-    return prepare_on_any_queue(sent, definitions, trace)
-
-
-def prepare_on_any_queue(sent: JobRequest, definitions: Definitions, trace: TraceContext) -> PreparedCall:
-    args = payloads.encode(sent.args, "args", MAX_DEPTH - 1)
+    args = payloads.encode(sent.args, "args", DEEPEST_ARGS)
     if sent.run_at and sent.run_at.timestamp() > time.time() + MAX_SECONDS:
         raise ApiError(422, "run_at: more than 100 years ahead")
     if not ((definition := definitions.by_kind.get(sent.kind)) or definitions.any_kind):
@@ -127,7 +122,7 @@ def prepare_on_any_queue(sent: JobRequest, definitions: Definitions, trace: Trac
         call = assemble(_declared(sent, definitions), args, trace)
     call.declaration = definitions.declarations.get(sent.kind)
     if sent.idempotency_key:
-        call.key = _request_key(sent, sent.idempotency_key)
+        call.key = request_key(sent, sent.idempotency_key)
     return call
 
 
@@ -138,15 +133,15 @@ def complete(call: PreparedCall, definitions: Definitions, keys: Keys) -> None:
     _add_policies(call)
 
 
-def _request_key(sent: JobRequest, key: str) -> RequestKey:
+def request_key(sent: JobRequest, key: str) -> RequestKey:
     # The keys that workers make for a job's children begin with its id.
     parent = seq_of(sent.parent_id or (key.partition(":")[0] if ":" in key else "")) or None
     if sent.match_key_only:
         # These keys are kept apart, or guessing another caller's key would give that caller's job.
-        return RequestKey(digest("key only", key), parent=parent)
-    alias = digest("job", sent.alias_key) if sent.alias_key else None
+        return RequestKey((digest("key only", key),), parent=parent)
+    alias = (digest("job", sent.alias_key),) if sent.alias_key else ()
     fingerprints = fingerprint(sent), payloads.exact_digest(sent.args)
-    return RequestKey(digest("job", key), *fingerprints, parent, bool(_BRIDGES_KEY.fullmatch(key)), alias)
+    return RequestKey((*alias, digest("job", key)), *fingerprints, parent, bool(_BRIDGES_KEY.fullmatch(key)))
 
 
 def assemble(request: JobRequest, args: str, trace: TraceContext = NO_TRACE) -> PreparedCall:
