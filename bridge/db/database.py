@@ -21,6 +21,7 @@ Item = TypeVar("Item")
 GroupWork = Callable[[Connection, list[Any]], Sequence[Any]]
 
 _TRIES = 8
+_LARGEST_GROUP = 1000
 _LOST_A_RACE = ("40001", "40P01")  # serialization failure, deadlock
 
 
@@ -46,7 +47,6 @@ class Database:
         *,
         readers: int = 4,
         writers: int = 1,
-        largest_group: int = 1000,
         postgresql_settings: Mapping[str, str] | None = None,
     ) -> None:
         self.engine = open_engine(url, postgresql_settings)
@@ -57,7 +57,6 @@ class Database:
         self._writer, self._writers = ThreadPoolExecutor(writers, "db-writer"), writers
         self._writing: set[Future[Any]] = set()
         self._readers = ThreadPoolExecutor(readers, "db-reader")
-        self._largest_group = largest_group
         self._waiting: dict[GroupWork, list[tuple[Any, asyncio.Future[Any]]]] = defaultdict(list)
         self._flushing: Counter[GroupWork] = Counter()
         self._flushes: set[asyncio.Task[None]] = set()
@@ -116,8 +115,8 @@ class Database:
         waiting = self._waiting[work]
         try:
             while waiting:
-                group = waiting[: self._largest_group]
-                del waiting[: self._largest_group]
+                group = waiting[:_LARGEST_GROUP]
+                del waiting[:_LARGEST_GROUP]
                 await self._commit(work, group)
         finally:
             self._flushing[work] -= 1

@@ -5,7 +5,6 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from bridge.serving.access import Token
-from bridge.serving.callers import Role
 from bridge.serving.oidc_settings import OidcSettings
 from bridge.settings import CommaSeparated
 
@@ -21,16 +20,6 @@ class QueueAccessSettings(OidcSettings):
     """Tokens that may look at ids, kinds, statuses and counts, but at no job's data."""
     metrics_tokens: CommaSeparated[Token] = Field((), alias="QUEUE_METRICS_TOKENS", repr=False)
     """Tokens that may only read `/metrics`."""
-
-    @property
-    def tokens(self) -> dict[Role, tuple[str, ...]]:
-        return {
-            role: getattr(self, f"{role.name.lower()}_tokens") for role in Role if role is not Role.ANYONE
-        }
-
-    @property
-    def has_tokens(self) -> bool:
-        return bool(self.issuer) or any(self.tokens.values())
 
     @model_validator(mode="after")
     def _metrics_tokens_have_no_other_role(self) -> Self:

@@ -23,6 +23,6 @@ class Caller:
     name: str  # for the audit trail
     roles: frozenset[Role]
 
-    def role_for(self, *any_of: Role) -> Role | None:
-        """Its highest role that covers one of these."""
-        return max((role for role in self.roles if any(map(role.covers, any_of))), default=None)
+    def role_for(self, needed: Role) -> Role | None:
+        """Its highest role that covers that one."""
+        return max((role for role in self.roles if role.covers(needed)), default=None)

@@ -7,6 +7,7 @@ import httpx
 from pydantic import Field, model_validator
 
 from bridge.outbound import is_http_url, is_local
+from bridge.serving.callers import Role
 from bridge.settings import CommaSeparated, Settings
 
 _GUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -36,6 +37,15 @@ class OidcSettings(Settings):
             example = "https://login.microsoftonline.com/TENANT_ID/v2.0"
             raise ValueError(f"SBRIDGE_OIDC_ISSUER must name one tenant by its id, as in {example}")
         return self
+
+    @property
+    def tokens(self) -> dict[Role, tuple[str, ...]]:
+        """The fixed tokens, which each service's settings add in fields such as `admin_tokens`."""
+        return {role: getattr(self, f"{role.name.lower()}_tokens", ()) for role in Role}
+
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self.issuer) or any(self.tokens.values())
 
     @property
     def accepted_issuers(self) -> list[str]:

@@ -6,8 +6,6 @@ from urllib.parse import unquote
 from fastapi import Request
 
 from bridge.audit import ON_BEHALF_OF, Operator
-from bridge.queue.settings import QueueSettings
-from bridge.serving.access import Access
 from bridge.serving.callers import Role
 
 NEEDS = (
@@ -18,10 +16,6 @@ NEEDS = (
     (re.compile(r"GET /metrics"), Role.METRICS),
     (re.compile(r"GET /(v1/ready|healthz)"), Role.ANYONE),
 )
-
-
-def access_for(settings: QueueSettings) -> Access:
-    return Access(settings.tokens, settings, NEEDS, "QUEUE")
 
 
 def operator_of(request: Request) -> Operator:

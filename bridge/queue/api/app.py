@@ -22,12 +22,13 @@ from bridge.queue.api import (
     work,
     workers,
 )
-from bridge.queue.api.access import access_for
+from bridge.queue.api.access import NEEDS
 from bridge.queue.api.bodies import reply
 from bridge.queue.api.request_limit import FREE, LIMITED_CALLS, RequestLimit
 from bridge.queue.errors import problem_of
 from bridge.queue.service import QueueService
 from bridge.queue.settings import QueueSettings
+from bridge.serving.access import Access
 from bridge.serving.application import Application
 from bridge.serving.callers import Role
 from bridge.serving.errors import HttpError
@@ -76,7 +77,7 @@ class App(Application):
         ):
             api.include_router(routes.router)
         api.include_router(page)
-        super().__init__(api, access_for(settings))
+        super().__init__(api, Access(settings.tokens, settings, NEEDS, "QUEUE"))
 
     async def route(self, request: Request, call: str) -> ASGIApp:
         scope = request.scope
