@@ -22,9 +22,7 @@ router = APIRouter(prefix="/v1", tags=["Jobs"])
 async def send_signal(request: Request) -> Response:
     """Stores a signal for 30 days, and wakes the jobs that wait for its name."""
     queue, charge = await queue_of(request), request.scope["charge"]
-    fields = {
-        name: value for name, value in header_fields(request).items() if name in SignalRequest.model_fields
-    }
+    fields = {name: value for name, value in header_fields(request).items() if name == "idempotency_key"}
 
     def prepare(body: Any) -> signals.PreparedSignal:
         return signals.prepare(validation.validate(SignalRequest, with_fields(body, fields)))

@@ -57,7 +57,7 @@ class DueWork:
 
 def _advance_jobs(tx: Transaction, now: float) -> None:
     """Uses the `now` that was checked for a clock step, since the clock may have stepped since then."""
-    woken = waits.woken(tx)
+    woken = tx.sql.column("woken_jobs", limit=MAX_JOBS)
     jobs = tx.lock_jobs(tx.sql.column("due_jobs", now=now, limit=MAX_JOBS) + woken)
     waits.wake(tx, woken)
     for job in sorted(jobs, key=lambda job: (job.due_at or 0, job.priority, job.seq)):

@@ -28,14 +28,14 @@ class RequestKey(Struct, frozen=True, gc=False):
 
 
 def recall(tx: Transaction, key: RequestKey) -> Receipt | None:
-    receipt = next(filter(None, map(tx.receipts.get, key.receipt_ids)), None) if key.receipt_ids else None
-    if receipt is None:
-        return None
-    if receipt.fingerprint != key.rounded or receipt.exact_fingerprint not in (None, key.exact):
-        detail = "idempotency_key: this Idempotency-Key was already used with another body"
-        job_id = receipt.subject if key.unguessable else None
-        raise ApiError(422, detail, ErrorCode.IDEMPOTENCY_KEY_REUSED, job_id)
-    return receipt
+    for receipt_id in key.receipt_ids:
+        if receipt := tx.receipts.get(receipt_id):
+            if receipt.fingerprint == key.rounded and receipt.exact_fingerprint in (None, key.exact):
+                return receipt
+            detail = "idempotency_key: this Idempotency-Key was already used with another body"
+            job_id = receipt.subject if key.unguessable else None
+            raise ApiError(422, detail, ErrorCode.IDEMPOTENCY_KEY_REUSED, job_id)
+    return None
 
 
 def remember(tx: Transaction, key: RequestKey, subject: str, outcome: str | None, status: str | None) -> None:

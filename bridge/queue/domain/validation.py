@@ -167,8 +167,8 @@ def _add_policies(call: PreparedCall) -> None:
 
 
 def fingerprint(sent: JobRequest) -> str:
-    options = sent.model_dump_json(exclude=_NOT_FINGERPRINTED, exclude_defaults=True)
-    return hashlib.sha256(options.encode() + payloads.canonical(sent.args)).hexdigest()[:32]
+    options = sent.__pydantic_serializer__.to_json(sent, exclude=_NOT_FINGERPRINTED, exclude_defaults=True)
+    return hashlib.sha256(options + payloads.canonical(sent.args)).hexdigest()[:32]
 
 
 def storable(correlation_id: str) -> str:

@@ -11,7 +11,6 @@ from collections.abc import Iterable
 
 from bridge import exact_json
 from bridge.jobs.status import ENDED, Status
-from bridge.jobs.wire import MAX_JOBS
 from bridge.queue.domain import lifecycle, signals
 from bridge.queue.storage.reading import time_of
 from bridge.queue.storage.records import JobRow, StepRow, Wait, seq_of
@@ -83,10 +82,6 @@ def wake(tx: Transaction, seqs: list[int]) -> None:
     tx.done_waiting.update(seqs)
     tx.forget_waits()
     tx.sql.run("prune_wakes")
-
-
-def woken(tx: Transaction) -> list[int]:
-    return tx.sql.column("woken_jobs", limit=MAX_JOBS)
 
 
 def cancel_children(tx: Transaction) -> None:
