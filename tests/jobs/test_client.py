@@ -3,6 +3,7 @@ import inspect
 import json
 import threading
 from datetime import UTC, date, datetime
+from typing import get_type_hints
 
 import httpx
 import pytest
@@ -264,6 +265,13 @@ def test_both_clients_have_every_operation():
         return {name: list(inspect.signature(getattr(owner, name)).parameters) for name in public}
 
     assert methods(Client) == methods(AsyncClient)
+
+
+def test_tools_can_read_the_types_of_the_blocking_methods_and_take_none_for_async():
+    for name, method in inspect.getmembers(Client, inspect.isfunction):
+        assert get_type_hints(method).keys() <= {*inspect.signature(method).parameters, "return"}, name
+        assert not inspect.iscoroutinefunction(inspect.unwrap(method)), name
+    assert get_type_hints(Client.wait) == {"job_id": str, "timeout": float}
 
 
 def test_a_blocking_listing_outlasts_the_event_loop_in_which_it_began(client):

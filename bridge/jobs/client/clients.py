@@ -1,6 +1,5 @@
 """The Python clients of the queue, blocking and async."""
 
-import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import suppress
@@ -40,8 +39,12 @@ def _iterating(
 
 
 def _described_as(operation: Callable[..., Any], method: Method) -> Method:
-    """For `help` and for mocks: the operation's name, docstring and parameters."""
-    functools.update_wrapper(method, operation, ("__name__", "__qualname__", "__doc__"))
+    """For `help` and for mocks. With `functools.wraps`, a mock would take the method for an async one."""
+    for name in ("__name__", "__qualname__", "__doc__"):
+        setattr(method, name, getattr(operation, name))
+    method.__annotations__ = {
+        name: hint for name, hint in operation.__annotations__.items() if name != "return"
+    }
     vars(method)["__signature__"] = inspect.signature(operation).replace(
         return_annotation=inspect.Signature.empty
     )
