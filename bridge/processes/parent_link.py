@@ -37,18 +37,8 @@ class ParentLink:
 
     def fork_if_safe(self) -> None:
         """A fork would lack the module's threads, share its connections and repeat its random numbers."""
-        if self._requests:
-            self._offer_forks()
-
-    @functools.cached_property
-    def socket(self) -> Socket:
-        """The link to the parent. No fork can follow its first use."""
-        link, _, news = self._own
-        for each in (news, *self._requests):
-            os.close(each)
-        return Socket(fileno=link)
-
-    def _offer_forks(self) -> None:
+        if not self._requests:
+            return
         with Socket(fileno=self._requests.pop()) as requests:
             safe = self._before_import is not None and self._before_import == _not_for_forks()
             requests.sendall(FORKS if safe else DOES_NOT_FORK)
@@ -57,6 +47,14 @@ class ParentLink:
                 self._own = _serve_forks(requests, self._own)
                 self._adopt()
                 signal.signal(signal.SIGTERM, on_sigterm)
+
+    @functools.cached_property
+    def socket(self) -> Socket:
+        """The link to the parent. No fork can follow its first use."""
+        link, _, news = self._own
+        for each in (news, *self._requests):
+            os.close(each)
+        return Socket(fileno=link)
 
     def _adopt(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: None)  # a service manager may send it to every process

@@ -6,17 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import httpx
-from pydantic import HttpUrl
 
 from bridge.jobs.client import queue_override
 from bridge.jobs.client.client_io import AsyncIo, BlockingIo, Ending, Read, run_blocking
-from bridge.jobs.client.connection import QueueConnection
 from bridge.testing.outboxes import Outboxes
-from bridge.testing.service import InProcessService
+from bridge.testing.service import CONNECTION, InProcessService
 from bridge.testing.threads import off_the_loop
-
-# Nothing listens on port 0, so a client that outlives its test reaches no queue.
-CONNECTION = QueueConnection.model_construct(url=HttpUrl("http://127.0.0.1:0"))
 
 # Runs jobs until the function returns True or that many seconds have passed.
 RunUntil = Callable[[Callable[[], bool], float], object]
@@ -25,7 +20,7 @@ RunUntil = Callable[[Callable[[], bool], float], object]
 @contextmanager
 def clients_calling(service: InProcessService, run_until: RunUntil, outboxes: Outboxes) -> Iterator[None]:
     """Requests go to the service, and a wait runs jobs on the test's clock."""
-    blocking = _Blocking(httpx.Client(**CONNECTION.http_options(), transport=service), run_until)
+    blocking = _Blocking(service.http, run_until)
     awaiting = _Async(httpx.AsyncClient(**CONNECTION.http_options(), transport=service), run_until)
     queue_override.active = queue_override.QueueOverride(
         CONNECTION, {BlockingIo: blocking, AsyncIo: awaiting}, outboxes.watch

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import httpx
-
 from bridge.errors import BridgeError
 from bridge.jobs.encoding import encode
 from bridge.jobs.messages import MESSAGES_QUEUE, PublishedMessage, destination_of
@@ -15,7 +13,6 @@ from bridge.jobs.policies import MAX_SECONDS
 from bridge.jobs.wire import MAX_JOBS, Job, Submitted
 from bridge.jobs.work import WorkReply
 from bridge.queue.storage.records import seq_of
-from bridge.testing.client_override import CONNECTION
 from bridge.testing.service import InProcessService
 
 if TYPE_CHECKING:
@@ -36,7 +33,6 @@ class InProcessBridge:
 
     def __init__(self, routes_file: str | Path | None, service: InProcessService) -> None:
         self._service, self._numbers = service, itertools.count(1)
-        self._http = httpx.Client(**CONNECTION.http_options(), transport=service)
         self._routes: Routes = {}
         self._destinations: set[str] | None = None
         self._keys: dict[str, str] = {}  # of the accepted messages, by dedupe id
@@ -72,7 +68,7 @@ class InProcessBridge:
         terms = {"worker": "bridge", "queues": [MESSAGES_QUEUE], "claim": MAX_JOBS, "lease": MAX_SECONDS}
         claimed: list[Job] = []
         finished: list[dict[str, Any]] = []
-        while jobs := self._work(encode(terms | {"finished": finished})).jobs:
+        while jobs := self._service.work(terms | {"finished": finished}, WorkReply.model_validate_json).jobs:
             finished = [{"job_id": job.job_id, "attempt": job.attempt, "ok": True} for job in jobs]
             claimed += jobs
         claimed.sort(key=lambda job: seq_of(job.job_id))
@@ -81,10 +77,6 @@ class InProcessBridge:
             if self._destinations is not None and each.destination not in self._destinations:
                 raise BridgeError(f"the routes file has no [destinations.{each.destination}]")
         return taken
-
-    def _work(self, content: bytes) -> WorkReply:
-        reply = self._http.post("v1/work", content=content)
-        return CONNECTION.read(reply.status_code, reply.headers, reply.content, WorkReply.model_validate_json)
 
     def _route_named(self, name: str | None) -> "BridgeSettings":
         if not self._routes:
@@ -108,7 +100,7 @@ class InProcessBridge:
             return []
         posts = [splitting.request_for(request, part) for part in request.parts or ()] or [request]
         replies = [
-            self._http.post(
+            self._service.http.post(
                 "v1/signals" if each.is_signal else "v1/jobs", content=each.content, headers=each.headers
             )
             for each in posts

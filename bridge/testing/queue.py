@@ -25,6 +25,7 @@ from bridge.testing.outboxes import Outboxes
 from bridge.testing.service import InProcessService
 from bridge.testing.threads import loop_in_thread, off_the_loop, running_loop
 from bridge.testing.worker import AttemptRecord, InProcessWorker
+from bridge.worker.execution.around_hooks import variables_of
 
 _ROUNDING = 1e-5  # seconds; three advances of 0.1 must reach a delay of 0.3
 _only_one = threading.Lock()
@@ -71,13 +72,13 @@ class InProcessQueue:
         self._service = InProcessService(Definitions(self._definitions, any_kind), now)
         self._bridge, self._outboxes = InProcessBridge(routes, self._service), Outboxes()
         self._stack = ExitStack()
-        self._variables = ExitStack()  # closed in the test's own context, unlike the rest
+        self._variables = ExitStack()  # the startup hooks'; closed in the test's own context, unlike the rest
         self._worker: InProcessWorker | None = None
         self.attempts: list[AttemptRecord] = []  # all that have run, in the order in which they ended
         self.published: list[PublishedMessage] = []  # by those attempts, in order
 
     def __enter__(self) -> Self:
-        self._variables.enter_context(self._open(None).hooks_variables())
+        self._variables.enter_context(variables_of(self._open(None).hooks.context))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -87,7 +88,7 @@ class InProcessQueue:
     async def __aenter__(self) -> Self:
         loop = asyncio.get_running_loop()
         worker = await off_the_loop(lambda: self._open(loop))
-        self._variables.enter_context(worker.hooks_variables())
+        self._variables.enter_context(variables_of(worker.hooks.context))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -165,7 +166,8 @@ class InProcessQueue:
             self.async_client = AsyncClient(transport=self._service)
             loop = loop or stack.enter_context(loop_in_thread("async-jobs"))
             worker = InProcessWorker(self._definitions, self._hooks, self._service, loop, self._timeouts)
-            stack.enter_context(worker.started())
+            worker.hooks.start_up()
+            stack.callback(worker.hooks.shut_down)
             self._worker, self._stack = worker, stack.pop_all()
         return worker
 

@@ -4,16 +4,19 @@ import asyncio
 import functools
 import math
 import tempfile
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import httpx
+import msgspec
 from fastapi import APIRouter
+from pydantic import HttpUrl
 
 from bridge.errors import BridgeError
+from bridge.jobs.client.connection import QueueConnection
 from bridge.jobs.policies import MAX_SECONDS
 from bridge.queue.api.app import App
 from bridge.queue.domain.validation import Definitions
@@ -24,6 +27,9 @@ from bridge.queue.storage.opening import open_database
 from bridge.testing.threads import in_new_thread, loop_in_thread
 
 T = TypeVar("T")
+
+# Nothing listens on port 0, so a client that outlives its test reaches no queue.
+CONNECTION = QueueConnection.model_construct(url=HttpUrl("http://127.0.0.1:0"))
 
 
 class NextDue(NamedTuple):
@@ -52,6 +58,7 @@ class InProcessService(httpx.BaseTransport, httpx.AsyncBaseTransport):
     def __init__(self, definitions: Definitions, now: float) -> None:
         self._definitions, self.now = definitions, now
         self._loop: asyncio.AbstractEventLoop | None = None
+        self.http = httpx.Client(**CONNECTION.http_options(), transport=self)
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -75,6 +82,11 @@ class InProcessService(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         return await asyncio.wrap_future(self._start(self._answer(request)))
+
+    def work(self, body: object, parse: Callable[[bytes], T]) -> T:
+        """Calls `POST /v1/work`. Raises `QueueError`."""
+        reply = self.http.post("v1/work", content=msgspec.json.encode(body))
+        return CONNECTION.read(reply.status_code, reply.headers, reply.content, parse)
 
     def move_to(self, time: float) -> None:
         """Sets the clock, and does what the timer would have done by then."""

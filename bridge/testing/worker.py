@@ -4,11 +4,10 @@ import asyncio
 import contextvars
 from collections.abc import Coroutine, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, cast
 
-import httpx
 import msgspec
 
 from bridge.errors import BridgeError
@@ -22,13 +21,12 @@ from bridge.jobs.running.running_job import RunningJob
 from bridge.jobs.status import Status
 from bridge.jobs.wire import Job, Progress
 from bridge.jobs.work import Finished
-from bridge.testing.client_override import CONNECTION
 from bridge.testing.service import InProcessService
 from bridge.testing.threads import in_new_thread, running_loop
 from bridge.testing.timeouts import Deadline, Overdue
 from bridge.worker import reports
 from bridge.worker.execution import integrations, outcomes, tracebacks
-from bridge.worker.execution.around_hooks import caught, variables_of
+from bridge.worker.execution.around_hooks import caught
 from bridge.worker.execution.executor import JobExecutor
 from bridge.worker.execution.job_to_run import JobToRun
 from bridge.worker.execution.process_hooks import ProcessHooks
@@ -64,9 +62,8 @@ class InProcessWorker:
         timeouts: bool,
     ) -> None:
         self._service, self.loop, self._timeouts = service, loop, timeouts
-        self._hooks = ProcessHooks(hooks, loop)
+        self.hooks = ProcessHooks(hooks, loop)
         self._client = Client(transport=service)
-        self._http = httpx.Client(**CONNECTION.http_options(), transport=service)
         around = [self._keep_exception, *hooks.around]
         self._executor = JobExecutor(
             definitions, around, WorkerAccess(self._client, self._keep_progress, self._ask)
@@ -75,18 +72,6 @@ class InProcessWorker:
         self._terms = {"worker": "test", "kinds": list(definitions), "lease": MAX_SECONDS}
         self._raised: dict[Ticket, BaseException] = {}
         self._progress: dict[Ticket, list[Progress]] = {}
-
-    @contextmanager
-    def started(self) -> Iterator[None]:
-        self._hooks.start_up()
-        try:
-            yield
-        finally:
-            self._hooks.shut_down()
-
-    def hooks_variables(self) -> AbstractContextManager[None]:
-        """Sets in the caller's context what the startup hooks have set in theirs."""
-        return variables_of(self._hooks.context)
 
     def claim(self) -> JobToRun | None:
         claimed = self._work(claim=1).jobs
@@ -128,7 +113,7 @@ class InProcessWorker:
 
     def _context_for_job(self) -> contextvars.Context:
         """The caller's variables over the hooks'. A thread of the test's own has none of the hooks'."""
-        context = self._hooks.context.copy()
+        context = self.hooks.context.copy()
         for variable, value in contextvars.copy_context().items():
             context.run(variable.set, value)
         return context
@@ -160,7 +145,7 @@ class InProcessWorker:
         """An async function under a plain decorator runs on the loop, and must not outlive its timeout."""
         with ExitStack() as cancels:
 
-            def on_loop(coroutine: Coroutine[Any, Any, Any], _ticket: Ticket | None = None, /) -> Future[Any]:
+            def on_loop(coroutine: Coroutine[Any, Any, Any], _ticket: Ticket | None) -> Future[Any]:
                 cancels.callback((future := self._on_loop(coroutine)).cancel)
                 return future
 
@@ -198,5 +183,4 @@ class InProcessWorker:
         return answer
 
     def _work(self, **fields: object) -> _Reply:
-        reply = self._http.post("v1/work", content=msgspec.json.encode(self._terms | fields))
-        return CONNECTION.read(reply.status_code, reply.headers, reply.content, _DECODER.decode)
+        return self._service.work(self._terms | fields, _DECODER.decode)

@@ -6,9 +6,7 @@ import signal
 
 from bridge.jobs.client.connection import QueueConnection
 from bridge.tracing.export import exporting
-from bridge.worker.supervisor.changes import Changes
 from bridge.worker.supervisor.process_pool import Pool, PoolOptions
-from bridge.worker.supervisor.unheard_reports import UnheardReports
 from bridge.worker.supervisor.work_api import WorkApi
 from bridge.worker.supervisor.work_loop import Supervisor
 from bridge.worker.timing import Timing
@@ -19,8 +17,7 @@ _ALLOCATIONS_PER_COLLECTION = 20_000  # at the default of 700, every claim of 10
 async def run_worker(options: PoolOptions, queues: list[str] | None, timing: Timing) -> None:
     with exporting("sbridge-worker"):  # for the attempts whose process dies
         api = WorkApi(QueueConnection.load(), queues, timing)
-        unheard, changes = UnheardReports(), Changes()
-        supervisor = Supervisor(api, Pool(options, timing, unheard, changes), unheard, changes, timing)
+        supervisor = Supervisor(api, Pool(options, timing), timing)
         _stop_on_signals(supervisor)
         gc.freeze()  # spares each collection a walk over everything imported
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)

@@ -42,9 +42,7 @@ class AttemptSource(Protocol):
 @dataclass(frozen=True)
 class WorkerAccess:
     client: Client
-    on_progress: Callable[
-        [Any, float, str | None], None
-    ]  # takes the `AttemptSource`, the fraction and the note
+    on_progress: Callable[[Any, float, str | None], None]  # takes the `AttemptSource`, a fraction and a note
     ask: Callable[[bytes], Future[bytes]]  # takes a `work.Ask`, and gives a `work.AskAnswer`
     result_type_of: Callable[[str], ResultType] = lambda _kind: PLAIN_JSON
 

@@ -42,12 +42,8 @@ class ChildJobs:
     def __init__(
         self, source: AttemptSource, worker: WorkerAccess, prefix: str, correlation_id: str | None
     ) -> None:
-        self._source, self._worker, self._prefix, self._correlation_id = (
-            source,
-            worker,
-            prefix,
-            correlation_id,
-        )
+        self._source, self._worker = source, worker
+        self._prefix, self._correlation_id = prefix, correlation_id
         self._repeats: dict[str, itertools.count[int]] = defaultdict(itertools.count)
         self._unconfirmed: dict[str, list[str]] = defaultdict(list)
 

@@ -150,7 +150,6 @@ class Journal:
         return step.child_id if step else None
 
     async def _wait(self, io: Io, key: _Key, **fields: object) -> RecordedStep:
-        await self._recall(io)
         step = self._recorded.get(key)
         return step if step and step.status != "waiting" else await self._record(io, key, **fields)
 
@@ -182,10 +181,8 @@ class Journal:
                 if page is self._next_page:
                     answer = attempt.read_answer(self._source, json)
                     self._recorded |= {(each.type, each.name, each.number): each for each in answer.steps}
-                    self._next_page, self._recall_after = (
-                        None,
-                        answer.steps[-1].position if answer.more else None,
-                    )
+                    self._next_page = None
+                    self._recall_after = answer.steps[-1].position if answer.more else None
 
     def _page_to_await(self) -> Future[bytes] | None:
         with self._recalling:

@@ -47,7 +47,7 @@ class Runner:
         if awaited:
             self.loop.start(awaited)
 
-    def on_loop(self, coroutine: Coroutine[Any, Any, T], ticket: Ticket | None = None) -> Future[T]:
+    def on_loop(self, coroutine: Coroutine[Any, Any, T], ticket: Ticket | None) -> Future[T]:
         """Starts a coroutine that raises nothing. With a ticket, a cancel of that attempt reaches it."""
         outcome: Future[T] = Future()
         task = self._as_task(coroutine, ticket, outcome.set_result)

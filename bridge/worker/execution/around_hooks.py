@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, cast
@@ -11,19 +10,13 @@ from typing import Any, cast
 from bridge.errors import BridgeError
 from bridge.jobs.declaring.hooks import AroundHook, name_of
 from bridge.jobs.running.running_job import RunningJob
+from bridge.worker.reports import Ticket
 
 # Starts a coroutine on the async jobs' event loop, in a copy of the calling thread's context.
-OnLoop = Callable[[Coroutine[Any, Any, Any]], Future[Any]]
+# It is given the ticket if the coroutine is the job itself, and None if it is a hook.
+OnLoop = Callable[[Coroutine[Any, Any, Any], Ticket | None], Future[Any]]
 
 _ENDED = object()
-
-
-def in_thread(hook: AroundHook, job: RunningJob, on_loop: OnLoop) -> contextlib.AbstractContextManager[None]:
-    return _held_on_loop(hook, job, on_loop) if inspect.isasyncgenfunction(hook) else _plain(hook, job)
-
-
-def in_task(hook: AroundHook, job: RunningJob) -> contextlib.AbstractAsyncContextManager[None]:
-    return _awaited(hook, job) if inspect.isasyncgenfunction(hook) else _plain_in_task(hook, job)
 
 
 async def caught(coroutine: Coroutine[Any, Any, Any]) -> tuple[Any, BaseException | None]:
@@ -47,7 +40,7 @@ def variables_of(context: contextvars.Context) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _plain(hook: AroundHook, job: RunningJob) -> Iterator[None]:
+def plain(hook: AroundHook, job: RunningJob) -> Iterator[None]:
     """Unlike with `contextmanager` alone, a hook that forgets to re-raise cannot hide a failure."""
     with contextlib.closing(cast(Generator[object, None, None], hook(job))) as steps:
         if next(steps, _ENDED) is _ENDED:
@@ -63,7 +56,7 @@ def _plain(hook: AroundHook, job: RunningJob) -> Iterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def _awaited(hook: AroundHook, job: RunningJob) -> AsyncIterator[None]:
+async def awaited(hook: AroundHook, job: RunningJob) -> AsyncIterator[None]:
     async with contextlib.aclosing(cast(AsyncGenerator[object, None], hook(job))) as steps:
         if await anext(steps, _ENDED) is _ENDED:
             raise _never_yields(hook)
@@ -77,25 +70,19 @@ async def _awaited(hook: AroundHook, job: RunningJob) -> AsyncIterator[None]:
             raise _yields_again(hook)
 
 
-@contextlib.asynccontextmanager
-async def _plain_in_task(hook: AroundHook, job: RunningJob) -> AsyncIterator[None]:
-    with _plain(hook, job):
-        yield
-
-
 @contextlib.contextmanager
-def _held_on_loop(hook: AroundHook, job: RunningJob, on_loop: OnLoop) -> Iterator[None]:
+def held_on_loop(hook: AroundHook, job: RunningJob, on_loop: OnLoop) -> Iterator[None]:
     """One task runs both halves of the hook, as `async with` needs, and the job's thread waits for each."""
     entered: Future[contextvars.Context] = Future()
     job_ended: Future[BaseException | None] = Future()
 
     async def hold() -> None:
-        async with _awaited(hook, job):
+        async with awaited(hook, job):
             entered.set_result(contextvars.copy_context())
             if (error := await asyncio.shield(asyncio.wrap_future(job_ended))) is not None:
                 raise error
 
-    held = on_loop(caught(hold()))
+    held = on_loop(caught(hold()), None)
     wait([entered, held], return_when=FIRST_COMPLETED)
     if entered.done():
         try:

@@ -6,8 +6,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
-from concurrent.futures import Future
-from typing import Any, Protocol
+from typing import Any
 
 from bridge import exact_json
 from bridge.jobs.arguments import decimal_digits
@@ -18,17 +17,10 @@ from bridge.jobs.declaring.hooks import AroundHook
 from bridge.jobs.running.attempt import WorkerAccess
 from bridge.jobs.running.running_job import RunningAttempt, current_job, running
 from bridge.worker.execution import around_hooks, outcomes
+from bridge.worker.execution.around_hooks import OnLoop
 from bridge.worker.execution.attempt_spans import AttemptSpans
 from bridge.worker.execution.job_to_run import JobToRun
 from bridge.worker.reports import Report, Ticket
-
-
-class LoopAccess(Protocol):
-    """An `around_hooks.OnLoop`. It is given the ticket if the coroutine is the job itself, and not a hook."""
-
-    def __call__(
-        self, coroutine: Coroutine[Any, Any, Any], ticket: Ticket | None = None, /
-    ) -> Future[Any]: ...
 
 
 class _UnfitArguments(Exception):
@@ -44,7 +36,7 @@ class JobExecutor:
         self.definitions, self.spans = definitions, AttemptSpans()
         self._hooks, self._worker = hooks, dataclasses.replace(worker, result_type_of=self._result_type_of)
 
-    def run(self, job: JobToRun, on_loop: LoopAccess) -> Report:
+    def run(self, job: JobToRun, on_loop: OnLoop) -> Report:
         """Runs a plain job in this thread, which must not be the event loop's."""
         if not (job.traceparent or self.spans.tracer):
             return self._run(job, on_loop)
@@ -59,7 +51,7 @@ class JobExecutor:
         with self.spans.around(job):
             return self.spans.end(await self._run_async(job))
 
-    def _run(self, job: JobToRun, on_loop: LoopAccess) -> Report:
+    def _run(self, job: JobToRun, on_loop: OnLoop) -> Report:
         token = running.set(RunningAttempt(job, self._worker))
         try:
             call = functools.partial(_call_plain, self._bind(job), job.ticket, on_loop)
@@ -81,11 +73,14 @@ class JobExecutor:
         finally:
             running.reset(token)
 
-    def _call_inside_hooks(self, job: JobToRun, call: Callable[[], object], on_loop: LoopAccess) -> object:
+    def _call_inside_hooks(self, job: JobToRun, call: Callable[[], object], on_loop: OnLoop) -> object:
         result = None
         with contextlib.ExitStack() as entered:
             for hook in self._hooks:
-                entered.enter_context(around_hooks.in_thread(hook, current_job(), on_loop))
+                if inspect.isasyncgenfunction(hook):
+                    entered.enter_context(around_hooks.held_on_loop(hook, current_job(), on_loop))
+                else:
+                    entered.enter_context(around_hooks.plain(hook, current_job()))
             with _clean_exit_returns(job):
                 result = call()
         return result
@@ -94,7 +89,10 @@ class JobExecutor:
         result = None
         async with contextlib.AsyncExitStack() as entered:
             for hook in self._hooks:
-                await entered.enter_async_context(around_hooks.in_task(hook, current_job()))
+                if inspect.isasyncgenfunction(hook):
+                    await entered.enter_async_context(around_hooks.awaited(hook, current_job()))
+                else:
+                    entered.enter_context(around_hooks.plain(hook, current_job()))
             with _clean_exit_returns(job):
                 result = await call()
         return result
@@ -115,7 +113,7 @@ class JobExecutor:
             raise _UnfitArguments(str(error)) from None
 
 
-def _call_plain(call: Callable[[], object], ticket: Ticket, on_loop: LoopAccess) -> object:
+def _call_plain(call: Callable[[], object], ticket: Ticket, on_loop: OnLoop) -> object:
     """An async function under a plain decorator looks plain until it is called."""
     if inspect.iscoroutine(result := call()):
         result, error = on_loop(around_hooks.caught(result), ticket).result()

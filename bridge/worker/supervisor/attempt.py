@@ -71,34 +71,28 @@ class Attempt:
         return reports.unstarted(self.ticket, JobToRun.read(self.json).started_at)
 
     def report_on_end(self, outcome: Report, timing: Timing) -> Report:
-        report = self._judge_end(outcome, timing)
-        report.progress = self.progress
-        return report
+        """A job that succeeds while it is being stopped has succeeded, unless it has timed out."""
+        if self.stop_cause == "timeout":
+            outcome = self._timed_out(suspect=self.stuck and self.is_async)
+        elif self.stop_cause and not outcome.ok:
+            outcome = reports.release(self.ticket)
+        elif outcome.is_timeout and self.held_up >= timing.stall_notice:
+            outcome = reports.crash(
+                self.ticket, "its process was held up by another job, and a timeout ran out"
+            )
+        outcome.progress = self.progress
+        return outcome
 
     def report_on_death(self, ending: str) -> Report:
         """For an attempt whose process has ended before it did."""
-        report = self._judge_death(ending)
+        if self.stop_cause == "timeout":
+            report = self._timed_out(suspect=self.is_async)
+        elif self.stop_cause:
+            report = reports.release(self.ticket)
+        else:
+            report = reports.crash(self.ticket, f"its process {ending}")
         report.progress = self.progress
         return report
-
-    def _judge_end(self, outcome: Report, timing: Timing) -> Report:
-        """A job that succeeds while it is being stopped has succeeded, unless it has timed out."""
-        if self.stop_cause == "timeout":
-            return self._timed_out(suspect=self.stuck and self.is_async)
-        if self.stop_cause and not outcome.ok:
-            return reports.release(self.ticket)
-        if outcome.is_timeout and self.held_up >= timing.stall_notice:
-            return reports.crash(self.ticket, "its process was held up by another job, and a timeout ran out")
-        return outcome
-
-    def _judge_death(self, ending: str) -> Report:
-        if self.stop_cause == "timeout":
-            return self._timed_out(suspect=self.is_async)
-        return (
-            reports.release(self.ticket)
-            if self.stop_cause
-            else reports.crash(self.ticket, f"its process {ending}")
-        )
 
     def _timed_out(self, *, suspect: bool) -> Report:
         text = reports.timeout_text(self.job.timeout or 0)

@@ -43,10 +43,9 @@ class Pool:
     The report of each attempt that ends is added to `unheard`.
     """
 
-    def __init__(
-        self, options: PoolOptions, timing: Timing, unheard: UnheardReports, changes: Changes
-    ) -> None:
-        self.options, self._timing, self._unheard, self._changes = options, timing, unheard, changes
+    def __init__(self, options: PoolOptions, timing: Timing) -> None:
+        self.options, self._timing = options, timing
+        self.unheard, self.changes = UnheardReports(), Changes()
         self.kinds: dict[str, Kind] = {}
         self.asks = Asks()
         self._children: dict[Child, asyncio.Task[None]] = {}  # oldest first
@@ -74,7 +73,7 @@ class Pool:
     async def start(self) -> None:
         """Waits until every process has loaded the jobs and run their hooks, and raises if one cannot."""
         self._adjust(began := time.monotonic())
-        await self._changes.until(
+        await self.changes.until(
             lambda: self._start_error or (self.kinds and all(child.takes_jobs for child in self._children))
         )
         if self._start_error:
@@ -92,7 +91,7 @@ class Pool:
                 child.check(seconds, now)
             self._place()
             self._adjust(now)
-            self._changes.notify()
+            self.changes.notify()
 
     def add(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
@@ -213,7 +212,7 @@ class Pool:
             self.release_waiting()
             if self.kinds:
                 log.error("worker_cannot_start", cause=child.start_error)
-        self._changes.notify()
+        self.changes.notify()
 
     def _child_ready(self, child: Child) -> None:
         """The module can change on disk between the start of one process and the next."""
@@ -233,8 +232,8 @@ class Pool:
         self._report(reports)
 
     def _report(self, reports: list[Report]) -> None:
-        self._unheard.waiting += reports
-        self._changes.notify()
+        self.unheard.waiting += reports
+        self.changes.notify()
 
 
 def _suits(child: Child, placement: Placement) -> bool:

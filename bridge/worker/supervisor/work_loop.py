@@ -15,9 +15,7 @@ from bridge.jobs.wire import MAX_JOBS
 from bridge.worker.child_protocol import Kind
 from bridge.worker.reports import Ticket
 from bridge.worker.supervisor.attempt import Attempt, ClaimedJob
-from bridge.worker.supervisor.changes import Changes
 from bridge.worker.supervisor.process_pool import Pool
-from bridge.worker.supervisor.unheard_reports import UnheardReports
 from bridge.worker.supervisor.work_api import WorkApi
 from bridge.worker.timing import Timing
 
@@ -34,11 +32,9 @@ _JOB_DECODER = msgspec.json.Decoder(ClaimedJob)
 class Supervisor:
     """A slot is taken from the claim until the queue hears the report."""
 
-    def __init__(
-        self, api: WorkApi, pool: Pool, unheard: UnheardReports, changes: Changes, timing: Timing
-    ) -> None:
-        self._api, self._pool, self._unheard, self._timing = api, pool, unheard, timing
-        self._notify, self._until = changes.notify, changes.until
+    def __init__(self, api: WorkApi, pool: Pool, timing: Timing) -> None:
+        self._api, self._pool, self._unheard, self._timing = api, pool, pool.unheard, timing
+        self._notify, self._until = pool.changes.notify, pool.changes.until
         self._slots = pool.options.processes * pool.options.concurrency
         self._share = min(max(math.ceil(self._slots / _CALLS_AT_ONCE), _LEAST_SHARE), self._slots, MAX_JOBS)
         self._asked = 0  # slots kept, beyond those being reported, for the answers to claims
