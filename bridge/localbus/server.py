@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self, TypeVar
 
-from bridge.localbus.amqp.frames import MIN_FRAME_SIZE
 from bridge.localbus.entities.base import EntityCounts, EntityOptions
 from bridge.localbus.entities.namespace import Namespace, subscription_path
 from bridge.localbus.entities.session_queue import SessionQueue
@@ -73,9 +72,7 @@ class LocalBus:
 
         def new_context(transport: asyncio.Transport) -> ConnectionContext:
             writer, permissions = FrameWriter(transport, delay), Permissions(keys)
-            return ConnectionContext(
-                writer, namespace, permissions, throttle, max_message_bytes, MIN_FRAME_SIZE
-            )
+            return ConnectionContext(writer, namespace, permissions, throttle, max_message_bytes)
 
         self._new_context = new_context
 

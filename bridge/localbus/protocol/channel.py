@@ -14,7 +14,7 @@ from bridge.localbus.amqp.definitions import (
     RejectedOutcome,
     Transfer,
 )
-from bridge.localbus.amqp.frames import Frame
+from bridge.localbus.amqp.frames import MIN_FRAME_SIZE, Frame
 from bridge.localbus.entities.namespace import Namespace
 from bridge.localbus.errors import OperationRefused
 from bridge.localbus.protocol.frame_writer import FrameWriter
@@ -35,7 +35,7 @@ class ConnectionContext:
     permissions: Permissions
     throttle: Throttle
     max_message_bytes: int
-    max_frame_size: int
+    max_frame_size: int = MIN_FRAME_SIZE  # until the client names its own
 
 
 Settle = Callable[[Outcome], None]

@@ -43,8 +43,8 @@ class _ManagementRequest:
     def entity(self) -> BaseEntity:
         return self.namespace.receivable(self.path)
 
-    def one(self, name: str, kind: type[T], default: T | None = None) -> T:
-        return expect(self.arguments.get(name, default), kind)
+    def one(self, name: str, kind: type[T]) -> T:
+        return expect(self.arguments.get(name), kind)
 
     def each(self, name: str, kind: type[T]) -> list[T]:
         return [expect(value, kind) for value in self.one(name, list)]
