@@ -11,6 +11,7 @@ from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
     from azure.core.credentials import AccessToken, TokenCredential
+    from azure.core.credentials_async import AsyncTokenCredential
 
 _RENEW_SECONDS = 300  # before a token expires
 _LAST_USE_SECONDS = 10
@@ -19,6 +20,12 @@ _RETRY_SECONDS = 5
 
 class NoEntraToken(BridgeError):
     """Its text quotes only Entra's codes, because the SDK's words may repeat a secret."""
+
+
+def async_credential() -> "AsyncTokenCredential":
+    from azure.identity.aio import DefaultAzureCredential  # slow to import, and seldom needed
+
+    return DefaultAzureCredential()
 
 
 @functools.cache

@@ -22,6 +22,7 @@ from bridge.drain.domain.lock_renewal import LockClock
 from bridge.drain.domain.settlement import Action, Settlement
 from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
 from bridge.drain.settings import BusSettings
+from bridge.entra import async_credential
 from bridge.errors import BridgeError
 from bridge.outbound import certificate_problem, tls_context
 
@@ -29,7 +30,7 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 
-_OPEN_SECONDS = 20
+OPEN_SECONDS = 20  # opening a receiver takes about seven round trips
 _CLOSE_SECONDS = 2
 _FAILURES_PER_LOG = 30
 
@@ -80,7 +81,7 @@ class Bus:
             text = settings.connection_string.get_secret_value()
             self._client = ServiceBusClient.from_connection_string(text, **options)
         else:
-            self.credential = credential or default_credential()
+            self.credential = credential or async_credential()
             self._client = ServiceBusClient(settings.namespace, self.credential, **options)
 
     async def __aenter__(self) -> Self:
@@ -190,7 +191,7 @@ async def open_link(handler: ServiceBusReceiver | ServiceBusSender) -> None:
     """Attaches a receiver or a sender, and repeats that while it is throttled."""
 
     async def attach() -> None:
-        async with asyncio.timeout(_OPEN_SECONDS):
+        async with asyncio.timeout(OPEN_SECONDS):
             await handler.__aenter__()
 
     await repeat_if_throttled(attach)
@@ -203,12 +204,6 @@ async def close_quietly(handler: _Closable) -> None:
     except Exception as error:
         if is_bug(error):
             report_bug(error)
-
-
-def default_credential() -> AsyncTokenCredential:
-    from azure.identity.aio import DefaultAzureCredential  # slow to import, and unused with a SAS key
-
-    return DefaultAzureCredential()
 
 
 async def cancel_all(tasks: Collection[asyncio.Task[Any]]) -> None:

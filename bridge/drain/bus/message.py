@@ -71,10 +71,8 @@ def deliverable(message: Message) -> bool:
     return message.state == ServiceBusMessageState.ACTIVE and not (expires and expires <= datetime.now(UTC))
 
 
-def read_request(
-    message: Message, scope: str, settings: RequestSettings, dedupe_as: str | None = None
-) -> Request:
-    return settings.mapper.request(as_plain_values(message), scope, dedupe_as)
+def read_request(message: Message, scope: str, settings: RequestSettings) -> Request:
+    return settings.mapper.request(as_plain_values(message), scope)
 
 
 def as_plain_values(message: Message) -> plain.Message:

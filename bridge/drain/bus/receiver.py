@@ -23,7 +23,7 @@ from azure.servicebus.exceptions import (
 )
 
 from bridge.drain.bus.bugs import report_bug
-from bridge.drain.bus.client import Bus, cancel_all, close_quietly, settle
+from bridge.drain.bus.client import OPEN_SECONDS, Bus, cancel_all, close_quietly, settle
 from bridge.drain.bus.message import number_of, partition_of
 from bridge.drain.bus.sdk_internals.link import AmqpLink
 from bridge.drain.bus.sdk_internals.locks import take_expiry
@@ -34,7 +34,6 @@ from bridge.drain.domain.settlement import Action, Settlement
 
 log = structlog.get_logger()
 
-OPEN_SECONDS = 20  # opening a receiver takes about seven round trips
 _STALLED_SECONDS = 5
 _REVIEW_SECONDS = 0.45
 _REFILL_SECONDS = 0.05

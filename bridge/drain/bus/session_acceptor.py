@@ -5,8 +5,7 @@ from typing import Self
 
 from azure.servicebus import NEXT_AVAILABLE_SESSION
 
-from bridge.drain.bus.client import Bus, cancel_all, close_quietly
-from bridge.drain.bus.receiver import OPEN_SECONDS
+from bridge.drain.bus.client import OPEN_SECONDS, Bus, cancel_all, close_quietly
 from bridge.drain.bus.sdk_internals.session_link import SessionLink
 from bridge.drain.bus.sdk_internals.shared_connection import SharedConnection, connection_error
 from bridge.drain.bus.session import Session

@@ -32,22 +32,22 @@ class Json(NamedTuple):
     text: str | None = None  # as the producer wrote it, unless the value is a part of a larger text
 
 
-def malformed(error: Exception, what: str = "the body") -> Malformed:
+def malformed(error: Exception) -> Malformed:
     match error:
         case Malformed():
             return error
         case UnicodeError():
-            return Malformed(f"{what} is not UTF-8 or UTF-16 text")
+            return Malformed("the body is not UTF-8 or UTF-16 text")
         case json.JSONDecodeError():
             where = f"line {error.lineno}, column {error.colno}"
-            return Malformed(f"{what} is not JSON: {error.msg.removesuffix(' at')} at {where}")
+            return Malformed(f"the body is not JSON: {error.msg.removesuffix(' at')} at {where}")
         case RecursionError():
             return Malformed(_TOO_DEEP)
         case exact_json.NotANumber():
-            return Malformed(f"{what} is not JSON: {error} is not a JSON value")
+            return Malformed(f"the body is not JSON: {error} is not a JSON value")
         case TypeError():
-            return Malformed(f"{what} holds a value that has no JSON form")
-    return Malformed(f"{what} holds a number too long to read")
+            return Malformed("the body holds a value that has no JSON form")
+    return Malformed("the body holds a number too long to read")
 
 
 def unpacked(data: bytes, content_encoding: str, longest: int = MAX_BYTES) -> bytes:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from bridge.drain.domain.timings import DEFAULT_TIMINGS, Timings
+from bridge.drain.domain.timings import Timings
 from bridge.drain.domain.verdict import Outcome, Verdict
 
 
@@ -41,7 +41,7 @@ def is_held(verdict: Verdict, delivery_count: int) -> bool:
     return verdict.outcome is Outcome.FAILED
 
 
-def back_off_seconds(verdict: Verdict, delivery_count: int, timings: Timings = DEFAULT_TIMINGS) -> float:
+def back_off_seconds(verdict: Verdict, delivery_count: int, timings: Timings) -> float:
     """How long a message is held before its retry. The nine waits between ten deliveries make an hour."""
     if verdict.outcome is Outcome.WITHHELD:
         return verdict.retry_after or 0

@@ -18,7 +18,7 @@ from bridge.drain.events.timings import EventTimings
 from bridge.drain.events.watches import Watch
 from bridge.drain.settings import BridgeSettings
 from bridge.drain.target.interface import Target
-from bridge.drain.target.offers import offered_path
+from bridge.drain.target.status_path import offered_path
 from bridge.jobs.wire import ErrorCode
 
 _LONGEST_PAUSE = 60

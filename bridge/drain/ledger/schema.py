@@ -164,7 +164,7 @@ watches = Table(
     *_required(Text, "scope", "correlation"),
     *_required(Digest, "id"),
     Column("job_id", Text),
-    Column("path", Text),  # at the target; null only if a version before 0.3.0 wrote the row
+    Column("path", Text),  # at the target; null if the target gave no status URL
     Column("header_fields", Text),  # see `pack_fields`
     *_required(Double, "accepted_at", "polled_at", "due_at"),
     Column("unseen_since", Double, nullable=False, server_default="0"),

@@ -63,7 +63,7 @@ async def read_shared_states(ledger: Ledger, scopes: Sequence[str]) -> list[Shar
     return [found.get(scope) or SharedState() for scope in scopes]
 
 
-async def write_gate(ledger: Ledger, state: GateState, reason: str = "") -> None:
+async def write_gate(ledger: Ledger, state: GateState, reason: str) -> None:
     since = case((gates.c.state == state, gates.c.since), else_=ledger.now())
     await _change_gate(ledger, update(gates).values(state=state, reason=reason, since=since))
 

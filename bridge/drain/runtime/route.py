@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 import structlog
 
-from bridge.drain.bus.client import Bus, default_credential
+from bridge.drain.bus.client import Bus
 from bridge.drain.bus.message import RequestReader
 from bridge.drain.domain.holds import MOST_MESSAGES, MOST_SESSIONS, Holds
 from bridge.drain.domain.intake import Intake
@@ -28,6 +28,7 @@ from bridge.drain.settings import UNNAMED, BridgeSettings, Routes
 from bridge.drain.target.celery import CeleryApp, CeleryTarget
 from bridge.drain.target.client import TargetClient
 from bridge.drain.target.interface import Target
+from bridge.entra import async_credential
 from bridge.errors import BridgeError
 from bridge.settings import SettingsError
 from bridge.tracing.spans import has_provider
@@ -77,7 +78,7 @@ async def open_routes(
         shared.callback(ledger.close)
         credential = None
         if any(settings.namespace_fqdn for settings in routes.values()):
-            credential = default_credential()
+            credential = async_credential()
             shared.push_async_callback(credential.close)
 
         names = {settings.celery_app for settings in routes.values() if settings.celery_app}
@@ -112,10 +113,6 @@ async def open_routes(
 
 
 @contextlib.asynccontextmanager
-async def open_route(
-    settings: BridgeSettings,
-    timings: Timings = DEFAULT_TIMINGS,
-    event_timings: EventTimings = DEFAULT_EVENT_TIMINGS,
-) -> AsyncIterator[Route]:
-    async with open_routes({UNNAMED: settings}, timings, event_timings) as [route]:
+async def open_route(settings: BridgeSettings, timings: Timings = DEFAULT_TIMINGS) -> AsyncIterator[Route]:
+    async with open_routes({UNNAMED: settings}, timings) as [route]:
         yield route

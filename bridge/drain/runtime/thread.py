@@ -37,8 +37,8 @@ class ReplicaThread:
         self._routes, self._on_failure, self._timings = routes, on_failure, timings
         self._destinations, self._stop = destinations, asyncio.Event()
         self._started: Future[tuple[asyncio.AbstractEventLoop, Replica]] = Future()
-        self._ended: Future[bool] = Future()
-        threading.Thread(target=self._run, name="replica", daemon=True).start()
+        self._thread = threading.Thread(target=self._run, name="replica", daemon=True)
+        self._thread.start()
         self._loop, self._replica = self._started.result()
 
     def tick(self, seconds: float) -> None:
@@ -52,7 +52,7 @@ class ReplicaThread:
             self._loop.call_soon_threadsafe(self._stop.set)
 
     def join(self) -> None:
-        self._ended.result()
+        self._thread.join()
 
     def _run(self) -> None:
         try:
@@ -62,8 +62,6 @@ class ReplicaThread:
                 self._on_failure(error)
             else:
                 self._started.set_exception(error)
-        finally:
-            self._ended.set_result(True)
 
     async def _serve(self) -> None:
         warn_of_unknown_variables()

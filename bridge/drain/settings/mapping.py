@@ -1,7 +1,7 @@
 """How a message is read."""
 
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated
 
 from pydantic import Field, field_validator
 from pydantic_settings import NoDecode
@@ -38,13 +38,6 @@ class RequestSettings(HeaderSettings):
         if not sources:
             raise ValueError("give at least 1 source, as in message_id")
         return sources
-
-    @classmethod
-    def load(cls, **overrides: Any) -> Self:
-        """Only overrides give `envelope` and `rules`, whatever variables have those names."""
-        own = {"envelope": overrides.get("envelope", EnvelopeName.NONE), "rules": overrides.get("rules", ())}
-        hiding_env_file = {name.upper(): value for name, value in own.items()}
-        return super().load(**overrides | own | hiding_env_file)
 
     @cached_property
     def mapper(self) -> Mapper:

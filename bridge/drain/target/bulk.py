@@ -17,8 +17,8 @@ from bridge.drain.domain.body import with_fields
 from bridge.drain.domain.request import Request
 from bridge.drain.domain.verdict import Reply
 from bridge.drain.target.client import TargetClient
-from bridge.drain.target.offers import offered_path
 from bridge.drain.target.rate_limit import Turn
+from bridge.drain.target.status_path import offered_path
 
 log = structlog.get_logger()
 

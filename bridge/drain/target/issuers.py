@@ -11,10 +11,10 @@ from typing import Any
 from urllib.parse import urlencode
 
 import httpx
-from azure.core.credentials_async import AsyncTokenCredential
 
 from bridge.drain.domain.verdict import json_object
 from bridge.drain.settings import TargetSettings
+from bridge.entra import async_credential
 from bridge.errors import BridgeError
 from bridge.http_session import HttpSession, NoResponse, Response
 
@@ -79,19 +79,13 @@ async def fetch_entra_token(settings: TargetSettings) -> AccessToken:
     """Uses a new credential each time, because an old one would repeat a token that was refused."""
     try:
         async with asyncio.timeout(min(settings.timeout_seconds, _FETCH_SECONDS)):
-            async with _entra_credential() as credential:
+            async with async_credential() as credential:
                 token = await credential.get_token(str(settings.entra_scope))
     except Exception as error:  # each credential in the SDK's chain raises errors of its own
         cause = "no answer in time" if isinstance(error, TimeoutError) else type(error).__name__
         check = "the bridge's identity, AZURE_CLIENT_ID and BRIDGE_TARGET_ENTRA_SCOPE"
         raise TokenUnavailable(f"no Entra token ({cause}{_codes(str(error))}; check {check})") from None
     return AccessToken(token.token, _lifetime(token.expires_on - time.time()))
-
-
-def _entra_credential() -> AsyncTokenCredential:
-    from azure.identity.aio import DefaultAzureCredential  # slow to import, and seldom needed
-
-    return DefaultAzureCredential()
 
 
 def _lifetime(seconds: Any) -> float:

@@ -17,7 +17,7 @@ from bridge.admin.routes_check import try_message
 from bridge.drain.bus.message import unpacked_size_of
 from bridge.drain.domain.message import Message
 from bridge.drain.domain.rules import matches
-from bridge.drain.settings import RequestSettings
+from bridge.drain.settings import RequestSettings, load_routes, stand_in_namespace
 from tests.drain.bus.test_request import TEXT, read, values
 
 seeded = settings(derandomize=True, database=None, max_examples=100, deadline=None)
@@ -192,7 +192,8 @@ def test_the_environment_gives_no_rules_and_no_envelope(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RULES", "of the house")
     Path(".env").write_text("ENVELOPE=brown\n")
-    assert RequestSettings.load().mapper.passes_through
+    [route] = load_routes(**stand_in_namespace(None)).values()
+    assert route.mapper.passes_through
 
 
 def test_a_wildcard_does_not_backtrack():

@@ -171,7 +171,7 @@ class FakeCredential:
 
 def test_with_entra_the_credential_signs_in(bus, monkeypatch):
     credential = FakeCredential()
-    monkeypatch.setattr(client, "default_credential", lambda: credential)
+    monkeypatch.setattr(client, "async_credential", lambda: credential)
     monkeypatch.setattr(client, "ServiceBusClient", functools.partial(client.ServiceBusClient, use_tls=False))
     bus.send(message(1))
 

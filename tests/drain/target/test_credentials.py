@@ -156,7 +156,7 @@ async def test_an_entra_token_is_sent_and_a_failure_quotes_only_its_code(target,
                 raise ClientAuthenticationError("AADSTS500011: hush")
             return AzureToken(tokens.pop(), int(time.time()) + 3600)
 
-    monkeypatch.setattr(issuers, "_entra_credential", lambda: contextlib.nullcontext(FakeCredential()))
+    monkeypatch.setattr(issuers, "async_credential", lambda: contextlib.nullcontext(FakeCredential()))
     async with opened(target, **ENTRA) as client:
         assert (await client.post(request())).status == 202
         target.always(401)
