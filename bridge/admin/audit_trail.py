@@ -70,16 +70,11 @@ async def audited(
 
 @asynccontextmanager
 async def audited_removal(
-    settings: BridgeSettings,
-    who: str,
-    action: str,
-    filters: str,
-    letters: Sequence[MessageSummary],
-    removal: Removal,
+    settings: BridgeSettings, action: str, letters: Sequence[MessageSummary], removal: Removal
 ) -> AsyncIterator[None]:
     """For the replay or the purge of these `letters`. Only a replay may migrate an older ledger."""
-    what, removal.who, removal.action = f"{len(letters):,} dead letter(s)", who, action
-    async with audited(settings, who, action, what, filters, migrates=action != PURGE) as outcome:
+    what, removal.action, migrates = f"{len(letters):,} dead letter(s)", action, action != PURGE
+    async with audited(settings, removal.who, action, what, removal.filters, migrates=migrates) as outcome:
         try:
             yield
         finally:

@@ -46,7 +46,8 @@ async def trace(settings: BridgeSettings, wanted: str, queue: InTheQueue | None 
     waiting, dead = await asyncio.gather(*(search_bus(settings, ids, dead=dead) for dead in (False, True)))
     if not found.errors and (others := unseen_ids(found, [*waiting.messages, *dead.messages])):
         found = await read_records(settings, wanted, queue, others)
-    return joined(found, waiting, dead)
+    whole = joined(found, waiting, dead)
+    return replace(whole, timeline=timeline_of(whole.story))
 
 
 def joined(records: OnARoute, waiting: OnTheBus, dead: OnTheBus) -> Trace:
@@ -54,7 +55,6 @@ def joined(records: OnARoute, waiting: OnTheBus, dead: OnTheBus) -> Trace:
     whole.add(waiting)
     whole.add(dead)
     whole.story = story_of(whole)
-    whole.timeline = timeline_of(whole.story)
     return whole
 
 

@@ -1,10 +1,8 @@
 """`sbridge dlq`."""
 
-from collections.abc import Awaitable, Callable
 from contextlib import closing
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -29,13 +27,9 @@ if TYPE_CHECKING:
     from bridge.admin.dead_letters.index import DeadLetterIndex, DeadLetterListing
     from bridge.admin.dead_letters.replay import Replayed
     from bridge.admin.dead_letters.selection import DeadLetterFilter
-    from bridge.admin.dead_letters.sweep import Removal
     from bridge.admin.message_summary import MessageSummary
-    from bridge.admin.place import Place
     from bridge.admin.progress import Advance
     from bridge.drain.settings import BridgeSettings
-
-T = TypeVar("T")
 
 commands = typer.Typer()
 dlq = typer.Typer(help="List, show, replay or purge dead letters.", no_args_is_help=True)
@@ -118,19 +112,20 @@ def show(
     from bridge.admin.dead_letters.selection import DeadLetterFilter
 
     settings = only_route(chosen_routes(routes_file, route))
-    places = _places(_select(settings, DeadLetterFilter(ids=[wanted], sequence_number=sequence_number)))
-    shown = [_only_one(places)] if save_body else places[:_SHOWN]
-    letters = run_quietly(read_dead_letters(settings, [each.sequence_number for each in shown]))
+    found = _select(settings, DeadLetterFilter(ids=[wanted], sequence_number=sequence_number))
+    if save_body:
+        _require_one(found)
+    letters = run_quietly(read_dead_letters(settings, [each.sequence_number for each in found[:_SHOWN]]))
     if not letters:
         raise BridgeError("it has just left the dead-letter queue")
     if save_body:
         _save(letters[0].body, save_body.expanduser())
     if as_json:
-        output.print_json({"selected": len(places), "messages": list(map(dlq_output.as_json, letters))})
+        output.print_json({"selected": len(found), "messages": list(map(dlq_output.as_json, letters))})
     else:
         dlq_output.print_dead_letters(letters, _SHOWN_BYTES)
-    if len(places) > _SHOWN:
-        output.print_note(f"The first {_SHOWN} of {len(places)} are shown; give a message id to see another.")
+    if len(found) > _SHOWN:
+        output.print_note(f"The first {_SHOWN} of {len(found)} are shown; give a message id to see another.")
 
 
 @dlq.command()
@@ -209,16 +204,16 @@ def purge(
     if dry_run:
         return _show_dry_run(settings, selection, as_json, would_be="purged")
     letters, path = _select(settings, selection), _backup_path(backup)
-    if places := _places(letters):
-        output.confirm(f"Purge {len(places)} dead letter(s), after a backup to {path}?", yes=yes)
-    with output.progress("Backing up, then purging", 2 * len(places)) as advance:
-        removal = Removal(advance)
-        work = partial(purging.purge, settings, places, path, removal)
-        saved = _run_audited(settings, "purge", selection, letters, removal, work) if letters else None
-    fields = {"selected": len(places), "removed": removal.removed, "backup": saved}
+    if letters:
+        output.confirm(f"Purge {len(letters)} dead letter(s), after a backup to {path}?", yes=yes)
+    with output.progress("Backing up, then purging", 2 * len(letters)) as advance:
+        removal, saved = Removal(advance, who=system_user(), filters=str(selection)), None
+        if letters:
+            saved = run_until_stopped(purging.purge(settings, letters, path, removal), removal.stop)
+    fields = {"selected": len(letters), "removed": removal.removed, "backup": saved}
     (output.print_json if as_json else output.print_fields)(fields)
-    if left := len(places) - removal.removed:
-        raise BridgeError(f"{left} of {len(places)} were not purged: {removal.stopped or _OUT_OF_REACH}")
+    if left := len(letters) - removal.removed:
+        raise BridgeError(f"{left} of {len(letters)} were not purged: {removal.stopped or _OUT_OF_REACH}")
     return None
 
 
@@ -259,27 +254,6 @@ def _select(settings: "BridgeSettings", selection: "DeadLetterFilter") -> list["
     return index.select(meant)
 
 
-def _places(letters: list["MessageSummary"]) -> list["Place"]:
-    return [letter.place for letter in letters]
-
-
-def _run_audited(
-    settings: "BridgeSettings",
-    action: str,
-    selection: "DeadLetterFilter",
-    letters: list["MessageSummary"],
-    removal: "Removal",
-    work: Callable[[], Awaitable[T]],
-) -> T:
-    from bridge.admin.audit_trail import audited_removal
-
-    async def run() -> T:
-        async with audited_removal(settings, system_user(), action, str(selection), letters, removal):
-            return await work()
-
-    return run_until_stopped(run(), removal.stop)
-
-
 def _show_dry_run(
     settings: "BridgeSettings", selection: "DeadLetterFilter", as_json: bool, would_be: str
 ) -> None:
@@ -315,11 +289,10 @@ def _warn_of_partitions(prefix: str = "") -> None:
     output.print_note(f"warning: {prefix}the selection may be partial, as {PARTITIONS_HIDE}; {fix}")
 
 
-def _only_one(places: list["Place"]) -> "Place":
-    if len(places) > 1:
+def _require_one(letters: list["MessageSummary"]) -> None:
+    if len(letters) > 1:
         fix = "choose one with --sequence-number, which `sbridge dlq show ID` shows"
-        raise BridgeError(f"{len(places)} dead letters have that id: {fix}")
-    return places[0]
+        raise BridgeError(f"{len(letters)} dead letters have that id: {fix}")
 
 
 def _backup_path(given: Path | None) -> Path:
@@ -346,19 +319,18 @@ def _replay(
     backup: Path | None,
     as_new: bool,
 ) -> "Replayed":
-    from bridge.admin.dead_letters import replay as replaying
+    from bridge.admin.dead_letters.replay import audited_replay, replay_warning
     from bridge.admin.dead_letters.sweep import Removal
 
-    if warning := run_quietly(replaying.replay_warning(settings)):
+    if warning := run_quietly(replay_warning(settings)):
         output.print_note(f"warning: {warning}")
-    with output.progress("Replaying", len(places := _places(letters))) as advance:
-        removal = Removal(
-            advance, on_holdup=lambda why: output.print_note(f"Held up: {why}" if why else "Going on.")
-        )
-        if body is None:
-            work = partial(replaying.replay, settings, places, removal, as_new=as_new)
-        else:
-            place, path = _only_one(places), _backup_path(backup)
-            work = partial(replaying.replay_edited, settings, place, body, path, removal, as_new=as_new)
-        action = replaying.action_name(edited=body is not None, as_new=as_new)
-        return _run_audited(settings, action, selection, letters, removal, work)
+    if body is not None:
+        _require_one(letters)
+    with output.progress("Replaying", len(letters)) as advance:
+        removal = Removal(advance, on_holdup=_note_holdup, who=system_user(), filters=str(selection))
+        work = audited_replay(settings, letters, _backup_path(backup), removal, as_new=as_new, body=body)
+        return run_until_stopped(work, removal.stop)
+
+
+def _note_holdup(why: str | None) -> None:
+    output.print_note(f"Held up: {why}" if why else "Going on.")

@@ -6,9 +6,9 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -119,14 +119,13 @@ def _send_backup(settings: "BridgeSettings", path: Path, *, yes: bool, as_json: 
 
 
 async def _restore(
-    settings: "BridgeSettings", path: Path, messages: Iterable["Outgoing"], ids: Sequence[Any]
+    settings: "BridgeSettings", path: Path, messages: Iterable["Outgoing"], ids: list[str]
 ) -> None:
     from bridge.admin.audit_trail import audited
-    from bridge.drain.domain.request import shown
 
     async with audited(settings, system_user(), "restore", f"the backup {path.name}") as outcome:
         await _send_all(settings, messages, len(ids))
-        outcome.count, outcome.ids = len(ids), {shown(str(each)) for each in ids}
+        outcome.count, outcome.ids = len(ids), set(ids)
 
 
 async def _send_all(settings: "BusSettings", messages: Iterable["Outgoing"], count: int) -> None:

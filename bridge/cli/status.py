@@ -59,7 +59,7 @@ def _bridge_fields(found: "BridgeStatus") -> dict[str, object]:
     if found.replicas is None:
         return {"bridge": f"unknown ({found.unknown['bridge']})"}
     return {
-        "live replicas": ", ".join(replica.name for replica in found.replicas or ()) or "none",
+        "live replicas": ", ".join(replica.name for replica in found.replicas) or "none",
         "last tick": f"{format_duration(time.time() - tick_at.timestamp())} ago" if tick_at else "none",
         "rate": f"{found.rate_per_second:g} messages/s over the last {RATE_SECONDS} s",
         f"last {format_duration(RECENT_SECONDS)}": format_counts(found.recent_outcomes or {}),

@@ -31,9 +31,9 @@ def dead_ids(bus, entity="requests"):
     return [each.message_id for each in bus.dead(entity)]
 
 
-def places(bus, numbers=None):
-    """Of the dead letters with these sequence numbers, or of all."""
-    return [Place.of(each) for each in bus.dead() if numbers is None or each.sequence_number in numbers]
+def places(bus):
+    """Of all the dead letters."""
+    return [Place.of(each) for each in bus.dead()]
 
 
 def dead_counts(bus):

@@ -92,9 +92,9 @@ class Burst:
                     raise
                 sending.cancel()
                 errors.append(str(error))
-            removal = Removal()
+            removal = Removal(who=system_user())
             letters = list(tracker.dead_letters.values())
-            record = audited_removal(settings, system_user(), "burst", "", letters, removal)
+            record = audited_removal(settings, "burst", letters, removal)
             async with record if ledger else nullcontext():  # a burst needs no ledger
                 await Sweep(bus, (each.place for each in letters), removal).run()
         errors += filter(None, [removal.failure])

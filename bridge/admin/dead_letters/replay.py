@@ -7,7 +7,7 @@ every subscription.
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,13 +15,14 @@ from weakref import WeakValueDictionary
 
 from azure.servicebus import ServiceBusReceivedMessage as Message
 
+from bridge.admin.audit_trail import audited_removal
 from bridge.admin.bridge_state import read_bridge_state
 from bridge.admin.dead_letters.backup import back_up
 from bridge.admin.dead_letters.editing import edited_request
 from bridge.admin.dead_letters.sweep import Removal, Sweep
 from bridge.admin.diagnosis import cause_of
 from bridge.admin.ledger_access import existing_ledger, unused_ledger_warning
-from bridge.admin.message_summary import text_property
+from bridge.admin.message_summary import MessageSummary, text_property
 from bridge.admin.place import Place, dead_letters_at
 from bridge.admin.progress import no_progress
 from bridge.drain.bus.client import Bus
@@ -56,6 +57,23 @@ class Replayed:
     job_id: str | None = None  # if just one dead letter was selected
 
 
+async def audited_replay(
+    settings: BridgeSettings,
+    letters: Sequence[MessageSummary],
+    backup: Path,
+    removal: Removal,
+    *,
+    as_new: bool,
+    body: bytes | None,
+) -> Replayed:
+    """A `body` replaces that of the one dead letter, whose original is then saved to `backup`."""
+    action = f"{'' if body is None else 'edit and '}replay{' as new' if as_new else ''}"
+    async with audited_removal(settings, action, letters, removal):
+        if body is None:
+            return await replay(settings, [each.place for each in letters], removal, as_new=as_new)
+        return await _replay_edited(settings, letters[0].place, body, backup, removal, as_new=as_new)
+
+
 async def replay(
     settings: BridgeSettings,
     places: Collection[Place],
@@ -68,7 +86,7 @@ async def replay(
         return await _Replay(route, places, removal or Removal(), as_new).run()
 
 
-async def replay_edited(
+async def _replay_edited(
     settings: BridgeSettings, place: Place, body: bytes, backup: Path, removal: Removal, *, as_new: bool
 ) -> Replayed:
     """Saves the original, and replays it with `body`. It raises, and changes nothing, if that is unusable."""
@@ -230,8 +248,3 @@ class _Replay:
             self._failures += 1
             if self._failures >= _FAILURES_TO_STOP or verdict.throttled:
                 self._removal.fail(self._cause(verdict))
-
-
-def action_name(*, edited: bool, as_new: bool) -> str:
-    """For the audit trail."""
-    return f"{'edit and ' if edited else ''}replay{' as new' if as_new else ''}"

@@ -39,7 +39,8 @@ class Removal:
     numbers: set[int] = field(default_factory=set)  # of those that are removed
     failure: str | None = None
     on_holdup: Callable[[str | None], object] = lambda _: None  # called with why a replay stands still
-    who: str = ""  # these two are noted in a backup
+    who: str = ""  # for the audit trail, and for a backup
+    filters: str = ""  # by which the dead letters were chosen
     action: str = ""
 
     @property

@@ -13,8 +13,6 @@ from bridge.admin.findings import OnTheBus
 from bridge.admin.trace import MOST_SHOWN
 from bridge.drain.bus.peeker import PARTITIONS_HIDE
 from bridge.drain.settings import BridgeSettings
-from bridge.errors import BridgeError
-from bridge.serving.errors import HttpError
 from bridge.web.service.reading import Readers, Reading, View, view_of
 from bridge.web.service.removals import RemovalWatch
 
@@ -29,10 +27,7 @@ def selection_of(reason: str | None, group: str | None, where: str | None) -> De
     selection = DeadLetterFilter(
         reasons=() if reason is None else [reason], group=group, where=() if where is None else [where]
     )
-    try:
-        _ = selection.conditions
-    except BridgeError as error:
-        raise HttpError(422, str(error)) from None
+    _ = selection.conditions  # raises if one was mistyped
     return selection
 
 

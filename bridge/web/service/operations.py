@@ -10,10 +10,9 @@ from typing import Literal
 
 import structlog
 
-from bridge.admin.audit_trail import audited_removal
 from bridge.admin.dead_letters.backup import default_backup
 from bridge.admin.dead_letters.purge import purge
-from bridge.admin.dead_letters.replay import Replayed, action_name, replay, replay_edited
+from bridge.admin.dead_letters.replay import Replayed, audited_replay
 from bridge.admin.dead_letters.sweep import Removal
 from bridge.admin.message_summary import MessageSummary
 from bridge.drain.settings import BridgeSettings
@@ -52,16 +51,22 @@ class DeadLetterOperation:
     holdup: str | None = None  # why it stands still
 
     def __post_init__(self) -> None:
-        self.removal = Removal(self._advance, on_removed=self.on_removed, on_holdup=self._note_holdup)
-        self.places = [letter.place for letter in self.letters]
+        self.removal = Removal(
+            self._advance, on_removed=self.on_removed, on_holdup=self._note_holdup, filters=self.filters
+        )
 
     async def run(self, who: str, as_new: bool) -> None:
-        action = "purge" if self.verb == "purge" else action_name(edited=self.body is not None, as_new=as_new)
-        names = {"verb": self.verb, "entity": self.settings.scope, "selected": len(self.places)}
+        self.removal.who, self.backup = who, default_backup()
+        names = {"verb": self.verb, "entity": self.settings.scope, "selected": len(self.letters)}
         log.info("dead_letter_operation_started", **names)
         try:
-            async with audited_removal(self.settings, who, action, self.filters, self.letters, self.removal):
-                await self._act(as_new)
+            if self.verb == "purge":
+                self.saved = await purge(self.settings, self.letters, self.backup, self.removal)
+            else:
+                self.replayed = await audited_replay(
+                    self.settings, self.letters, self.backup, self.removal, as_new=as_new, body=self.body
+                )
+                self.saved = self.replayed.backup
         except Exception as error:
             self.error = explain_failure(error)
         finally:
@@ -74,11 +79,11 @@ class DeadLetterOperation:
         shown = ("id", "verb", "route", "subject", "steps", "started_at", "ended_at", "error", "holdup")
         removal, replayed, first = self.removal, self.replayed, self.letters[0]
         return {name: getattr(self, name) for name in shown} | {
-            "count": len(self.places),
+            "count": len(self.letters),
             "removed": removal.removed,
-            "only": str(self.places[0].sequence_number) if len(self.places) == 1 else None,
+            "only": str(first.sequence_number) if len(self.letters) == 1 else None,
             "job_id": replayed.job_id,
-            "message": first.message_id or first.correlation_id if len(self.places) == 1 else None,
+            "message": first.message_id or first.correlation_id if len(self.letters) == 1 else None,
             "edited": self.body is not None,
             "stopping": removal.stop.is_set() and not removal.failure,
             "stopped": removal.stopped or replayed.stopped,
@@ -87,19 +92,6 @@ class DeadLetterOperation:
             "ignored": replayed.ignored,
             "kept": [(why, count, replayed.examples[why]) for why, count in replayed.kept.items()],
         }
-
-    async def _act(self, as_new: bool) -> None:
-        settings, places, removal = self.settings, self.places, self.removal
-        self.backup = default_backup()
-        if self.verb == "purge":
-            self.saved = await purge(settings, places, self.backup, removal)
-        elif self.body is None:
-            self.replayed = await replay(settings, places, removal, as_new=as_new)
-        else:
-            self.replayed = await replay_edited(
-                settings, places[0], self.body, self.backup, removal, as_new=as_new
-            )
-            self.saved = self.replayed.backup
 
     def _note_holdup(self, holdup: str | None) -> None:
         self.holdup = holdup

@@ -71,7 +71,7 @@ class Reading(Generic[T]):
         self._task: asyncio.Task[None] | None = None
         self._asked_at = self._began_at = self._ended_at = 0.0
         self._read_at: float | None = None
-        self._expired = True
+        self.is_expired = True
 
     @property
     def under_way(self) -> bool:
@@ -81,18 +81,14 @@ class Reading(Generic[T]):
     def is_watched(self) -> bool:
         return self._pace.clock() < self._asked_at + self._pace.watched
 
-    @property
-    def is_expired(self) -> bool:
-        return self._expired
-
     def expire(self) -> None:
         """Makes a read due. One that is under way is repeated, as it may have missed the change."""
-        self._expired = True
+        self.is_expired = True
 
     async def refresh(self) -> None:
         """Starts a read if one is due. It waits only briefly, so that a part that hangs holds up no other."""
         now = self._asked_at = self._pace.clock()
-        due = self._expired or now >= self._ended_at + (self._pace.retry if self.error else self._lasts())
+        due = self.is_expired or now >= self._ended_at + (self._pace.retry if self.error else self._lasts())
         if due and not self._task:
             self._began_at, self._task = now, self._readers.start(self._run())
         if self._task and (left := self._began_at + self._pace.patience - now) > 0:
@@ -115,15 +111,15 @@ class Reading(Generic[T]):
         finally:
             if not reading.done():
                 await cancel_all([reading])
-                self._expired = True
+                self.is_expired = True
             self._task, self._ended_at = None, self._pace.clock()
 
     async def _read_until_current(self) -> None:
         try:
             while True:
-                self._expired = False
+                self.is_expired = False
                 value = await self._read()
-                if not self._expired:
+                if not self.is_expired:
                     break
             self.value, self.error, self._read_at = value, None, self._pace.clock()
         except Exception as error:

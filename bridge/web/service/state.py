@@ -58,7 +58,7 @@ class PageState:
     def note_end_of(self, operation: DeadLetterOperation) -> None:
         if route := self.routes.get(operation.route):
             route.status.bus.expire()
-            if operation.removal.removed < len(operation.places):  # someone else may have removed the others
+            if operation.removal.removed < len(operation.letters):  # someone else may have removed the others
                 route.dead_letters.read_again()
 
     async def aclose(self) -> None:

@@ -9,6 +9,7 @@ from bridge.admin.dead_letters.purge import purge
 from bridge.admin.dead_letters.replay import replay
 from bridge.admin.dead_letters.selection import DeadLetterFilter
 from bridge.admin.dead_letters.sweep import Removal
+from bridge.admin.message_summary import MessageSummary
 from tests.admin.helpers import bury, dead_counts, dead_ids, numbered, places
 
 
@@ -50,6 +51,10 @@ def test_a_group_is_exactly_one_masked_description(cli, bus):
     assert sorted(dead_ids(bus)) == ["m4", "m5"]
 
 
+def letters(bus, settings):
+    return [MessageSummary.of(each, settings) for each in bus.dead()]
+
+
 @pytest.mark.bus(partitions=1)
 def test_the_index_fills_step_by_step_and_follows_the_queue(bridge, bus, tmp_path):
     bury(bus, "Any", *numbered(range(1, 31)))
@@ -73,8 +78,8 @@ def test_the_index_fills_step_by_step_and_follows_the_queue(bridge, bus, tmp_pat
     assert page(limit=2, offset=2) == (30, True, [28, 27])
     assert dead_counts(bus).deliveries == 0
 
-    asyncio.run(purge(settings, places(bus, [1]), tmp_path / "a", Removal(on_removed=index.forget)))
-    asyncio.run(purge(settings, places(bus, [30]), tmp_path / "b", Removal()))
+    asyncio.run(purge(settings, letters(bus, settings)[:1], tmp_path / "a", Removal(on_removed=index.forget)))
+    asyncio.run(purge(settings, letters(bus, settings)[-1:], tmp_path / "b", Removal()))
     bury(bus, "Other", *numbered([31]))
     assert page(limit=1) == (29, True, [30])
     asyncio.run(index.read())
@@ -97,7 +102,7 @@ def test_a_stop_loses_and_doubles_nothing(bridge, bus, target, tmp_path):
     bury(bus, "Any", *numbered(range(1, 501)))
     settings, numbers, backup = bridge.load(), range(1, 501), tmp_path / "backup"
 
-    assert asyncio.run(purge(settings, places(bus), backup, early := stopped_after(5))) is None
+    assert asyncio.run(purge(settings, letters(bus, settings), backup, early := stopped_after(5))) is None
     assert (early.removed, early.stopped, backup.exists()) == (0, "it was stopped", False)
 
     replayed = asyncio.run(replay(settings, places(bus), stopped_after(5)))
@@ -105,7 +110,7 @@ def test_a_stop_loses_and_doubles_nothing(bridge, bus, target, tmp_path):
     assert replayed.stopped and 5 <= replayed.removed < 250
     assert sorted(target.posted() + left) == list(numbers)
 
-    asyncio.run(purge(settings, places(bus), backup, purged := stopped_after(len(left) + 1)))
+    asyncio.run(purge(settings, letters(bus, settings), backup, purged := stopped_after(len(left) + 1)))
     assert purged.stopped and len(bus.dead()) == len(left) - purged.removed > 0
     assert (len(backup.read_text().splitlines()), dead_counts(bus).locked) == (len(left), 0)
 
