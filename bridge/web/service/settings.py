@@ -4,7 +4,6 @@ from pydantic import Field
 
 from bridge.jobs.client.connection import QueueConnection
 from bridge.serving.access import Token
-from bridge.serving.callers import Role
 from bridge.serving.oidc_settings import OidcSettings
 from bridge.settings import CommaSeparated
 
@@ -14,14 +13,6 @@ class WebSettings(OidcSettings):
     """The tokens with which operators sign in to the page. With none, it serves only this machine."""
     viewer_tokens: CommaSeparated[Token] = Field((), alias="BRIDGE_VIEWER_TOKENS", repr=False)
     """The tokens with which they may only look, and at no message's or job's data."""
-
-    @property
-    def tokens(self) -> dict[Role, tuple[str, ...]]:
-        return {Role.ADMIN: self.admin_tokens, Role.VIEWER: self.viewer_tokens}
-
-    @property
-    def has_tokens(self) -> bool:
-        return bool(self.issuer) or any(self.tokens.values())
 
 
 def queue_connection() -> QueueConnection | None:
