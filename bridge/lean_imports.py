@@ -1,16 +1,20 @@
-"""Keeps libraries from loading optional parts that our own processes never use: up to 10 MB in each."""
+"""Imports libraries without optional parts that a long-running process would keep in memory unused."""
 
 import importlib
 import sys
 from typing import Any, cast
 
+# Each library goes on without a part that it cannot import. The user's code can still import that part.
+_UNUSED = {
+    "httpx": "httpx._main",  # its command line
+    "alembic": "mako.ext.pygmentplugin",  # the colours of error pages
+    "structlog": "rich",  # the colours of tracebacks, so this is not for a process with the user's code
+}
 
-def skip_unused_parts() -> None:
-    """Call it before the libraries are imported. Each goes on without a part that it cannot import."""
-    modules = cast("dict[str, Any]", sys.modules)
-    modules.setdefault("httpx._main", None)  # its command line
-    modules.setdefault("mako.ext.pygmentplugin", None)  # the colours of error pages, for alembic
-    if "rich" not in modules:  # structlog would colour tracebacks with it, but commands and jobs may need it
-        modules["rich"] = None
-        importlib.import_module("structlog")
-        del modules["rich"]
+
+def import_lean(*libraries: str) -> None:
+    for library in libraries:
+        if (part := _UNUSED[library]) not in sys.modules:
+            sys.modules[part] = cast(Any, None)
+            importlib.import_module(library)
+            del sys.modules[part]

@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from typing import Annotated, Literal
+from contextlib import suppress
+from typing import Annotated, Literal, TextIO, cast
 
 import structlog
 from pydantic import BeforeValidator, Field
@@ -19,6 +20,17 @@ class LogSettings(Settings):
         "info", alias="SBRIDGE_LOG_LEVEL"
     )
     """The lowest level that is logged: `debug`, `info`, `warning` or `error`."""
+
+
+class _Stderr:
+    """A process must still be able to stop once its terminal or its pipe has closed."""
+
+    def write(self, line: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(line)
+
+    def flush(self) -> None:
+        """Python writes stderr out line by line."""
 
 
 def log_level() -> int:
@@ -43,7 +55,7 @@ def configure_logs(*first: Processor, library_level: int = logging.CRITICAL) -> 
     structlog.configure(
         processors=[*processors, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(cast("TextIO", _Stderr())),
         cache_logger_on_first_use=True,
     )
     handler = logging.StreamHandler()

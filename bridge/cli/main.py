@@ -25,10 +25,16 @@ from bridge.cli import (
     work,
 )
 from bridge.errors import BridgeError
-from bridge.lean_imports import skip_unused_parts
+from bridge.lean_imports import import_lean
 
 # They use uvloop, POSIX signals or file locks.
 _POSIX_COMMANDS = ("up", "demo", "run", "drain", "queue", "work", "web", "bus")
+_LEAN_IMPORTS = {
+    "up": ("httpx", "structlog"),
+    "work": ("httpx", "structlog"),
+    "run": ("httpx", "structlog", "alembic"),
+    "queue": ("httpx", "alembic"),
+}
 
 app = typer.Typer(
     help="Turns Azure Service Bus messages into jobs, and runs them.",
@@ -85,7 +91,7 @@ def _check_platform(arguments: list[str]) -> None:
 
 
 def _prepare() -> None:
-    skip_unused_parts()
+    import_lean(*_LEAN_IMPORTS.get(sys.argv[1], ()))
     from bridge.logs import configure_logs
     from bridge.settings import export_env_file
 

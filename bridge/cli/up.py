@@ -12,11 +12,12 @@ from bridge.cli.output import AsJson, print_json, print_line, print_note, print_
 from bridge.cli.route_options import RoutesFile
 from bridge.cli.run import use_routes_file
 from bridge.cli.signals import exit_on_signals, ignore_signals
-from bridge.cli.work import work
+from bridge.cli.work import CONCURRENCY
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
     from bridge.up.launch import LocalSystem
+    from bridge.up.processes import ChildProcesses
 
 commands = typer.Typer()
 
@@ -83,26 +84,38 @@ def up(
             reloader = Reloader(
                 system.processes, jobs or EXAMPLE_JOBS, print_note, system.routes_file, system.prepare_routes
             )
-            return reloader.run(on_first_start=lambda: _print_addresses(system, jobs))
+            return reloader.run(on_first_start=lambda: _print_addresses(system, jobs, port))
         system.prepare_routes()
         system.processes.start(but="work")
-        _print_addresses(system, jobs)
-        # This process is the worker's supervisor too, which saves a process of the same size.
-        os.environ.update(system.processes.environment)
-        with system.processes.watching():
-            try:
-                return work(jobs or EXAMPLE_JOBS)
-            finally:
-                ignore_signals()
+        _print_addresses(system, jobs, port)
+        return _work_beside(system.processes, jobs or EXAMPLE_JOBS)
 
 
-def _print_addresses(system: "LocalSystem", jobs: str | None) -> None:
+def _work_beside(processes: "ChildProcesses", jobs: str) -> None:
+    """This process is the worker's supervisor too, which saves a process of the same size."""
+    import uvloop
+
+    from bridge.worker.main import run_worker
+    from bridge.worker.supervisor.process_pool import PoolOptions
+    from bridge.worker.timing import Timing
+
+    os.environ.update(processes.environment)
+    with processes.watching():
+        try:
+            uvloop.run(run_worker(PoolOptions(jobs, 1, CONCURRENCY), None, Timing(), processes.begin_to_stop))
+        finally:
+            ignore_signals()
+
+
+def _print_addresses(system: "LocalSystem", jobs: str | None, port: int | None) -> None:
     print_line(f"The page is at {system.page_url}/ and shows the routes, the dead letters and the jobs.")
     if system.page_token_setting:
         print_line(f"Sign in to it with a token from {system.page_token_setting}.")
     print_line(
         f"The queue is at {system.processes.url}/ and its API reference at {system.processes.url}/docs"
     )
+    if port is not None:
+        print_line(f"Your own programs find it with QUEUE_URL={system.processes.url}")
     if not system.own_target:
         print_line("The bridge POSTs to BRIDGE_TARGET_URL, which is not this queue.")
     if system.local_bus:

@@ -11,11 +11,13 @@ from bridge.cli.signals import exit_on_signals
 
 commands = typer.Typer()
 
+CONCURRENCY = 16
+
 
 @commands.command()
 def work(
     jobs: Annotated[str, typer.Option(metavar="FILE_OR_MODULE", help="Where the @job functions are.")],
-    concurrency: Annotated[int, typer.Option(min=1, help="Jobs at once in each process.")] = 16,
+    concurrency: Annotated[int, typer.Option(min=1, help="Jobs at once in each process.")] = CONCURRENCY,
     processes: Annotated[int, typer.Option(min=1, help="Worker processes.")] = 1,
     queues: Annotated[
         list[str] | None,

@@ -7,9 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Self
 
@@ -22,6 +22,7 @@ EXAMPLE_JOBS = "bridge.demo.jobs"
 
 _START_SECONDS = 60
 _STOP_SECONDS = 24
+_CALLERS = ("run", "work", "web")  # of the queue
 
 
 def is_free(port: int) -> bool:
@@ -61,14 +62,21 @@ class ChildProcesses:
         self._folder, self._logs = folder, logs
         self._page: tuple[socket.socket, Mapping[str, str]] | None = None
         self._children: dict[str, subprocess.Popen[bytes]] = {}
+        self._deadline = 0.0  # for them all, once they have begun to stop
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        deadline = time.monotonic() + _STOP_SECONDS
-        self._stop(["run", "work", "web"], deadline - 1)  # first, since they finish by calling the queue
-        self._stop(["queue"], deadline)
+        self.begin_to_stop()
+        self._wait(_CALLERS, self._deadline - 1)
+        self.stop("queue", deadline=self._deadline)
+
+    def begin_to_stop(self) -> None:
+        """Returns at once. The queue stays up, since the others finish by calling it."""
+        if not self._deadline:
+            self._deadline = time.monotonic() + _STOP_SECONDS
+            self._terminate(_CALLERS)
 
     def add_page(self, listener: socket.socket, settings: Mapping[str, str]) -> None:
         """`sbridge web` is started, and handed the listener, for its first visitor."""
@@ -84,8 +92,9 @@ class ChildProcesses:
             else:
                 self._start(name, self._arguments[name])
 
-    def stop(self, *names: str) -> None:
-        self._stop(names, time.monotonic() + _STOP_SECONDS)
+    def stop(self, *names: str, deadline: float | None = None) -> None:
+        self._terminate(names)
+        self._wait(names, deadline or time.monotonic() + _STOP_SECONDS)
 
     def start_queue(self) -> None:
         self._start("queue", self._arguments["queue"])
@@ -100,28 +109,28 @@ class ChildProcesses:
         raise BridgeError(f"the queue was not ready after {_START_SECONDS} s")
 
     def kill_queue(self) -> None:
-        self._stop(["queue"], deadline=0)
+        self._wait(["queue"], deadline=0)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """If a process exits, this one gets SIGTERM, and leaving the block raises if that one failed."""
-        left = threading.Event()
+        """If a process exits before `begin_to_stop`, this one gets SIGTERM, and the block then raises why."""
 
         def watch() -> None:
-            while not left.is_set() and all(child.poll() is None for child in self._children.values()):
-                self.await_a_visitor(seconds=0.2)
-            if not left.is_set():
+            try:
+                while not self._deadline:
+                    self.raise_if_any_exited()
+                    self.await_a_visitor(seconds=0.2)
+            except Exception:
                 os.kill(os.getpid(), signal.SIGTERM)
+                raise
 
-        # The page gets SIGTERM when the thread that started it ends, which is when it should stop anyway.
-        (watcher := threading.Thread(target=watch, name="watcher")).start()
-        try:
-            yield
-        finally:
-            left.set()
-            watcher.join()
-            if any(child.returncode for child in self._children.values()):
-                self.raise_if_any_exited()
+        with ThreadPoolExecutor(1, "watcher") as thread:
+            watched = thread.submit(watch)
+            try:
+                yield
+            finally:
+                self.begin_to_stop()
+                watched.result()
 
     def await_a_visitor(self, seconds: float) -> None:
         """Waits that long, unless the page's first visitor comes, for whom it starts the page."""
@@ -154,10 +163,13 @@ class ChildProcesses:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
-    def _stop(self, names: Iterable[str], deadline: float) -> None:
-        children = {name: self._children[name] for name in names if name in self._children}
-        for child in children.values():
+    def _terminate(self, names: Iterable[str]) -> None:
+        for child in filter(None, map(self._children.get, names)):
             child.terminate()
+
+    def _wait(self, names: Iterable[str], deadline: float) -> None:
+        """Kills those that have not exited by the deadline."""
+        children = {name: self._children[name] for name in names if name in self._children}
         for name, child in children.items():
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(max(0, deadline - time.monotonic()))

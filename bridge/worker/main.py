@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+from collections.abc import Callable
 
 from bridge.jobs.client.connection import QueueConnection
 from bridge.tracing.export import exporting
@@ -14,11 +15,13 @@ from bridge.worker.timing import Timing
 _ALLOCATIONS_PER_COLLECTION = 20_000  # at the default of 700, every claim of 100 jobs would set one off
 
 
-async def run_worker(options: PoolOptions, queues: list[str] | None, timing: Timing) -> None:
+async def run_worker(
+    options: PoolOptions, queues: list[str] | None, timing: Timing, on_stop: Callable[[], None] = lambda: None
+) -> None:
     with exporting("sbridge-worker"):  # for the attempts whose process dies
         api = WorkApi(QueueConnection.load(), queues, timing)
         supervisor = Supervisor(api, Pool(options, timing), timing)
-        _stop_on_signals(supervisor)
+        _stop_on_signals(supervisor, on_stop)
         gc.freeze()  # spares each collection a walk over everything imported
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         try:
@@ -27,12 +30,13 @@ async def run_worker(options: PoolOptions, queues: list[str] | None, timing: Tim
             await api.close()
 
 
-def _stop_on_signals(supervisor: Supervisor) -> None:
+def _stop_on_signals(supervisor: Supervisor, on_stop: Callable[[], None]) -> None:
     loop = asyncio.get_running_loop()
 
-    def interrupt() -> None:
+    def stop() -> None:
         supervisor.stop()
+        on_stop()
         loop.add_signal_handler(signal.SIGINT, lambda: supervisor.stop(hurry=True))
 
-    loop.add_signal_handler(signal.SIGTERM, supervisor.stop)
-    loop.add_signal_handler(signal.SIGINT, interrupt)
+    loop.add_signal_handler(signal.SIGTERM, stop)
+    loop.add_signal_handler(signal.SIGINT, stop)

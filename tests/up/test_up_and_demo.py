@@ -3,6 +3,7 @@ import os
 import re
 import signal
 import socket
+import subprocess
 from pathlib import Path
 
 import httpx
@@ -11,7 +12,7 @@ import pytest
 from bridge import BridgeError, Client, Status
 from bridge.up.launch import launch
 from bridge.up_file import UP_FILE, with_up_settings
-from tests.support.processes import free_port
+from tests.support.processes import BIN, free_port
 from tests.support.waiting import PATIENCE, until
 
 TASKS = """
@@ -94,19 +95,35 @@ def test_up_lets_a_running_job_finish_and_leaves_no_process(sbridge, cause):
         client.submit("wait_for_a_file")
     until((sbridge.folder / "began").exists)
     children = {pid: Path(f"/proc/{pid}/cmdline") for pid in up.children()}
+    [bridge] = [pid for pid, command in children.items() if command.read_text().endswith("\0run\0")]
 
     if cause == "hang-up":
         up.popen.send_signal(signal.SIGHUP)
     else:
-        [bridge] = [pid for pid, command in children.items() if command.read_text().endswith("\0run\0")]
-        os.kill(bridge, signal.SIGKILL)
+        os.kill(bridge, signal.SIGTERM)
     until(lambda: "worker_stopping" in up.stderr)
+    until(
+        lambda: not (children[bridge].exists() and children[bridge].read_text()), "the bridge to stop first"
+    )
     (sbridge.folder / "go").touch()
 
     assert up.popen.wait(PATIENCE) == (cause == "dead bridge")
-    assert ("`sbridge run` exited with code -9" in up.stderr) == (cause == "dead bridge")
+    assert ("`sbridge run` exited with code 0" in up.stderr) == (cause == "dead bridge")
     assert (sbridge.folder / "ended").exists() and "reports_lost" not in up.stderr
     assert not any(map(Path.exists, children.values())) and not (sbridge.folder / UP_FILE).exists()
+
+
+def test_up_stops_when_nobody_reads_its_log_any_more(sbridge):
+    command = [BIN / "sbridge", "up", "--port=0", "--page-port=0", "--bus-port=0"]
+    with subprocess.Popen(command, cwd=sbridge.folder, stderr=subprocess.PIPE) as up:
+        try:
+            assert any(b"worker_ready" in line for line in up.stderr)
+            up.stderr.close()
+            up.send_signal(signal.SIGINT)
+            up.wait(PATIENCE)
+        finally:
+            up.kill()
+    assert not (sbridge.folder / UP_FILE).exists()
 
 
 def test_up_does_not_start_beside_a_stranger_on_its_port(sbridge):

@@ -187,6 +187,14 @@ def test_a_modules_own_setting_of_the_garbage_collector_is_kept(sbridge, queue, 
     assert reaches(queue, queue.add(kind="threshold"), "succeeded")["result"] == 1234
 
 
+def test_a_job_gets_its_libraries_whole(sbridge, queue, work):
+    module = "import io, sys, structlog\nfrom bridge import job\n@job\ndef render():\n"
+    body = "structlog.dev.rich_traceback(io.StringIO(), (KeyError, KeyError(), None))"
+    (sbridge.folder / "tasks.py").write_text(f"{module}    {body}\n    return None in sys.modules.values()")
+    work("tasks")
+    assert reaches(queue, queue.add(kind="render"), "succeeded")["result"] is False
+
+
 def test_a_startup_hook_that_fails_stops_the_worker_before_any_claim(sbridge, queue, work):
     (sbridge.folder / "tasks.py").write_text(HOOKED)
     (sbridge.folder / "down").touch()

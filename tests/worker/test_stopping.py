@@ -99,13 +99,13 @@ def test_a_worker_that_exits_signs_off(queue, work):
     assert len(queue.read("/v1/workers")["workers"]) == 1
 
 
-def test_a_second_interrupt_waits_for_nothing(queue, work, trail):
-    worker = work()
-    trail.started(queue.add(kind="plain"))
+def test_a_second_interrupt_hands_running_jobs_back_at_once(queue, work, trail):
+    worker = work(grace=3600)
+    trail.started(job_id := queue.add(kind="plain"))
     worker.send(signal.SIGINT)
     until(lambda: "worker_stopping" in worker.stderr)
     worker.send(signal.SIGINT)
-    assert worker.code == 0
+    assert (worker.code, queue.status(job_id)) == (0, "ready")
 
 
 def test_a_job_that_a_poll_brings_after_the_stop_is_released_unstarted(queue, work, trail):

@@ -1,9 +1,9 @@
 """Where a child process starts."""
 
-from bridge.lean_imports import skip_unused_parts
+from bridge.lean_imports import import_lean
 
 if __name__ == "__main__":
-    skip_unused_parts()
+    import_lean("httpx")
     from bridge.worker.child.main import main
 
     main()

@@ -43,7 +43,9 @@ class Supervisor:
         self._stopping = self._hurried = False
 
     def stop(self, *, hurry: bool = False) -> None:
-        log.info("worker_stopping")
+        log.info(
+            "worker_stopping", running_jobs=len(self._pool), grace_seconds=0 if hurry else self._timing.grace
+        )
         self._stopping, self._hurried = True, self._hurried or hurry
         self._notify()
 
@@ -83,9 +85,7 @@ class Supervisor:
         await self._until(lambda: self._hurried or not len(pool), timing.clean_up)
         closing = asyncio.create_task(pool.close())
         closing.add_done_callback(lambda _: self._notify())
-        await self._until(
-            lambda: self._hurried or not (len(pool) or self._unheard or self._claims), timing.last_reports
-        )
+        await self._until(lambda: not (len(pool) or self._unheard or self._claims), timing.last_reports)
         await self._until(lambda: self._hurried or closing.done(), deadline - time.monotonic())
         if not closing.done():
             log.warning("shutdown_cut_short", effect="processes are killed before their shutdown hooks end")
@@ -94,7 +94,7 @@ class Supervisor:
             log.warning(
                 "reports_lost", jobs=len(self._unheard), effect="they run again when their leases lapse"
             )
-        elif not self._hurried:
+        else:
             await self._api.sign_off()
 
     async def _keep_polling(self) -> None:
