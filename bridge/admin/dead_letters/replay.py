@@ -176,7 +176,7 @@ class _Replay:
         result.accepted += verdict.outcome is Outcome.ACCEPTED
         result.duplicates += verdict.outcome is Outcome.DUPLICATE
         result.ignored += verdict.outcome is Outcome.IGNORED
-        if not verdict.completes and verdict is not WITHHELD:
+        if not verdict.completes and (verdict.outcome is not Outcome.WITHHELD or verdict.not_due):
             result.kept[verdict.reason] += 1
             failed = verdict.outcome is Outcome.FAILED
             result.examples.setdefault(

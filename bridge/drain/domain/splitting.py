@@ -94,7 +94,7 @@ def joint_verdict(request: Request, verdicts: dict[str, Verdict], past: EarlierP
     if failed := [each for each in verdicts.values() if each.outcome is Outcome.FAILED]:
         longest = max(failed, key=lambda each: (each.retry_after or 0, each.throttled))
         return replace(longest, unknown=unknown)
-    if WITHHELD in verdicts.values():
+    if not all(each.completes or each.dead_letters for each in verdicts.values()):
         return replace(WITHHELD, unknown=True) if unknown else WITHHELD
     parts = request.parts or ()
     for number, part in enumerate(parts, 1):

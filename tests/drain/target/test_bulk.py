@@ -12,6 +12,7 @@ from structlog.testing import capture_logs
 from bridge.drain.target.bulk import BulkPoster, Unanswered
 from tests.drain.target.test_target import opened, request
 from tests.support.bridge import message
+from tests.support.deliveries import on_route
 from tests.support.queue import RunningQueue
 from tests.support.target import Answer, Target, accept_bulks
 from tests.support.waiting import until
@@ -136,6 +137,22 @@ def test_a_key_in_use_after_a_lost_bulk_answer_is_no_rejection(bridge, bus, targ
     bus.send(*map(message, range(20)))
     counts = bridge.drain(BRIDGE_TARGET_BULK_URL=f"{target.url}/bulk")
     assert in_use & set(target.posted()) and "dead_lettered" not in counts
+
+
+def test_a_split_message_is_kept_if_the_gate_shuts_after_its_bulk_call_failed(bridge, bus, target):
+    async def submit(route):
+        def fail_and_stop(_):
+            route.intake.stopping = True
+            return Answer(503)
+
+        target.script = fail_and_stop
+        return await route.submitter.submit(await route.reader.read(bus.active()[0]))
+
+    bus.send(ServiceBusMessage('{"items": [1, 2, 3]}'))
+    rules = [{"kind": "ship", "for_each": "{payload.items}", "args": {"n": "{item}"}}]
+    verdict = on_route(bridge, submit, rules=rules, BRIDGE_TARGET_BULK_URL=f"{target.url}/bulk")
+    assert [call.path for call in target.calls] == ["/v1/jobs/bulk"]
+    assert (verdict.outcome, verdict.unknown) == ("withheld", True)
 
 
 def test_our_queue_offers_it(bridge, bus, tmp_path):
