@@ -6,6 +6,7 @@ from collections.abc import Callable
 _RETRY_SHARE = 1 / 4  # of the budget and of the POST slots
 # No more is asked of the broker than is left, so a small refill would make a ceiling of each round trip.
 _LEAST_REFILL = 200
+_BULK_SHARE = 0.4  # of what the slots could carry in bulk; more would only wait in memory, at both ends
 
 
 class Budget:
@@ -64,7 +65,7 @@ class Window:
 
     def follow_verdict(self, requests_per_post: int, *, quick: bool) -> None:
         """It moves one step at a time, and so never takes back credit that the broker was granted."""
-        self._postable = self._slots * requests_per_post
+        self._postable = max(requests_per_post, self._slots * math.ceil(requests_per_post * _BULK_SHARE))
         goal = self._postable + (self._slots if quick else 0)
         self.size = min(goal, self.size + 1) if self.size <= goal else self.size - 1
 
