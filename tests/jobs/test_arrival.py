@@ -49,7 +49,7 @@ def add_up(amount: Decimal):
 def results(*bodies):
     with InProcessQueue([update, identify, add_up]) as queue:
         for body in bodies:
-            queue._worker._http.post("v1/jobs", content=body).raise_for_status()
+            queue._service.http.post("v1/jobs", content=body).raise_for_status()
         return [attempt.job.result for attempt in queue.run_until_idle()]
 
 
