@@ -19,7 +19,7 @@ class Budget:
 
     def grant(self, messages: int, *, lasts: float = 0, refill: bool = False) -> None:
         """What an earlier tick left over is not added, so the ceiling holds after a quiet period too."""
-        self.left = self._size = max(messages, _LEAST_REFILL) if refill else messages
+        self.left = self._size = max(messages, _LEAST_REFILL) if refill and lasts else messages
         self._granted_at, self._lasts = self._clock(), lasts
         self._refill_until = self._granted_at + lasts * refill
         # A fraction is carried over, so that a budget under 4 allows a retry now and then.

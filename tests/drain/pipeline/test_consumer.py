@@ -182,3 +182,8 @@ def test_with_entra_the_credential_signs_in(bus, monkeypatch):
 
     assert len(asyncio.run(peek())) == 1
     assert credential.scopes[0].startswith("https://servicebus.azure.net/") and credential.closed
+
+
+def test_a_single_tick_keeps_to_its_budget_with_catch_up_too(bridge, bus):
+    bus.send(*map(message, range(8)))
+    assert bridge.drain(SERVICEBUS_DRAIN_MAX_MESSAGES=5, SERVICEBUS_DRAIN_CATCH_UP=True)["received"] == 5
