@@ -109,10 +109,14 @@ def short(job_id):
     return job_id[-8:]
 
 
+def refresh(tab, web):
+    web.clock.now += 2
+    tab.tick()
+
+
 def shows_soon(tab, web, *texts):
     def refreshed():
-        web.clock.now += 2
-        tab.tick()
+        refresh(tab, web)
         shown = tab.main.inner_text()
         return all(text in shown for text in texts)
 

@@ -9,7 +9,7 @@ from tests.admin.helpers import numbered, start_replica
 from tests.support.bridge import GATE_TIMINGS, PROBE_TIMINGS, message
 from tests.support.target import Answer
 from tests.support.waiting import until
-from tests.web.tab import fits_a_phone, shows_soon
+from tests.web.tab import fits_a_phone, refresh, shows_soon
 
 pytestmark = pytest.mark.bus(partitions=1)
 
@@ -38,9 +38,9 @@ def test_the_cause_is_the_present_one_and_comes_with_its_cure(
 
     target.always(202)
     shows_soon(tab, web, "Nothing holds the bridge back", "100 accepted")
-    assert "100 accepted and" in tab.page.get_by_role("img", name="Messages a minute").get_attribute(
-        "aria-label"
-    )
+    # The chart is written with the bridge's heartbeat, so it follows the totals.
+    chart = tab.page.get_by_role("img", name="Messages a minute: 100 accepted and")
+    until(lambda: refresh(tab, web) or chart.count())
     assert fits_a_phone(tab)
 
 
