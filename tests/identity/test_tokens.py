@@ -10,9 +10,14 @@ from bridge.serving.issuer import Issuer, IssuerUnavailable
 from bridge.serving.oidc_settings import OidcSettings
 from tests.support.identity import AUDIENCE, bearer
 from tests.support.queue import Clock, RunningQueue
-from tests.support.waiting import eventually
+from tests.support.waiting import PATIENCE, eventually
 
 TENANT, APP = "11111111-2222-3333-4444-555555555555", "aaaaaaaa-bbbb-cccc-dddd-eeeeeeeeeeee"
+
+
+@pytest.fixture(autouse=True)
+def _patient_calls(monkeypatch):
+    monkeypatch.setattr("bridge.serving.issuer._CALL_SECONDS", PATIENCE)
 
 
 @pytest.fixture
@@ -44,7 +49,8 @@ def test_only_the_issuers_own_live_tokens_get_in_beside_fixed_ones(start, issuer
             queue.submit(bearer(token))
 
 
-def test_a_new_key_works_at_once_and_known_keys_outlast_the_issuer(start, issuer):
+def test_a_new_key_works_at_once_and_known_keys_outlast_the_issuer(start, issuer, monkeypatch):
+    monkeypatch.setattr("bridge.serving.issuer._PER_SECONDS", 3600)  # a later fetch would make each 401 a 503
     with start() as queue:
         queue.submit(bearer(issuer.token("submit")))
         issuer.published.append("second")

@@ -49,7 +49,6 @@ def test_up_runs_the_users_jobs_behind_tokens(sbridge):
     with Client(url, "admin") as client:
         [job] = until(lambda: list(client.jobs(status=Status.SUCCEEDED)))
     assert job.result == 42
-    assert "succeeded" in sbridge.run("trace", job.job_id).stdout
     page = re.search(r"The page is at (\S+)", up.stdout)[1]
     assert "token from QUEUE_ADMIN_TOKENS" in up.stdout
     with httpx.Client(base_url=page, timeout=PATIENCE, trust_env=False) as http:
@@ -57,6 +56,7 @@ def test_up_runs_the_users_jobs_behind_tokens(sbridge):
         http.headers["Authorization"] = "Bearer admin"
         assert http.get("page/jobs").json()["total"] == 1
         until(lambda: '"accepted": 1' in http.get("page/routes").text)
+    assert "succeeded" in sbridge.run("trace", job.job_id).stdout  # now that the ledger has the job's id
     assert up.terminate() == 0
     assert "a running `sbridge up`" in sbridge.run("send", "{}", code=1).stderr
 
@@ -91,8 +91,7 @@ def test_up_lets_a_running_job_finish_and_leaves_no_process(sbridge, cause):
     url = f"http://127.0.0.1:{free_port()}"
     up = sbridge.start("up", "--jobs", "tasks.py", QUEUE_URL=url)
     until(lambda: "worker_ready" in up.stderr)
-    with Client(url) as client:
-        client.submit("wait_for_a_file")
+    sbridge.run("send", '{"kind": "wait_for_a_file"}')  # once it runs, the bridge too has started
     until((sbridge.folder / "began").exists)
     children = {pid: Path(f"/proc/{pid}/cmdline") for pid in up.children()}
     [bridge] = [pid for pid, command in children.items() if command.read_text().endswith("\0run\0")]

@@ -1,5 +1,6 @@
 """Steps and waits through a real worker."""
 
+from tests.support.processes import free_port
 from tests.support.queue import RunningQueue
 from tests.support.waiting import until
 from tests.worker.helpers import all_succeed, logged, reaches, stopped_clock
@@ -33,13 +34,14 @@ def test_an_attempt_that_has_lost_its_job_stops_at_its_next_step(queue, work, tr
     assert [each.attempt for each in trail("end")] == [2] and len(trail("step")) == 1
 
 
-def test_a_step_waits_out_an_outage(queue, work, trail, tmp_path):
-    job_id = queue.add(kind="stepping", args={"gate": "gate"})
-    worker = work()
-    trail.started(job_id)
-    queue.close()
+def test_a_step_waits_out_an_outage(work, trail, tmp_path):
+    port, database = free_port(), f"sqlite:///{tmp_path}/other.db"
+    with RunningQueue(database, port=port) as queue:
+        job_id = queue.add(kind="stepping", args={"gate": "gate"})
+        worker = work(url=queue.url)
+        trail.started(job_id)
     trail.open()
     until(lambda: logged(worker, "queue_unavailable"))
     assert not trail("end")
-    with RunningQueue(f"sqlite:///{tmp_path}/queue.db", port=int(queue.url.rpartition(":")[2])) as again:
+    with RunningQueue(database, port=port) as again:
         assert reaches(again, job_id, "succeeded")["attempt"] == 1

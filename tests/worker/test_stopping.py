@@ -94,7 +94,7 @@ def test_a_worker_that_exits_signs_off(queue, work):
     leaving, staying = work(), work()
     until(lambda: "worker_ready" in leaving.stderr and "worker_ready" in staying.stderr)
     queue.run(queue.service.timer.note_workers())
-    assert len(queue.read("/v1/workers")["workers"]) == 2
+    until(lambda: len(queue.read("/v1/workers")["workers"]) == 2)  # the timer may be writing one
     assert leaving.terminate() == 0
     assert len(queue.read("/v1/workers")["workers"]) == 1
 

@@ -4,6 +4,7 @@ import re
 import threading
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -14,7 +15,7 @@ from tests.admin.helpers import bury
 from tests.support.bridge import message
 from tests.support.processes import free_port
 from tests.support.queue import Clock
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 SPEED = 20  # by which the waits of an idle route are shortened
 
@@ -59,8 +60,8 @@ def test_an_idle_route_costs_under_half_an_operation_a_second(bridge, start_bus,
     until(lambda: settling.seconds * SPEED > 40)
 
     idle = Stopwatch(bus)
-    until(lambda: idle.seconds * SPEED > 60)
-    assert 0 < idle.used() < 0.5 * idle.seconds * SPEED
+    until(lambda: idle.seconds * SPEED > 60 and idle.used())
+    assert idle.used() < 0.5 * idle.seconds * SPEED
 
 
 def test_held_sessions_are_renewed_about_twice_in_a_locks_duration(bridge, start_bus, target):
@@ -95,12 +96,17 @@ def test_a_producer_keeps_sending_beside_a_capped_backlog(bridge, start_bus, tar
             until(lambda sent=sent: watch.seconds > sent / 100)
     assert (bus.throttled_calls, len(bus.active("orders"))) == (0, sent)
     assert watch.used("receive", "settle") == 1200 <= 400 * (watch.seconds + 0.5)
-    metrics = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
+    metrics = httpx.get(f"http://127.0.0.1:{port}/metrics", timeout=PATIENCE, trust_env=False).text
     assert re.search(r'bridge_bus_operations_total{.*operation="settle"} 600', metrics)
 
 
-def test_the_local_bus_throttles_beyond_its_allowance_and_the_bridge_loses_nothing(bridge, start_bus, target):
+def test_the_local_bus_throttles_beyond_its_allowance_and_the_bridge_loses_nothing(
+    bridge, start_bus, target, monkeypatch
+):
     bus = bridge.use(start_bus(operations_per_second=150))
+    # Its first second lasts until it has refused some calls, or a slow bridge would never use the allowance.
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() if bus.throttled_calls >= 10 else 0)
+    monkeypatch.setattr("bridge.localbus.protocol.throttle.time", clock)
     bus.send(*map(message, range(200)))
     bridge.start(SERVICEBUS_DRAIN_CATCH_UP=True)
     until(lambda: bus.counts().completed == 200)

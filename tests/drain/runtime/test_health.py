@@ -21,7 +21,7 @@ from bridge.drain.runtime.replica import Replica
 from bridge.drain.runtime.route import open_route
 from tests.support.bridge import message
 from tests.support.processes import free_port
-from tests.support.waiting import eventually, until
+from tests.support.waiting import PATIENCE, eventually, until
 
 
 @pytest.fixture(autouse=True)
@@ -39,10 +39,10 @@ def test_a_bug_is_logged_once_and_fails_health(bridge, bus, monkeypatch, place):
     url = f"http://127.0.0.1:{(port := free_port())}/healthz"
     with capture_logs() as logs:
         replica = bridge.start(BRIDGE_METRICS_PORT=port, SERVICEBUS_RESPONSE_QUEUE="responses")
-        assert httpx.get(url, trust_env=False).status_code == 200
+        assert httpx.get(url, timeout=PATIENCE, trust_env=False).status_code == 200
         bus.send(message(1), message(2))
-        until(lambda: httpx.get(url, trust_env=False).status_code == 503)
-        answer = httpx.get(url, trust_env=False).text
+        until(lambda: httpx.get(url, timeout=PATIENCE, trust_env=False).status_code == 503)
+        answer = httpx.get(url, timeout=PATIENCE, trust_env=False).text
         monkeypatch.undo()
         replica.stop()
     assert "bug (KeyError)" in answer and "private" not in answer
