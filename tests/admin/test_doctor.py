@@ -14,6 +14,7 @@ from bridge.drain.domain.troubles import code_of
 from bridge.drain.domain.verdict import Reply
 from tests.support.processes import free_port
 from tests.support.queue import RunningQueue
+from tests.support.waiting import PATIENCE
 
 
 def results(ran):
@@ -139,6 +140,7 @@ def test_manage_gives_counts_and_rules_and_its_lack_is_named(bridge):
 def test_a_sign_in_page_is_named_by_doctor_and_status(cli, bridge, bus, target):
     target.always(200, b"<!doctype html><title>Sign in</title>")
     bus.send(*({"n": n} for n in range(10)))
+    bridge.scale(PATIENCE, "shutdown_heartbeat")  # which tells the ledger of the outage
     bridge.tick()
     assert "HTTP 200 with an HTML page" in cli("status").stdout
     assert "A web page answers in the target's place" in cli("doctor", fails=True).error

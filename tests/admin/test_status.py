@@ -39,6 +39,8 @@ def test_it_tells_outcomes_and_why_the_gate_is_shut(cli, bridge, bus, target, da
     until(lambda: (bus.counts().completed, bus.counts().dead_lettered) == (1, 1))
     bus.send(message(3))
     until(lambda: replica.route.intake.gate.shut_reason and not replica.route.intake.unwritten)
+    # The causes are written with the heartbeat, which follows the gate.
+    until(lambda: any(cause["code"] == "target_error" for cause in cli("status", "--json").json["causes"]))
     status = cli("status", "--json").json
     assert (status["backlog"], status["dead_letters"], status["paused"]) == (1, 1, False)
     assert status["recent_outcomes"] == {"accepted": 1, "rejected": 1, "failed": 1}
@@ -142,10 +144,11 @@ def test_a_refusal_is_given_in_the_targets_words_and_probes_count_no_duplicates(
     bus.send(*map(message, range(1, 201)))
     replica = start_replica(bridge)
     until(lambda: cli("status", "--json").json["gate"]["target_answer"] == f"HTTP 401: {words}")
-    assert words in cli("status").stdout
+    until(lambda: words in cli("status").stdout)
     assert words in cli("doctor", fails=True).error
 
     until(lambda: replica.route.intake.probing and not replica.route.intake.receiving)
+    until(lambda: not replica.route.consumer.busy)  # or a received message could end the outage
     target.script = lambda call: None
     until(lambda: bus.counts().completed == 200, bus.counts)
     assert replica.route.submitter.outcomes["duplicate"], "no probe was accepted"

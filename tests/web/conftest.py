@@ -62,8 +62,10 @@ def tab(browser):
     with browser.new_context(viewport={"width": 1200, "height": 600}) as context:
         opened = Tab(context.new_page())
         yield opened
+        during_the_test = list(opened.errors)
         opened.page.close()
-    assert opened.errors == []
+    opened.forgive("net::ERR_")  # the refresh after a test's last action may find its service stopped
+    assert during_the_test + opened.errors == []
 
 
 @pytest.fixture

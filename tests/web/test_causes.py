@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.admin.helpers import numbered, start_replica
 from tests.support.bridge import GATE_TIMINGS, PROBE_TIMINGS, message
 from tests.support.target import Answer
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 from tests.web.tab import fits_a_phone, refresh, shows_soon
 
 pytestmark = pytest.mark.bus(partitions=1)
@@ -19,6 +19,7 @@ def test_the_cause_is_the_present_one_and_comes_with_its_cure(
 ):
     bridge.settings["BRIDGE_DATABASE_URL"] = database_url
     bridge.scale(0.1, *GATE_TIMINGS, *PROBE_TIMINGS)
+    bridge.scale(PATIENCE, "slow_post")  # or a stall during a probe would become the cause
     target.always(503)
     bus.send(*numbered(range(100)))
     replica = start_replica(bridge)

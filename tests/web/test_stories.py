@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.admin.helpers import bury, numbered, run_an_order, start_replica
 from tests.support.bridge import GATE_TIMINGS, PROBE_TIMINGS
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 from tests.web.tab import confirm, fits_a_phone, short, shows_soon
 
 
@@ -61,6 +61,7 @@ def test_a_waiting_message_says_why_and_a_purged_one_by_whom(
 ):
     bridge.settings["BRIDGE_DATABASE_URL"] = database_url
     bridge.scale(0.1, *GATE_TIMINGS, *PROBE_TIMINGS)
+    bridge.scale(PATIENCE, "slow_post", "shutdown_heartbeat")  # the last heartbeat must name the refusal
     bury(bus, "Broken", *numbered([2]))
     target.always(401)
     bus.send(*numbered([1]))
