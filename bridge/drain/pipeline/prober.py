@@ -102,17 +102,19 @@ class Prober:
 
     async def _probe_least_tried(self, peek: Peek) -> None:
         """Each stretch follows the last, so that no number of bad messages hides the ones behind them."""
-        more = True
+        more = found = True
         while more and self._intake.probing:
             if self._cursor == 1:
                 self._found = False
             stretch, more = await _peek_stretch(peek, self._cursor)
             self._cursor = number_of(stretch[-1]) + 1 if more else 1
-            if await self._submit_one_of(ranked := await self._ranked(stretch)):
+            ranked = await self._ranked(stretch)
+            found = self._found  # now, since a later probe may begin the next round while this one waits
+            if await self._submit_one_of(ranked):
                 return
-            if self._found and not ranked:  # thousands may be waiting, and peeking at each one has a cost
+            if found and not ranked:  # thousands may be waiting, and peeking at each one has a cost
                 return
-        if not self._found:
+        if not found:
             self.nothing_to_probe()
 
     async def _submit_one_of(self, requests: list[Request]) -> bool:

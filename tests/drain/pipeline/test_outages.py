@@ -3,11 +3,15 @@
 `tests/drain/flow` has many more cases, in virtual time.
 """
 
+import asyncio
 import threading
 
 import pytest
 
+from bridge.drain.bus.client import cancel_all
+from bridge.drain.domain.verdict import IN_FLIGHT
 from tests.support.bridge import GATE_TIMINGS, PROBE_TIMINGS, message
+from tests.support.deliveries import on_route
 from tests.support.target import Answer
 from tests.support.waiting import until
 
@@ -60,6 +64,33 @@ def test_restarts_during_an_outage_cost_nothing_more(bridge, bus, target):
     assert counts.pop("duplicates") >= 1
     assert counts == {"received": 3, "submitted": 3, "completed": 3}
     assert len(target.jobs) == 3
+
+
+def test_a_probe_that_the_next_one_overtakes_leaves_the_gate_shut(bridge, bus):
+    bus.send(message(1))
+    waiting = bus.active()
+
+    async def overlap(route):
+        peeking, later = asyncio.Event(), []
+
+        async def peek(_, start):
+            if later:
+                peeking.set()
+                await asyncio.Event().wait()
+            return waiting if start == 1 else []
+
+        async def find_it_claimed(*_, **__):
+            later.append(asyncio.create_task(route.prober._probe_least_tried(peek)))
+            await peeking.wait()
+            return IN_FLIGHT
+
+        route.intake.gate.shut("HTTP 503")
+        route.submitter.submit = find_it_claimed
+        await route.prober._probe_least_tried(peek)
+        await cancel_all(later)
+        return route.intake.gate.is_shut
+
+    assert on_route(bridge, overlap)
 
 
 def test_replicas_on_postgresql_share_the_work_and_the_gate(bridge, bus, target, postgres):
