@@ -57,6 +57,7 @@ class Window:
     def __init__(self, slots: int) -> None:
         self.size, self._slots = 1, slots
         self._postable = slots  # how many requests the POST slots can carry at once
+        self.events_are_late = False  # it is then as small as without bulk POSTs, so that they catch up
 
     @property
     def ahead(self) -> int:
@@ -65,7 +66,8 @@ class Window:
 
     def follow_verdict(self, requests_per_post: int, *, quick: bool) -> None:
         """It moves one step at a time, and so never takes back credit that the broker was granted."""
-        self._postable = max(requests_per_post, self._slots * math.ceil(requests_per_post * _BULK_SHARE))
+        per_post = 1 if self.events_are_late else requests_per_post
+        self._postable = max(per_post, self._slots * math.ceil(per_post * _BULK_SHARE))
         goal = self._postable + (self._slots if quick else 0)
         self.size = min(goal, self.size + 1) if self.size <= goal else self.size - 1
 

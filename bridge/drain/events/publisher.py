@@ -10,6 +10,7 @@ import structlog
 from bridge.db.database import DatabaseUnavailable
 from bridge.drain.bus.client import Bus, cancel_all
 from bridge.drain.bus.sender import Sender
+from bridge.drain.domain.limits import Window
 from bridge.drain.events import outbox
 from bridge.drain.events.event import Event
 from bridge.drain.events.event_message import message_for
@@ -24,7 +25,10 @@ _FAILURES_PER_LOG = 60
 
 
 class Publisher:
-    def __init__(self, bus: Bus, entity: str, recorder: EventRecorder, timings: EventTimings) -> None:
+    def __init__(
+        self, bus: Bus, entity: str, recorder: EventRecorder, window: Window, timings: EventTimings
+    ) -> None:
+        self._window = window
         self._bus, self._entity, self._recorder, self._timings = bus, entity, recorder, timings
         self._ledger, self._sender = recorder.ledger, Sender(bus, entity, message_for)
         self._lease = outbox.Lease(secrets.token_hex(8), timings.lease)
@@ -40,6 +44,7 @@ class Publisher:
                 writes = self._recorder.writes
                 try:
                     self._oldest_at, events = await outbox.take_turn(self._ledger, self._lease)
+                    self._window.events_are_late = self.lag_seconds() > self._timings.late
                     await (self._publish(events) if events else self._rest(writes))
                 except DatabaseUnavailable:
                     self._failures += 1

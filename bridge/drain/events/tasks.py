@@ -5,6 +5,7 @@ import contextlib
 
 from bridge.drain.bus.client import Bus, cancel_all
 from bridge.drain.bus.message import RequestReader
+from bridge.drain.domain.limits import Window
 from bridge.drain.events.dead_letters import DeadLetterScanner
 from bridge.drain.events.lookup import JobLookup
 from bridge.drain.events.poller import Poller
@@ -23,10 +24,11 @@ class EventTasks:
         target: Target,
         reader: RequestReader,
         recorder: EventRecorder,
+        window: Window,
         timings: EventTimings,
     ) -> None:
         self._timings = timings
-        self._publisher = Publisher(bus, str(settings.response_entity), recorder, timings)
+        self._publisher = Publisher(bus, str(settings.response_entity), recorder, window, timings)
         self._poller = Poller(settings, JobLookup(target, settings, timings), recorder, timings)
         self._scanner = DeadLetterScanner(bus, reader, recorder, settings.retention_days, timings)
         self.lag_seconds = self._publisher.lag_seconds

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class EventTimings:
     interval: float = 2  # between looks at the outbox, at older jobs and at the dead-letter queue
+    late: float = 1  # once an event has waited this long, fewer messages are taken at once
     idle_scan: float = 30  # between looks at the dead-letter queue, once nothing has moved for a while
     slow_poll: float = 1  # the next round does not wait for a slower answer, which still counts
     poll_timeout: float = 20

@@ -17,7 +17,13 @@ class RouteRunner:
         self._events = None
         if route.recorder:
             self._events = EventTasks(
-                route.settings, route.bus, route.target, route.reader, route.recorder, route.event_timings
+                route.settings,
+                route.bus,
+                route.target,
+                route.reader,
+                route.recorder,
+                route.intake.window,
+                route.event_timings,
             )
             meaning = "How long the oldest unpublished event has waited"
             route.submitter.metrics.gauge("bridge_outbox_lag_seconds", meaning, self._events.lag_seconds)

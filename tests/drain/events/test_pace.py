@@ -37,7 +37,7 @@ async def add(ledger, added):
 
 async def publish(added, route):
     await add(route.ledger, added)
-    publisher = Publisher(route.bus, "responses", route.recorder, EventTimings())
+    publisher = Publisher(route.bus, "responses", route.recorder, route.intake.window, EventTimings())
     running = asyncio.create_task(publisher.run())
     await asyncio.wait_for(publisher.flush(), PATIENCE)
     await cancel_all([running])
@@ -50,6 +50,29 @@ def test_a_turn_takes_all_that_waits_unchanged_and_one_event_of_each_request(bri
         return await outbox.take_turn(route.ledger, OURS)
 
     assert on_route(bridge, take).events == events(2000)
+
+
+def test_fewer_messages_are_in_hand_while_events_are_late(bridge, listener):
+    def size_of(window):
+        for _ in range(2000):
+            window.follow_verdict(100, quick=False)
+        return window.size
+
+    async def fall_behind(route):
+        window, now = route.intake.window, route.ledger.now()
+        usual = size_of(window)
+        route.ledger.now = lambda: now
+        await add(route.ledger, events(3))
+        now += 5
+        await outbox.take_turn(route.ledger, OURS)  # as another replica would
+        publisher = Publisher(route.bus, "responses", route.recorder, window, EventTimings())
+        running = asyncio.create_task(publisher.run())
+        await eventually(lambda: size_of(window) == route.settings.concurrency < usual)
+        await outbox.end_turn(route.ledger, OURS, events(3), None)
+        await eventually(lambda: size_of(window) == usual)
+        await cancel_all([running])
+
+    on_route(bridge, fall_behind)
 
 
 def test_a_backlog_goes_in_full_batches_over_one_connection(bridge, listener, monkeypatch):

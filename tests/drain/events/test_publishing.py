@@ -185,7 +185,9 @@ def test_a_replica_that_has_lost_its_turn_stops_sending(bridge, bus, jobs, liste
                 stopped.append(True)
 
         monkeypatch.setattr(ServiceBusSender, "send_messages", lose_the_turn)
-        publisher = Publisher(route.bus, "responses", route.recorder, bridge.event_timings)
+        publisher = Publisher(
+            route.bus, "responses", route.recorder, route.intake.window, bridge.event_timings
+        )
         running = asyncio.create_task(publisher.run())
         await eventually(lambda: stopped, "the send to be cancelled")
         await cancel_all([running])
