@@ -140,22 +140,19 @@ def test_a_task_that_is_sent_again_has_the_same_id(shop, bridge, bus):
 @pytest.mark.parametrize("fault", ["the broker dies", "the broker freezes", "the sender dies"])
 def test_an_outage_dead_letters_nothing_and_heals(shop, bridge, bus, fault):
     bridge.scale(0.1, *GATE_TIMINGS, *PROBE_TIMINGS)
-    replica = bridge.start(rules=BY_TYPE)
+    replica = bridge.start(rules=BY_TYPE, BRIDGE_TARGET_TIMEOUT_SECONDS=1)
     bus.send(event("echo", '{"value": 0}'))
     until(lambda: bus.counts().completed == 1)
     if fault == "the sender dies":
         found = subprocess.check_output(["pgrep", "-P", str(os.getpid()), "-f", "task_sender"])
         os.kill(int(found), signal.SIGKILL)
     else:
-        # Only for the outage, since the sender's next start must also fit into the timeout.
-        replica.route.target._settings = bridge.load(rules=BY_TYPE, BRIDGE_TARGET_TIMEOUT_SECONDS=1)
         shop.redis.kill() if fault == "the broker dies" else shop.redis.signal_all(signal.SIGSTOP)
     bus.send(*(event("echo", '{"value": 1}') for _ in range(10)))
     if fault != "the sender dies":
         until(lambda: replica.route.intake.gate.is_shut and replica.route.submitter.outcomes[Outcome.FAILED])
         assert "Celery's broker" in replica.route.intake.gate.reason and bus.counts().completed == 1
         shop.start_redis() if fault == "the broker dies" else shop.redis.signal_all(signal.SIGCONT)
-        replica.route.target._settings = replica.route.settings
     until(lambda: bus.counts().completed == 11)
     assert shop.waiting() >= 10 and bus.dead() == []
 

@@ -22,6 +22,7 @@ from bridge.drain.target.rate_limit import PostRateLimit, Turn
 from bridge.processes.launcher import Launcher
 
 _ANSWER = msgspec.json.Decoder(Answer)
+_LOAD_SECONDS = 90  # an app may take longer to load than a task may take to send
 _ENDED = "the process that sends tasks to Celery's broker has ended"
 
 
@@ -56,9 +57,10 @@ class CeleryApp:
         """Raises TimeoutError, after which no task that was under way can still be sent."""
         number = next(self._numbers)
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(max(seconds, _LOAD_SECONDS)) as limit:
                 if isinstance(writer := await self.load(), str):
                     return Answer(number, "unsent", writer)
+                limit.reschedule(asyncio.get_running_loop().time() + seconds)
                 if writer.is_closing():
                     return Answer(number, "unsent", _ENDED)
                 self._waiting[number] = asyncio.get_running_loop().create_future()
