@@ -40,8 +40,9 @@ def anyio_backend():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _ctrl_c_reaches_processes():
-    """A script's background job ignores SIGINT, and the processes that tests start would inherit that."""
+def _signals_reach_processes():
+    """A background job may ignore these two, and the processes that tests start would inherit that."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

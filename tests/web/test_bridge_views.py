@@ -223,7 +223,7 @@ def test_one_search_leads_from_a_message_to_its_job_or_its_dead_letter(tab, star
     tab.search(" order-1 ")
     expect(steps).to_have_text(["Sent", "Waiting"])
     replica = start_replica(bridge)
-    until(lambda: bus.counts().completed)  # the page searches the bus only once for each verdict
+    until(lambda: bus.counts().completed)
     shows_soon(tab, web, "Accepted", "Ready")
     replica.stop()
     expect(steps).to_have_text(["Sent", "Accepted", "Ready"])

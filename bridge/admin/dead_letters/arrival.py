@@ -75,7 +75,7 @@ async def _search_ledger(settings: BridgeSettings, sent_at: float, ids: set[str]
         state = await read_bridge_state(ledger)
         if not (ledger and state.known):
             return unused_ledger_warning(settings)
-        since = state.now - (time.monotonic() - sent_at)  # by the ledger's clock
+        since = ledger.now() - (time.monotonic() - sent_at)  # by the ledger's clock
         wanted = list(ids)
         for at in range(0, len(wanted), _IDS_PER_QUERY):
             ids -= await ledger.read(partial(_handled, ledger, wanted[at : at + _IDS_PER_QUERY], since))

@@ -112,8 +112,7 @@ def size_of(message: ServiceBusMessage) -> int:
 
 def unpacked_size_of(message: ServiceBusMessage) -> int:
     """The most memory that its body can need."""
-    start = _unpacked_start(message)
-    return bodies.MAX_BYTES if start > _LARGE_BODY else max(size_of(message), start)
+    return bodies.MAX_BYTES if swells(message) else resting_size_of(message)
 
 
 def swells(message: ServiceBusMessage) -> bool:

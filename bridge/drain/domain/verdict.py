@@ -34,7 +34,7 @@ _COMPLETING = frozenset({Outcome.ACCEPTED, Outcome.DUPLICATE, Outcome.IGNORED})
 _DEAD_LETTERING = frozenset({Outcome.REJECTED, Outcome.CONFLICT, Outcome.MALFORMED, Outcome.UNMATCHED})
 
 
-@dataclass(slots=True)  # every message builds one, and a frozen one would take five times as long
+@dataclass(slots=True)  # not frozen, since every message builds one, and a frozen one is slow to build
 class Reply:
     """The target's answer. If there was none, `status` is None and `error` says why."""
 

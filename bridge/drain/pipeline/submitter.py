@@ -103,10 +103,10 @@ class Submitter:
     async def _decide(self, message: Message, waiting: Waiting, probe: bool, peeked: bool) -> Verdict:
         request = await self.read(message)
         verdict = await self.submit(request, probe=probe, peeked=peeked)
-        if verdict is IN_FLIGHT:
+        if verdict.outcome is Outcome.IN_FLIGHT:
             # It stays inside, or credit would come and go, and messages would be refused on arrival.
             with waiting():
-                while verdict is IN_FLIGHT:
+                while verdict.outcome is Outcome.IN_FLIGHT:
                     await self.wait_for(request)
                     verdict = await self.submit(request, probe=probe, peeked=peeked)
         return verdict

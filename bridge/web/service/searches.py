@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from bridge.admin import trace
 from bridge.admin.findings import InTheQueue, OnARoute, OnTheBus
+from bridge.drain.domain.verdict import Outcome
 from bridge.jobs.client.connection import QueueConnection
 from bridge.web.service.reading import Readers, Reading, View
 from bridge.web.service.watched_route import WatchedRoute
@@ -101,4 +102,7 @@ class _BusSearch:
         return await trace.search_bus(self._settings, self._ids, dead=False)
 
     def _lasts(self) -> float:
-        return self._pace.bus if self._waiting.value and self._waiting.value.errors else math.inf
+        """A message leaves the bus a moment after its verdict, so one that is still there is sought again."""
+        found = self._waiting.value or OnTheBus()
+        is_leaving = found.messages and set((self._verdicts or {}).values()) - {Outcome.FAILED}
+        return self._pace.bus if found.errors or is_leaving else math.inf
