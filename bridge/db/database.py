@@ -59,6 +59,7 @@ class Database:
         self._readers = ThreadPoolExecutor(readers, "db-reader")
         self._waiting: dict[GroupWork, list[tuple[Any, asyncio.Future[Any]]]] = defaultdict(list)
         self._flushing: Counter[GroupWork] = Counter()
+        self._committing: Counter[GroupWork] = Counter()  # items
         self._flushes: set[asyncio.Task[None]] = set()
 
     async def read(self, work: Callable[[Connection], T]) -> T:
@@ -80,12 +81,12 @@ class Database:
     ) -> asyncio.Future[T]:
         """Group commit: items that wait for the same `work` share one call, which answers each in order."""
         answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        if not self._waiting[work] and self._flushing[work] < self._writers:
+        self._waiting[work].append((item, answer))
+        if len(self._waiting[work]) == self._least_group(work) and self._flushing[work] < self._writers:
             self._flushing[work] += 1
             flush = asyncio.create_task(self._flush(work))
             self._flushes.add(flush)
             flush.add_done_callback(self._flushes.discard)
-        self._waiting[work].append((item, answer))
         return answer
 
     def close(self) -> None:
@@ -111,13 +112,19 @@ class Database:
                 "while in use; restart to use what is there now"
             )
 
+    def _least_group(self, work: GroupWork) -> int:
+        """A group is not committed beside a larger one, since each commit costs as much as many items."""
+        return self._committing[work] or 1
+
     async def _flush(self, work: GroupWork) -> None:
         waiting = self._waiting[work]
         try:
-            while waiting:
+            while len(waiting) >= self._least_group(work):
                 group = waiting[:_LARGEST_GROUP]
                 del waiting[:_LARGEST_GROUP]
+                self._committing[work] += len(group)
                 await self._commit(work, group)
+                self._committing[work] -= len(group)
         finally:
             self._flushing[work] -= 1
 
