@@ -1,10 +1,10 @@
 """The routes that submit jobs."""
 
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from bridge.jobs import wire
 from bridge.jobs.policies import Model
@@ -29,9 +29,12 @@ TRACE_HEADERS = ("traceparent", "tracestate")
 _BULK_LINK = {"Link": '<jobs/bulk>; rel="bulk"'}  # relative, so that it holds below a gateway's prefix
 _RAW_FIELDS = {header.lower().encode(): field for header, field in _FIELDS.items()}
 
+# One call for all jobs is quicker than one for each. A bad job is then validated again, for its error.
+_VALID_OR_AS_SENT = TypeAdapter(list[Annotated[wire.JobRequest | Any, Field(union_mode="left_to_right")]])
+
 
 class _Bulk(Model):
-    """Its jobs are validated one by one, so that a bad job does not get the others refused."""
+    """Its jobs are validated apart from it, so that a bad job does not get the others refused."""
 
     jobs: list[Any] = Field(max_length=wire.MAX_JOBS)
 
@@ -45,7 +48,12 @@ class _Bulk(Model):
 async def submit_job(request: Request) -> Response:
     """Submits a job, and answers after the commit. A field overrides the header of the same meaning."""
     queue, fields, trace = await queue_of(request), header_fields(request), header_trace(request)
-    call = await read_json(request, lambda body: _prepare(body, fields, trace, queue.definitions))
+
+    def prepare(body: Any) -> PreparedCall:
+        sent = validation.validate(wire.JobRequest, with_fields(body, fields))
+        return validation.prepare(sent, queue.definitions, trace)
+
+    call = await read_json(request, prepare)
     [answer] = await _submit(request, [call])
     if isinstance(answer, ApiError):
         raise answer
@@ -102,23 +110,20 @@ def with_fields(body: Any, fields: dict[str, str]) -> Any:
     return body | {name: value for name, value in fields.items() if body.get(name) is None}
 
 
-def _prepare(
-    body: Any, fields: dict[str, str], trace: TraceContext, definitions: Definitions
-) -> PreparedCall:
-    sent = validation.validate(wire.JobRequest, with_fields(body, fields))
-    return validation.prepare(sent, definitions, trace)
-
-
 def _prepare_bulk(
     bulk: Any, fields: dict[str, str], trace: TraceContext, definitions: Definitions
 ) -> list[PreparedCall | ApiError]:
-    key = fields.get("idempotency_key")
+    bodies = validation.validate(_Bulk, bulk).jobs
+    if key := fields.get("idempotency_key"):
+        keys = ({"idempotency_key": f"{digest(key)}/{number}"} for number in range(len(bodies)))
+        bodies = [with_fields(body, fields | own) for body, own in zip(bodies, keys, strict=True)]
+    elif fields:
+        bodies = [with_fields(body, fields) for body in bodies]
     prepared: list[PreparedCall | ApiError] = []
-    for number, body in enumerate(validation.validate(_Bulk, bulk).jobs):
-        if key:
-            fields["idempotency_key"] = f"{digest(key)}/{number}"
+    for sent in _VALID_OR_AS_SENT.validate_python(bodies):
         try:
-            prepared.append(_prepare(body, fields, trace, definitions))
+            valid = sent if type(sent) is wire.JobRequest else validation.validate(wire.JobRequest, sent)
+            prepared.append(validation.prepare(valid, definitions, trace))
         except ApiError as refusal:
             prepared.append(refusal)
     return prepared
