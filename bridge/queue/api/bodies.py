@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request, Response
 from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
 
 from bridge import exact_json
 from bridge.jobs.wire import MAX_CONTAINERS, MAX_REQUEST_BYTES
@@ -59,15 +60,16 @@ def _has_too_many_containers(body: bytes) -> bool:
 
 async def _read_body(request: Request) -> bytes:
     """Ignores the Content-Type. A body that is too large is refused before it is read to its end."""
-    size = 0
-    if int(request.headers.get("content-length", 0)) <= MAX_REQUEST_BYTES:
-        chunks = []
-        async for chunk in request.stream():
-            if (size := size + len(chunk)) > MAX_REQUEST_BYTES:
-                break
-            chunks.append(chunk)
-        else:
+    stated = int(request.scope["headers_by_name"].get(b"content-length", 0))
+    chunks: list[bytes] = []
+    size, more = 0, True
+    while max(stated, size) <= MAX_REQUEST_BYTES:
+        if not more:
             return b"".join(chunks)
+        if (message := await request.receive())["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunks.append(message["body"])
+        size, more = size + len(message["body"]), message.get("more_body", False)
     raise ApiError(413, f"body: larger than {MAX_REQUEST_BYTES // 2**20} MiB")
 
 

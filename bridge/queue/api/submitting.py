@@ -99,9 +99,10 @@ def header_fields(request: Request) -> dict[str, str]:
 
 def header_trace(request: Request) -> TraceContext:
     """Repeated headers are joined, which is right for `tracestate` and makes a `traceparent` invalid."""
-    if parents := request.headers.getlist("traceparent"):
-        return trace_context.parse(",".join(parents), ",".join(request.headers.getlist("tracestate")))
-    return NO_TRACE
+    if b"traceparent" not in request.scope["headers_by_name"]:
+        return NO_TRACE
+    parent, state = (",".join(request.headers.getlist(name)) for name in TRACE_HEADERS)
+    return trace_context.parse(parent, state)
 
 
 def with_fields(body: Any, fields: dict[str, str]) -> Any:
