@@ -123,8 +123,10 @@ class Database:
                 group = waiting[:_LARGEST_GROUP]
                 del waiting[:_LARGEST_GROUP]
                 self._committing[work] += len(group)
-                await self._commit(work, group)
-                self._committing[work] -= len(group)
+                try:
+                    await self._commit(work, group)
+                finally:
+                    self._committing[work] -= len(group)
         finally:
             self._flushing[work] -= 1
 
