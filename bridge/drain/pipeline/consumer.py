@@ -17,7 +17,7 @@ from bridge.drain.pipeline.prober import Prober
 from bridge.drain.pipeline.settler import Settler
 from bridge.drain.pipeline.submitter import Submitter
 
-MOST_BYTES = 192 * 1024 * 1024
+MOST_BYTES = 160 * 1024 * 1024
 
 
 class Consumer:

@@ -41,4 +41,4 @@ def _only_service(path: str) -> Iterator[None]:
 
 
 def _tune(connection: sqlite3.Connection, _record: object) -> None:
-    connection.executescript("PRAGMA cache_size = -16000; PRAGMA wal_autocheckpoint = 8000")
+    connection.executescript("PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 8000")
