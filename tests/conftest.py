@@ -32,6 +32,7 @@ def _only_quick_tests_if_asked(pytestconfig):
 def _short_collections():
     """A full collection would otherwise stop every thread while it walks all that the tests imported."""
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

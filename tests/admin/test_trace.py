@@ -7,8 +7,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from sqlalchemy import text
 
+from bridge.admin.story import Entry, timeline_of
 from bridge.admin.target_queries import JobAddress, read_job
+from bridge.drain.ledger.store import Ledger
 from tests.admin.helpers import bury, fail_a_child, run_an_order, start_replica
 from tests.support.bridge import message
 from tests.support.queue import RunningQueue
@@ -161,3 +164,18 @@ def test_a_submit_token_sees_how_a_child_stands_and_can_guess_no_id(tmp_path):
         assert not any(word in str(story) for word in (child, "declined", "Issued"))
         queue.expect(404, "GET", f"/v1/jobs/{job_id[-8:]}")
         queue.expect(403, "GET", f"/v1/stories?search={job_id}")
+
+
+def test_a_verdict_follows_its_message_although_the_buss_clock_is_ahead():
+    sent_at = datetime(2030, 1, 1, tzinfo=UTC)
+    verdict = Entry(sent_at - timedelta(seconds=1), "verdict", "accepted")
+    timeline = timeline_of([Entry(sent_at, "bus", "sent", below=[verdict])])
+    assert [entry.what for entry in timeline] == ["sent", "accepted"]
+
+
+def test_a_slow_reading_of_the_databases_clock_does_not_set_the_ledgers_back(postgres, monkeypatch):
+    slow = text("SELECT date_part('epoch', statement_timestamp()) FROM pg_sleep(0.3)")
+    monkeypatch.setattr("bridge.drain.ledger.store._READ_CLOCK", slow)
+    with closing(Ledger(postgres.new_database(), "scope")) as ledger:
+        asyncio.run(ledger.read(lambda _: None))
+        assert time.time() - 0.01 <= ledger.now()

@@ -25,6 +25,7 @@ Item = TypeVar("Item")
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _VERSION_TABLE = "bridge_version"
 _STARTED_AT = time.time() - time.monotonic()
+_READ_CLOCK = text("SELECT date_part('epoch', clock_timestamp())")
 _CLOCK_READINGS = 61  # about two minutes of heartbeats
 # A plan made while the ledger is small would go on scanning it whole until statistics catch up.
 _POSTGRESQL_SETTINGS = {
@@ -103,7 +104,9 @@ class Ledger:
         """Follows the median of the latest readings, so that a clock that is briefly wrong does no harm."""
         theirs = time.time()
         if connection.dialect.name == "postgresql":
-            theirs = connection.execute(text("SELECT date_part('epoch', clock_timestamp())")).scalar_one()
+            asked_at, reading = theirs, connection.execute(_READ_CLOCK).scalar_one()
+            # A reading from during the call agrees with our clock, however slow the call was.
+            theirs = min(max(time.time(), reading), reading + time.time() - asked_at)
         skews = self._state.skews
         skews.extend([round(theirs - _steady_time(), 2)] * (1 if skews else _CLOCK_READINGS))
         self._state.skew = statistics.median(skews)
