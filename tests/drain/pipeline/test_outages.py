@@ -5,6 +5,7 @@
 
 import asyncio
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -13,7 +14,7 @@ from bridge.drain.domain.verdict import IN_FLIGHT
 from tests.support.bridge import GATE_TIMINGS, PROBE_TIMINGS, message
 from tests.support.deliveries import on_route
 from tests.support.target import Answer
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 
 @pytest.fixture
@@ -53,16 +54,21 @@ def test_an_outage_costs_one_delivery_and_ends_unaided(bridge, bus, target, answ
     assert_all_made(bus, target, 120)
 
 
+@pytest.fixture
+def _patient_probes(bridge, _short_waits):
+    """A single tick ends once a probe has found nothing to send, as one that overtakes the first does."""
+    bridge.timings = replace(bridge.timings, longest_probe_wait=PATIENCE)
+
+
+@pytest.mark.usefixtures("_patient_probes")
 def test_restarts_during_an_outage_cost_nothing_more(bridge, bus, target):
     target.always(503)
     bus.send(*map(message, range(3)))
     assert [bridge.tick().outage for _ in range(4)] == ["HTTP 503"] * 4
     assert [waiting.delivery_count for waiting in bus.active()] == [1, 1, 1]
     target.always(202)
-    counts = bridge.drain()
-    # What a probe got accepted is a duplicate when it is received, and a slow target gets more probes.
-    assert counts.pop("duplicates") >= 1
-    assert counts == {"received": 3, "submitted": 3, "completed": 3}
+    # What the probe got accepted is a duplicate when it is received.
+    assert bridge.drain() == {"received": 3, "submitted": 3, "duplicates": 1, "completed": 3}
     assert len(target.jobs) == 3
 
 
@@ -159,6 +165,7 @@ def test_a_throttled_message_is_retried_until_it_is_accepted(bridge, start_bus, 
     assert_all_made(bus, target, sent + 1)
 
 
+@pytest.mark.usefixtures("_patient_probes")
 def test_the_gate_reopens_with_nothing_left_to_probe(bridge, bus, target, start_bus):
     bus.send(message(1))
     bridge.drain()
