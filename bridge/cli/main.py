@@ -1,7 +1,5 @@
 """Assembles the `sbridge` command, and turns errors into one line."""
 
-import atexit
-import gc
 import io
 import sys
 from typing import Annotated
@@ -102,7 +100,6 @@ def _prepare() -> None:
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # Python's last collections would take a tenth of a second
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' text may have characters that the locale lacks
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:

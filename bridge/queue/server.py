@@ -43,6 +43,7 @@ def run(settings: QueueSettings, host: str, port: int, definitions: Definitions,
 
     with suppress(asyncio.CancelledError):
         uvloop.run(main())
+    gc.unfreeze()  # or a file that the user's code keeps open would never be flushed
     log.info("queue_stopped")
 
 

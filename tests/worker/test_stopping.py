@@ -115,3 +115,14 @@ def test_a_job_that_a_poll_brings_after_the_stop_is_released_unstarted(queue, wo
     until(lambda: "worker_stopping" in worker.stderr)
     job_id = queue.add(kind="plain")
     assert (worker.code, queue.status(job_id), trail("start")) == (0, "ready", [])
+
+
+def test_a_file_that_a_module_keeps_open_is_flushed_at_the_stop(queue, sbridge):
+    (sbridge.folder / "notes.py").write_text("FILE = open('notes', 'a')\ndef note(): FILE.write('done')\n")
+    (sbridge.folder / "noting.py").write_text(
+        "import notes\nfrom bridge import job\n@job\ndef write(): notes.note()\n"
+    )
+    worker = sbridge.start("work", "--jobs", "noting.py", QUEUE_URL=queue.url)
+    reaches(queue, queue.add(kind="write"), "succeeded")
+    assert worker.terminate() == 0
+    assert (sbridge.folder / "notes").read_text() == "done"

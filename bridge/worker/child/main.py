@@ -124,3 +124,4 @@ def _run_jobs(definitions: dict[str, JobDefinition], threads: int, supervisor: s
     sender.send(child_protocol.Ready(kinds))
     hooks.context.run(_ChildProcess(supervisor, sender, runner).serve)
     hooks.shut_down()
+    gc.unfreeze()  # or a file that the user's code keeps open would never be flushed
