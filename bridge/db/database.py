@@ -22,6 +22,7 @@ GroupWork = Callable[[Connection, list[Any]], Sequence[Any]]
 
 _TRIES = 8
 _LARGEST_GROUP = 1000
+_GATHER_SECONDS = 0.002  # for a group that is smaller than the one being committed
 _LOST_A_RACE = ("40001", "40P01")  # serialization failure, deadlock
 
 
@@ -81,12 +82,12 @@ class Database:
     ) -> asyncio.Future[T]:
         """Group commit: items that wait for the same `work` share one call, which answers each in order."""
         answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting[work].append((item, answer))
-        if len(self._waiting[work]) == self._least_group(work) and self._flushing[work] < self._writers:
+        if not self._waiting[work] and self._flushing[work] < self._writers:
             self._flushing[work] += 1
             flush = asyncio.create_task(self._flush(work))
             self._flushes.add(flush)
             flush.add_done_callback(self._flushes.discard)
+        self._waiting[work].append((item, answer))
         return answer
 
     def close(self) -> None:
@@ -112,15 +113,14 @@ class Database:
                 "while in use; restart to use what is there now"
             )
 
-    def _least_group(self, work: GroupWork) -> int:
-        """A group is not committed beside a larger one, since each commit costs as much as many items."""
-        return self._committing[work] or 1
-
     async def _flush(self, work: GroupWork) -> None:
         waiting = self._waiting[work]
         try:
-            while len(waiting) >= self._least_group(work):
-                group = waiting[:_LARGEST_GROUP]
+            while waiting:
+                if len(waiting) < self._committing[work]:  # a commit costs as much as many items
+                    await asyncio.sleep(_GATHER_SECONDS)
+                if not (group := waiting[:_LARGEST_GROUP]):
+                    break
                 del waiting[:_LARGEST_GROUP]
                 self._committing[work] += len(group)
                 try:

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import shutil
+import threading
 from contextlib import closing
 
 import pytest
@@ -11,6 +12,7 @@ from bridge.db.database import Database, DatabaseUnavailable, LostRace
 from bridge.db.engine import parse_url
 from bridge.queue.settings import QueueSettings
 from bridge.settings import SettingsError
+from tests.support.waiting import PATIENCE, eventually
 
 pytestmark = pytest.mark.anyio
 
@@ -136,3 +138,20 @@ async def test_work_that_loses_a_race_is_rolled_back_and_run_again(database_url)
     with await with_table(database_url) as database:
         await database.write(work)
         assert await database.read(stored) == [1]
+
+
+async def test_a_small_group_passes_a_large_one_that_is_stuck(postgres):
+    stuck, freed = threading.Event(), threading.Event()
+
+    def work(_, items):
+        if len(items) > 1:
+            stuck.set()
+            freed.wait(PATIENCE)
+        return items
+
+    with closing(Database(postgres.new_database(), writers=2)) as database:
+        large = asyncio.gather(*(database.write_grouped(work, n) for n in range(50)))
+        await eventually(stuck.is_set)
+        assert (await database.write_grouped(work, 50), large.done()) == (50, False)
+        freed.set()
+        assert await large == list(range(50))
