@@ -62,7 +62,7 @@ class Window:
     @property
     def ahead(self) -> int:
         """How many are received before there is a slot, so that no slot waits for the bus or the ledger."""
-        return max(0, self.size - self._postable)
+        return min(self._slots, max(0, self.size - self._postable))
 
     def follow_verdict(self, requests_per_post: int, *, quick: bool) -> None:
         """It moves one step at a time, and so never takes back credit that the broker was granted."""

@@ -24,6 +24,7 @@ class Lease(NamedTuple):
 class Turn(NamedTuple):
     oldest_at: float | None  # when the oldest unpublished event was recorded
     events: Sequence[Event]  # none if another replica has the turn
+    failing: bool  # the latest turn of any replica ended in an error
 
 
 def add(connection: Connection, ledger: Ledger, events: Sequence[Event]) -> None:
@@ -41,12 +42,14 @@ def latest_events(connection: Connection, ids: Collection[str]) -> dict[str, Eve
 
 async def take_turn(ledger: Ledger, lease: Lease) -> Turn:
     def take(connection: Connection) -> Turn:
-        oldest_at = connection.scalar(_OLDEST, {"scope": ledger.scope})
+        oldest_at, failing = connection.execute(_OLDEST, {"scope": ledger.scope}).first() or (None, False)
         values = {"scope": ledger.scope, "now": ledger.now(), **lease._asdict()}
         if oldest_at is None or not connection.execute(_TAKE_LEASE, values).rowcount:
-            return Turn(oldest_at, [])
+            return Turn(oldest_at, [], failing)
         rows = fetch_rows(connection, _WAITING.where(outbox.c.scope == ledger.scope).limit(_EVENTS_PER_TURN))
-        return Turn(oldest_at, _one_each([Event(*row[1:]) for row in sorted(rows, key=itemgetter(0))]))
+        return Turn(
+            oldest_at, _one_each([Event(*row[1:]) for row in sorted(rows, key=itemgetter(0))]), failing
+        )
 
     return await ledger.write(take)
 
@@ -101,7 +104,8 @@ _ADD = f"""
 _MARK = f"UPDATE {outbox.name} AS sent SET published_at = :now FROM {{given}} WHERE sent.key = given.key"
 
 _OLDEST = text(f"""
-    SELECT queued_at FROM {outbox.name}
+    SELECT queued_at, EXISTS (SELECT 1 FROM {publishers.name} WHERE scope = :scope AND error IS NOT NULL)
+    FROM {outbox.name}
     WHERE scope = :scope AND published_at IS NULL ORDER BY number LIMIT 1""")
 _WAITING = select(outbox.c.number, *EVENT).where(outbox.c.published_at.is_(None)).order_by(outbox.c.number)
 # A lease that ends too far ahead was given before the clock was set back.

@@ -43,8 +43,9 @@ class Publisher:
             while True:
                 writes = self._recorder.writes
                 try:
-                    self._oldest_at, events = await outbox.take_turn(self._ledger, self._lease)
-                    self._window.events_are_late = self.lag_seconds() > self._timings.late
+                    self._oldest_at, events, failing = await outbox.take_turn(self._ledger, self._lease)
+                    # A slower drain would not end an outage of the entity.
+                    self._window.events_are_late = not failing and self.lag_seconds() > self._timings.late
                     await (self._publish(events) if events else self._rest(writes))
                 except DatabaseUnavailable:
                     self._failures += 1

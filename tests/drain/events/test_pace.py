@@ -56,6 +56,7 @@ def test_fewer_messages_are_in_hand_while_events_are_late(bridge, listener):
     def size_of(window):
         for _ in range(2000):
             window.follow_verdict(100, quick=False)
+            assert window.ahead <= 16  # sessions are taken by it
         return window.size
 
     async def fall_behind(route):
@@ -73,6 +74,19 @@ def test_fewer_messages_are_in_hand_while_events_are_late(bridge, listener):
         await cancel_all([running])
 
     on_route(bridge, fall_behind)
+
+
+@pytest.mark.usefixtures("each_database")
+def test_a_turn_tells_whether_the_latest_one_failed(bridge, listener):
+    async def fail_once(ledger):
+        await add(ledger, events(1))
+        seen = []
+        for error in ("no Send right", None, None):
+            seen.append((await outbox.take_turn(ledger, OURS)).failing)
+            await outbox.end_turn(ledger, OURS, [], error)
+        return seen
+
+    assert on_ledger(bridge, fail_once) == [False, True, False]
 
 
 def test_a_backlog_goes_in_full_batches_over_one_connection(bridge, listener, monkeypatch):
