@@ -18,7 +18,7 @@ from bridge.jobs.status import ENDED, Status
 from bridge.jobs.steps import Step
 from bridge.jobs.stories import Story
 
-_TRIES = (Outcome.FAILED, Outcome.WITHHELD, Outcome.IN_FLIGHT)
+TRIES = (Outcome.FAILED, Outcome.WITHHELD, Outcome.IN_FLIGHT)
 _SENDING = {
     Status.SUCCEEDED: "sent",
     Status.RUNNING: "sending",
@@ -129,7 +129,7 @@ def _add_request(messages: _Messages, request: RequestHistory) -> Entry:
     for step in request.steps:
         message = messages.entry(step.message_id, step.sent_at, request.correlation_id, step.type)
         made = request.job_id if step.outcome == Outcome.ACCEPTED else None
-        stage: Literal["try", "verdict"] = "try" if step.outcome in _TRIES else "verdict"
+        stage: Literal["try", "verdict"] = "try" if step.outcome in TRIES else "verdict"
         message.below.append(Entry(step.at, stage, step.outcome, detail=step.reason or None, job_id=made))
         accepted = message if step.outcome == Outcome.ACCEPTED else accepted
     owner = accepted or message

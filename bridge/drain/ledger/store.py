@@ -106,7 +106,8 @@ class Ledger:
         if connection.dialect.name == "postgresql":
             asked_at, reading = theirs, connection.execute(_READ_CLOCK).scalar_one()
             # A reading from during the call agrees with our clock, however slow the call was.
-            theirs = min(max(time.time(), reading), reading + time.time() - asked_at)
+            now = time.time()
+            theirs = min(max(now, reading), reading + now - asked_at)
         skews = self._state.skews
         skews.extend([round(theirs - _steady_time(), 2)] * (1 if skews else _CLOCK_READINGS))
         self._state.skew = statistics.median(skews)

@@ -107,8 +107,8 @@ class Prober:
             if self._cursor == 1:
                 self._found = False
             stretch, more = await _peek_stretch(peek, self._cursor)
-            self._cursor = number_of(stretch[-1]) + 1 if more else 1
             ranked = await self._ranked(stretch)
+            self._cursor = number_of(stretch[-1]) + 1 if more else 1
             found = self._found  # now, since a later probe may begin the next round while this one waits
             if await self._submit_one_of(ranked):
                 return

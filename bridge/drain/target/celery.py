@@ -22,7 +22,7 @@ from bridge.drain.target.rate_limit import PostRateLimit, Turn
 from bridge.processes.launcher import Launcher
 
 _ANSWER = msgspec.json.Decoder(Answer)
-_LOAD_SECONDS = 90  # an app may take longer to load than a task may take to send
+_LOAD_SECONDS = 90
 _ENDED = "the process that sends tasks to Celery's broker has ended"
 
 
@@ -49,31 +49,33 @@ class CeleryApp:
         if not self._process or self._process.done():
             self._loaded = asyncio.get_running_loop().create_future()
             self._process = asyncio.create_task(self._run())
-        return await asyncio.shield(self._loaded)
+        try:
+            async with asyncio.timeout(_LOAD_SECONDS):
+                return await asyncio.shield(self._loaded)
+        except TimeoutError:
+            self._process.cancel()
+            return f"the Celery app did not load in {_LOAD_SECONDS} s"
 
     async def call(
         self, action: Action, job: bytes, seconds: float, task_id: str = "", headers: Mapping[str, str] = {}
     ) -> Answer:
         """Raises TimeoutError, after which no task that was under way can still be sent."""
         number = next(self._numbers)
+        if isinstance(writer := await self.load(), str):
+            return Answer(number, "unsent", writer)
+        if writer.is_closing():
+            return Answer(number, "unsent", _ENDED)
+        self._waiting[number] = asyncio.get_running_loop().create_future()
+        writer.write(msgspec.json.encode(Call(number, action, job.decode(), task_id, dict(headers))) + b"\n")
         try:
-            async with asyncio.timeout(max(seconds, _LOAD_SECONDS)) as limit:
-                if isinstance(writer := await self.load(), str):
-                    return Answer(number, "unsent", writer)
-                limit.reschedule(asyncio.get_running_loop().time() + seconds)
-                if writer.is_closing():
-                    return Answer(number, "unsent", _ENDED)
-                self._waiting[number] = asyncio.get_running_loop().create_future()
-                writer.write(
-                    msgspec.json.encode(Call(number, action, job.decode(), task_id, dict(headers))) + b"\n"
-                )
+            async with asyncio.timeout(seconds):
                 return await self._waiting[number]
         except TimeoutError:
             assert self._process
             self._process.cancel()
             raise
         finally:
-            self._waiting.pop(number, None)
+            del self._waiting[number]
 
     async def _run(self) -> None:
         cause = _ENDED

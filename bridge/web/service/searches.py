@@ -3,10 +3,11 @@
 import asyncio
 import math
 from collections.abc import Mapping
+from datetime import datetime
 
 from bridge.admin import trace
 from bridge.admin.findings import InTheQueue, OnARoute, OnTheBus
-from bridge.drain.domain.verdict import Outcome
+from bridge.admin.story import TRIES
 from bridge.jobs.client.connection import QueueConnection
 from bridge.web.service.reading import Readers, Reading, View
 from bridge.web.service.watched_route import WatchedRoute
@@ -73,6 +74,7 @@ class _BusSearch:
         self._route, self._settings, self._pace = route, route.settings, readers.pace
         self._ids: set[str] = set()
         self._verdicts: dict[str, str] | None = None
+        self._decided: set[tuple[str | None, datetime]] = set()  # messages, by id and time
         self._waiting = Reading(readers, self._read_waiting, self._lasts)
 
     async def read_records(self, text: str, queue: InTheQueue) -> OnARoute:
@@ -81,6 +83,8 @@ class _BusSearch:
 
     async def view(self, records: OnARoute) -> View:
         verdicts = {request.id: request.verdict for request in records.requests}
+        steps = (step for request in records.requests for step in request.steps)
+        self._decided = {(step.message_id, step.sent_at) for step in steps if step.outcome not in TRIES}
         if verdicts != self._verdicts:
             self._verdicts, self._ids = verdicts, trace.ids_on_the_bus(self._settings, records)
             self._waiting.expire()
@@ -104,5 +108,5 @@ class _BusSearch:
     def _lasts(self) -> float:
         """A message leaves the bus a moment after its verdict, so one that is still there is sought again."""
         found = self._waiting.value or OnTheBus()
-        is_leaving = found.messages and set((self._verdicts or {}).values()) - {Outcome.FAILED}
+        is_leaving = any((each.message_id, each.enqueued_at) in self._decided for each in found.messages)
         return self._pace.bus if found.errors or is_leaving else math.inf
