@@ -112,7 +112,8 @@ def size_of(message: ServiceBusMessage) -> int:
 
 def unpacked_size_of(message: ServiceBusMessage) -> int:
     """The most memory that its body can need."""
-    return bodies.MAX_BYTES if swells(message) else resting_size_of(message)
+    start = _unpacked_start(message)  # `swells` and `resting_size_of` would each unpack it
+    return bodies.MAX_BYTES if start > _LARGE_BODY else max(size_of(message), start)
 
 
 def swells(message: ServiceBusMessage) -> bool:

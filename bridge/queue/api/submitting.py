@@ -116,8 +116,8 @@ def _prepare_bulk(
 ) -> list[PreparedCall | ApiError]:
     bodies = validation.validate(_Bulk, bulk).jobs
     if key := fields.get("idempotency_key"):
-        keys = ({"idempotency_key": f"{digest(key)}/{number}"} for number in range(len(bodies)))
-        bodies = [with_fields(body, fields | own) for body, own in zip(bodies, keys, strict=True)]
+        prefix = digest(key)
+        bodies = [with_fields(b, fields | {"idempotency_key": f"{prefix}/{n}"}) for n, b in enumerate(bodies)]
     elif fields:
         bodies = [with_fields(body, fields) for body in bodies]
     prepared: list[PreparedCall | ApiError] = []
