@@ -75,7 +75,8 @@ def timeline_of(story: list[Entry]) -> list[Entry]:
             )
             if above and entry.stage in ("bus", "try", "verdict"):
                 own.message_id = above.message_id
-                own.at = own.at and max(own.at, above.at or own.at)  # the bus's clock may be ahead
+                if own.at and above.at:
+                    own.at = max(own.at, above.at)  # the bus's clock may be ahead
             yield own
             yield from flat(entry.below, own)
 

@@ -44,7 +44,8 @@ class Application(ABC):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, call = Request(scope, receive), f"{scope['method']} {scope['path']}"
         try:
-            scope["access"], scope["headers_by_name"] = self._access, (headers := dict(scope["headers"]))
+            scope["access"] = self._access
+            scope["headers_by_name"] = headers = dict(scope["headers"])
             scope["caller"], scope["role"] = await self._access.admit(call, headers)
             if scope["role"] is Role.VIEWER:
                 viewer.check_filters(scope["path"], parse_qsl(scope["query_string"].decode("latin-1")))

@@ -47,9 +47,8 @@ async def take_turn(ledger: Ledger, lease: Lease) -> Turn:
         if oldest_at is None or not connection.execute(_TAKE_LEASE, values).rowcount:
             return Turn(oldest_at, [], failing)
         rows = fetch_rows(connection, _WAITING.where(outbox.c.scope == ledger.scope).limit(_EVENTS_PER_TURN))
-        return Turn(
-            oldest_at, _one_each([Event(*row[1:]) for row in sorted(rows, key=itemgetter(0))]), failing
-        )
+        waiting = [Event(*row[1:]) for row in sorted(rows, key=itemgetter(0))]
+        return Turn(oldest_at, _one_each(waiting), failing)
 
     return await ledger.write(take)
 
